@@ -1,0 +1,61 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD := -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
+TAGS := clients,allclients,live,browser,bucket,deploy,bench
+
+# Programs that the slower checks install for themselves.
+export TOOLS_DIR ?= $(CURDIR)/.tools
+
+.PHONY: build install dist test lint fuzz chaos bench \
+	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick
+
+build:
+	CGO_ENABLED=0 go build $(BUILD) -o bin/hfcache ./cmd/hfcache
+
+install:
+	CGO_ENABLED=0 go install $(BUILD) ./cmd/hfcache
+
+dist:
+	VERSION='$(VERSION)' deploy/dist.sh
+
+# Needs only Go. Add the race detector with TESTFLAGS=-race.
+test:
+	go test $(TESTFLAGS) ./...
+
+lint:
+	TAGS=$(TAGS) .ci/lint
+
+test-clients:
+	go test -count=1 -timeout 20m -tags clients $(TESTFLAGS) ./internal/e2e/clients
+
+test-clients-all:
+	go test -count=1 -timeout 60m -tags clients,allclients $(TESTFLAGS) ./internal/e2e/clients
+
+# The only target that talks to huggingface.co.
+test-live:
+	go test -count=1 -timeout 30m -tags live -v $(TESTFLAGS) ./internal/e2e/live
+
+test-page:
+	go test -count=1 -tags browser $(TESTFLAGS) ./internal/e2e/page
+
+test-bucket:
+	go test -count=1 -p 1 -tags bucket $(TESTFLAGS) ./storage/s3 ./internal/e2e/bucket
+
+test-deploy-quick:
+	go test -count=1 -short -tags deploy $(TESTFLAGS) ./internal/e2e/deploy
+
+test-deploy:
+	go test -count=1 -timeout 30m -tags deploy $(TESTFLAGS) ./internal/e2e/deploy
+
+CHAOS_TIME ?= 2m
+CHAOS_SEED ?= 1
+chaos:
+	go test -count=1 -timeout 0 -v ./internal/e2e/chaos -chaos.time=$(CHAOS_TIME) -chaos.seed=$(CHAOS_SEED)
+
+FUZZ_TIME ?= 20s
+fuzz:
+	for target in FuzzParseRoute FuzzParseRange FuzzNextLink; do \
+		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) ./internal/hub || exit 1; \
+	done
+
+bench:
+	go run -tags bench ./internal/bench $(BENCHFLAGS)

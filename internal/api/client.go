@@ -1,0 +1,210 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+// ErrNotCache means that an endpoint answers, but is not an hfcache.
+var ErrNotCache = errors.New("the endpoint is not an hfcache")
+
+const (
+	dialTimeout = 5 * time.Second
+	// warmSilence is how long a warm stream may be silent. The server sends a
+	// line every second.
+	warmSilence  = time.Minute
+	maxErrorBody = 64 << 10
+)
+
+// Client calls one hfcache as one caller. It does not retry. Refusals come
+// back as *Error.
+type Client struct {
+	endpoint string
+	token    string
+	http     *http.Client
+}
+
+// NewClient returns a client of endpoint, which may include a job scope.
+func NewClient(endpoint, token string) *Client {
+	return &Client{
+		endpoint: strings.TrimRight(endpoint, "/"),
+		token:    token,
+		http: &http.Client{
+			Transport: &http.Transport{
+				Proxy:               http.ProxyFromEnvironment,
+				DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+				TLSHandshakeTimeout: dialTimeout,
+				DisableCompression:  true,
+				MaxIdleConnsPerHost: 16,
+			},
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+}
+
+// Endpoint is the value of HF_ENDPOINT that reaches what this client reaches.
+func (c *Client) Endpoint() string { return c.endpoint }
+
+// Job is the id of the client's job scope, or "".
+func (c *Client) Job() string {
+	_, id, _ := strings.Cut(c.endpoint, JobPrefix)
+	return id
+}
+
+// InJob returns a client of the same cache inside the scope id.
+func (c *Client) InJob(id string) *Client {
+	scoped := *c
+	base, _, _ := strings.Cut(c.endpoint, JobPrefix)
+	scoped.endpoint = base + JobPrefix + id
+	return &scoped
+}
+
+// Close drops idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Info identifies the endpoint. It returns ErrNotCache for any other server.
+func (c *Client) Info(ctx context.Context) (Info, error) {
+	info, err := call[Info](ctx, c, InfoPath, nil)
+	if _, unreachable := errors.AsType[net.Error](err); unreachable {
+		return info, err
+	}
+	// A gateway's error may stand in front of a dead hfcache.
+	if e, ok := errors.AsType[*Error](err); ok && e.Status >= http.StatusBadGateway {
+		return info, err
+	}
+	if info.Service != Service {
+		return info, ErrNotCache
+	}
+	return info, nil
+}
+
+// Ready returns nil when the cache takes requests.
+func (c *Client) Ready(ctx context.Context) error {
+	resp, err := c.do(ctx, "/readyz", nil)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}
+
+// Snapshot resolves and lists a revision. It fails unless the caller may read its files.
+func (c *Client) Snapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error) {
+	return call[Snapshot](ctx, c, SnapshotPath, req)
+}
+
+// Plan checks that selections fit, and keeps them.
+func (c *Client) Plan(ctx context.Context, req PlanRequest) (Plan, error) {
+	return call[Plan](ctx, c, PlanPath, req)
+}
+
+// Report fetches the report of the client's job scope.
+func (c *Client) Report(ctx context.Context) (Report, error) {
+	return call[Report](ctx, c, ReportPath, nil)
+}
+
+// Flush waits for the cache's uploads to its bucket, if it has one.
+func (c *Client) Flush(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, FlushPath, struct{}{})
+	return err
+}
+
+// Warm has the server cache a selection, many files at a time, and passes on
+// each event that has a path. A nil result means that every file got its Done
+// event, which may still hold an error.
+func (c *Client) Warm(ctx context.Context, sel Selection, event func(WarmEvent)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(warmSilence, func() { cancel(fmt.Errorf("%s stopped answering", c.endpoint)) })
+	defer watchdog.Stop()
+	resp, err := c.do(ctx, WarmPath, sel)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	lines := json.NewDecoder(resp.Body)
+	for left := len(sel.Files) + len(sel.Headers); left > 0; {
+		var e WarmEvent
+		if err := lines.Decode(&e); err != nil {
+			return fmt.Errorf("%s broke off with %d files to go: %w", c.endpoint, left, err)
+		}
+		watchdog.Reset(warmSilence)
+		if e.Done {
+			left--
+		}
+		if e.Path != "" {
+			event(e)
+		}
+	}
+	return nil
+}
+
+// Open downloads a file as any Hub client would. The caller closes it.
+func (c *Client) Open(ctx context.Context, repo hub.Repo, commit, path string) (io.ReadCloser, error) {
+	resp, err := c.do(ctx, repo.FilePath(commit, path), nil)
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+func call[T any](ctx context.Context, c *Client, path string, body any) (T, error) {
+	var result T
+	resp, err := c.do(ctx, path, body)
+	if err != nil {
+		return result, err
+	}
+	defer resp.Body.Close()
+	if err := json.NewDecoder(resp.Body).Decode(&result); err != nil {
+		return result, fmt.Errorf("read the answer of %s%s: %w", c.endpoint, path, err)
+	}
+	return result, nil
+}
+
+// do sends a GET, or a POST of body as JSON, and accepts only 200.
+func (c *Client) do(ctx context.Context, path string, body any) (*http.Response, error) {
+	method, payload := http.MethodGet, []byte(nil)
+	if body != nil {
+		var err error
+		if payload, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+		method = http.MethodPost
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, bytes.NewReader(payload))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set(hub.HeaderPrefetch, "1")
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	// Info goes to servers that are not yet known to be a cache.
+	if c.token != "" && path != InfoPath {
+		req.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp, nil
+	}
+	defer resp.Body.Close()
+	refusal := &Error{Message: resp.Status}
+	_ = json.NewDecoder(io.LimitReader(resp.Body, maxErrorBody)).Decode(refusal) // the status alone will do
+	refusal.Status = resp.StatusCode
+	refusal.Code = resp.Header.Get(hub.HeaderErrorCode)
+	refusal.RetryAfter, _ = strconv.Atoi(resp.Header.Get("Retry-After"))
+	return nil, refusal
+}

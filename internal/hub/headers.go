@@ -1,0 +1,32 @@
+package hub
+
+// The Hub's headers.
+const (
+	HeaderCommit       = "X-Repo-Commit"
+	HeaderLinkedETag   = "X-Linked-Etag"
+	HeaderLinkedSize   = "X-Linked-Size"
+	HeaderXetHash      = "X-Xet-Hash"
+	HeaderErrorCode    = "X-Error-Code"
+	HeaderErrorMessage = "X-Error-Message"
+)
+
+// hfcache's own headers.
+const (
+	// HeaderResult is hit, miss, stale or pass-through.
+	HeaderResult = "X-Hfcache"
+	// HeaderAge is the seconds since upstream last confirmed an answer. A
+	// chained cache counts its TTLs from then.
+	HeaderAge = "X-Hfcache-Age"
+	// HeaderVia lists the caches that a request has passed, to detect loops.
+	HeaderVia = "X-Hfcache-Via"
+	// HeaderPrefetch marks a request that a job's report does not count.
+	HeaderPrefetch = "X-Hfcache-Prefetch"
+)
+
+// Values of HeaderErrorCode.
+const (
+	CodeRepoNotFound     = "RepoNotFound"
+	CodeRevisionNotFound = "RevisionNotFound"
+	CodeEntryNotFound    = "EntryNotFound"
+	CodeGatedRepo        = "GatedRepo"
+)
