@@ -1,0 +1,159 @@
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// Error is an answer other than success, from upstream or in its place. Its
+// fields are what a client needs to raise the right exception.
+type Error struct {
+	Status  int       `json:"status"`
+	Code    string    `json:"code,omitempty"`
+	Message string    `json:"message"`
+	Commit  string    `json:"commit,omitempty"` // with EntryNotFound
+	RetryAt time.Time `json:"-"`                // when upstream said to come back
+	// Hopeless marks an outage that asking again will not end.
+	Hopeless bool `json:"-"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an Error of hfcache's own.
+func Errorf(status int, format string, args ...any) *Error {
+	return &Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// StatusOf returns the HTTP status of err, or 0 if it has none.
+func StatusOf(err error) int {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Status
+	}
+	return 0
+}
+
+// CodeOf returns the X-Error-Code of err, or "".
+func CodeOf(err error) string {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// IsOutage reports whether upstream failed to answer, as opposed to saying no.
+func IsOutage(err error) bool {
+	status := StatusOf(err)
+	return status == http.StatusTooManyRequests || status == http.StatusRequestTimeout ||
+		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+}
+
+// IsRefusal reports whether upstream said that the caller may not have something.
+func IsRefusal(err error) bool {
+	status := StatusOf(err)
+	return status == http.StatusUnauthorized || status == http.StatusForbidden ||
+		status == http.StatusUnavailableForLegalReasons || CodeOf(err) == CodeRepoNotFound
+}
+
+// retryWait says whether to ask again after err, and how long upstream asked us to wait first.
+func retryWait(err error) (wait time.Duration, retry bool) {
+	e, ok := errors.AsType[*Error](err)
+	if !ok || !IsOutage(e) || e.Hopeless {
+		return 0, false
+	}
+	return max(0, time.Until(e.RetryAt)), true
+}
+
+func newBackOff(longest time.Duration) *backoff.ExponentialBackOff {
+	b := backoff.NewExponentialBackOff()
+	b.InitialInterval, b.Multiplier, b.MaxInterval = 100*time.Millisecond, 2, longest
+	return b
+}
+
+// Retry calls op again after each outage, as long as the next call would start
+// before deadline. A call that is merely slow is waited for.
+func Retry[T any](ctx context.Context, deadline time.Time, op func() (T, error)) (T, error) {
+	var delays *backoff.ExponentialBackOff
+	for {
+		result, err := op()
+		wait, retry := retryWait(err)
+		if !retry {
+			return result, err
+		}
+		if delays == nil {
+			delays = newBackOff(time.Second)
+		}
+		wait = max(wait, delays.NextBackOff())
+		if time.Until(deadline) < wait || sleep(ctx, wait) != nil {
+			return result, err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+const (
+	maxErrorBody    = 16 << 10
+	maxErrorMessage = 1000
+	badCredentials  = "Invalid credentials in Authorization header"
+)
+
+// responseError describes a failed response. It reads some of the body.
+func responseError(resp *http.Response) *Error {
+	e := &Error{Status: resp.StatusCode, Code: resp.Header.Get(HeaderErrorCode), Message: resp.Header.Get(HeaderErrorMessage)}
+	if commit := resp.Header.Get(HeaderCommit); IsCommit(commit) {
+		e.Commit = commit
+	}
+	var body struct {
+		Error string `json:"error"`
+	}
+	if json.NewDecoder(io.LimitReader(resp.Body, maxErrorBody)).Decode(&body) == nil && e.Message == "" {
+		e.Message = body.Error
+	}
+	e.Message = strings.ToValidUTF8(e.Message[:min(len(e.Message), maxErrorMessage)], "")
+	if e.Message == "" || IsOutage(e) {
+		e.Message = strings.TrimSuffix(fmt.Sprintf("upstream %s answered %d %s: %s",
+			resp.Request.URL.Host, e.Status, http.StatusText(e.Status), e.Message), ": ")
+	}
+	// Python reads a bare 401 as a missing repo only over https.
+	if e.Status == http.StatusUnauthorized && e.Code == "" && e.Message != badCredentials {
+		e.Code = CodeRepoNotFound
+	}
+	if wait := retryAfter(resp.Header); wait > 0 {
+		e.RetryAt = time.Now().Add(wait)
+	}
+	e.Hopeless = e.Status == http.StatusLoopDetected
+	return e
+}
+
+// networkError describes a failed exchange without its URL, which may be signed.
+func networkError(host string, err error) *Error {
+	if inner, ok := errors.AsType[*url.Error](err); ok {
+		err = inner.Err
+	}
+	return Errorf(http.StatusBadGateway, "upstream %s is unreachable: %v", host, err)
+}
+
+// protocolError describes an answer that no retry will make usable.
+func protocolError(format string, args ...any) *Error {
+	e := Errorf(http.StatusBadGateway, format, args...)
+	e.Hopeless = true
+	return e
+}

@@ -1,0 +1,98 @@
+package hub
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Forwarded is a request that passes through as it is.
+type Forwarded struct {
+	Caller Caller
+	Method string
+	Target string // escaped path and query
+	Header http.Header
+	Body   io.Reader // nil for none
+	Length int64     // of Body; -1 if unknown
+	// Base replaces upstream's own URL in the answer's Location and Link headers.
+	Base string
+}
+
+// Forward sends a request once and returns upstream's response, whatever its
+// status, without following redirects. The caller closes the body.
+func (c *Client) Forward(ctx context.Context, f Forwarded) (resp *http.Response, err error) {
+	for _, up := range c.inOrder() {
+		if resp != nil {
+			_ = resp.Body.Close()
+		}
+		resp, err = c.forward(ctx, up, f)
+		// Only a read is safe to send again.
+		failed := IsOutage(err) || err == nil && resp.StatusCode >= http.StatusBadGateway
+		if !failed || f.Body != nil || f.Method != http.MethodGet && f.Method != http.MethodHead {
+			break
+		}
+	}
+	return resp, err
+}
+
+func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.Response, error) {
+	target, err := up.url(f.Target)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	silence := time.AfterFunc(answerTimeout, cancel)
+	defer silence.Stop()
+	req, err := http.NewRequestWithContext(ctx, f.Method, target.String(), nil)
+	if err != nil {
+		cancel()
+		return nil, Errorf(http.StatusBadRequest, "the request cannot be forwarded: %v", err)
+	}
+	req.Header = f.Header.Clone()
+	if f.Body != nil {
+		req.Body, req.ContentLength = io.NopCloser(progressing{f.Body, silence}), f.Length
+	}
+	resp, err := c.send(up, req, f.Caller)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	if next, err := resp.Location(); err == nil {
+		resp.Header.Set("Location", rebase(up, next, f.Base))
+	}
+	for i, link := range resp.Header["Link"] {
+		resp.Header["Link"][i] = strings.ReplaceAll(link, "<"+up.base.String()+"/", "<"+f.Base+"/")
+	}
+	relayed := *resp
+	relayed.Body = forwardedBody{watched{&answer{Response: resp, cancel: cancel}, answerTimeout}}
+	return &relayed, nil
+}
+
+func rebase(up *upstream, u *url.URL, base string) string {
+	path, ok := up.relative(u)
+	if !ok {
+		return u.String()
+	}
+	return strings.TrimSuffix(base+path+"?"+u.RawQuery, "?")
+}
+
+// progressing restarts a timeout at each read, so that a long upload is not cut.
+type progressing struct {
+	io.Reader
+	timeout *time.Timer
+}
+
+func (p progressing) Read(b []byte) (int, error) {
+	p.timeout.Reset(answerTimeout)
+	return p.Reader.Read(b)
+}
+
+type forwardedBody struct{ watched }
+
+func (b forwardedBody) Close() error {
+	b.a.close()
+	return nil
+}
