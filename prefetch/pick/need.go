@@ -1,0 +1,127 @@
+// Package pick decides which files of a commit a need comes to: by filter, by
+// vLLM's load format, or by a dataset's subset and split. It does no I/O of its
+// own.
+package pick
+
+import (
+	"fmt"
+	"strings"
+
+	"hfcache/internal/hub"
+)
+
+// Role is what a repo is needed for.
+type Role string
+
+// The roles.
+const (
+	RoleListed          Role = "listed" // named on the command line or in a list
+	RoleModel           Role = "model"
+	RoleTokenizer       Role = "tokenizer"
+	RoleClientTokenizer Role = "client-tokenizer" // the load generator's
+	RoleConfig          Role = "config"
+	RoleDraft           Role = "draft"
+	RoleAdapter         Role = "lora"
+	RoleCode            Role = "remote-code"
+	RoleDataset         Role = "dataset"
+)
+
+// Origin says who needs a repo, and for what.
+type Origin struct {
+	Role Role   `json:"role"`
+	File string `json:"file,omitempty"` // a config, or a list and its line
+	Test string `json:"test,omitempty"`
+	Via  string `json:"via,omitempty"` // the repo whose own config names this one
+}
+
+// String names the place to look at.
+func (o Origin) String() string {
+	place := o.File
+	if place == "" {
+		place = "the command line"
+	}
+	if o.Test != "" {
+		place += ", test " + o.Test
+	}
+	if o.Via != "" {
+		place += ", through " + o.Via
+	}
+	return place
+}
+
+// Need is one reason to cache some files of a repo. With nothing set after
+// Origin it means all of them.
+type Need struct {
+	Repo     hub.Repo
+	Revision string // "" is the default branch
+	Origin   Origin
+
+	// Files and Headers are literal names; of Headers only the safetensors
+	// header is wanted. They add to what the fields below select, if any is set.
+	Files, Headers []string
+	// Include and Exclude are fnmatch patterns that narrow the selection.
+	Include, Exclude []string
+	// Small selects all but weights and media: what a tokenizer or config needs.
+	Small bool
+	// Model selects the small files and the weights that vLLM loads.
+	Model *Model
+	// Dataset selects a subset and split.
+	Dataset *Dataset
+
+	// Dest is where to put a copy of the one selected file.
+	Dest string
+	// Optional is set when the job may never load this, so a failure only warns.
+	Optional bool
+}
+
+// Model is how vLLM is told to load a repo.
+type Model struct {
+	Format       string   // load_format in lower case; "" is auto
+	GGUF         string   // a .gguf file's path, or a quantisation such as Q4_K_M
+	Ignore       []string // ignore_patterns, which apply to weights
+	CodeRevision string
+	// DistrustsCode is set when the job is known to run without trust_remote_code.
+	DistrustsCode bool
+}
+
+// Dataset is a part of a dataset repo.
+type Dataset struct{ Subset, Split string }
+
+// Narrowed reports whether n says which files it wants, apart from Exclude.
+func (n Need) Narrowed() bool { return len(n.Files)+len(n.Headers) > 0 || n.selects() }
+
+func (n Need) selects() bool {
+	return len(n.Include) > 0 || n.Small || n.Model != nil || n.Dataset != nil
+}
+
+// IsLocal reports whether a value in a config is a path or a URL, and so not
+// on the Hub.
+func IsLocal(value string) bool {
+	if value == "" || strings.ContainsAny(value[:1], "/.~") || strings.Contains(value, "://") || strings.Contains(value, `\`) {
+		return true
+	}
+	// No account has these names, and an id has at most one slash.
+	owner, rest, _ := strings.Cut(value, "/")
+	return rest != "" && (owner == string(hub.Model) || owner == string(hub.Dataset) || strings.Contains(rest, "/"))
+}
+
+// ParseID reads an id as libraries take it, with the kind known beforehand.
+func ParseID(kind hub.Kind, id string) (hub.Repo, error) {
+	repo, err := hub.ParseRepo(string(kind) + "/" + id)
+	if err != nil {
+		return repo, fmt.Errorf("%q is not a repo id: write owner/name, with letters, digits, '-', '_' and '.'", id)
+	}
+	return repo, nil
+}
+
+// CutGGUF splits vLLM's two ways to name GGUF weights, owner/name/file.gguf and
+// owner/name:QUANT. For any other value gguf is empty.
+func CutGGUF(value string) (id, gguf string) {
+	if parts := strings.SplitN(value, "/", 3); len(parts) == 3 && strings.HasSuffix(value, ".gguf") && !strings.Contains(value, ":") {
+		return parts[0] + "/" + parts[1], parts[2]
+	}
+	if id, quant, ok := strings.Cut(value, ":"); ok && strings.Contains(id, "/") && quant != "" && !strings.ContainsAny(quant, `/\: `) {
+		return id, quant
+	}
+	return value, ""
+}
