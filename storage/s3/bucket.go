@@ -1,0 +1,162 @@
+// Package s3 is the tier that caches share: blobs and small records in an
+// S3-compatible bucket. It is the only user of the S3 client.
+//
+// Below the prefix, objects are laid out as
+//
+//	v1/blobs/KEY      a blob's bytes
+//	v1/sums/KEY       its size and block checksums, written last: the commit mark
+//	v1/records/NAME   a record
+//
+// Nothing is returned before its checksum has been checked, reads give up
+// quickly, and writes happen in the background. A bucket that is down or
+// damaged therefore costs its caller time and nothing else.
+package s3
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+)
+
+const (
+	defaultPatience = 2 * time.Second
+	defaultPause    = 5 * time.Second
+	defaultPartSize = 64 << 20
+
+	blobUploads   = 2
+	recordUploads = 8
+	queueLimit    = 16384
+
+	maxRecordSize = 64 << 20
+)
+
+// Config says which bucket to use. The endpoint, region and credentials come
+// from the AWS variables.
+type Config struct {
+	URL string       // s3://name/prefix
+	Log *slog.Logger // nil discards
+
+	// Tests shorten these; zero means the default.
+	patience time.Duration // how long a read may go without progress
+	pause    time.Duration // how long the bucket is skipped after a first failure
+	partSize int64
+}
+
+// Bucket is safe for concurrent use, and any number of processes may share
+// the objects behind it.
+type Bucket struct {
+	client    *minio.Core
+	transport *http.Transport
+	name      string
+	root      string // ends in a slash
+	log       *slog.Logger
+	patience  time.Duration
+	partSize  int64
+
+	// Reads and writes fail separately: read-only credentials still read.
+	reads, writes  *breaker
+	blobs, records *queue
+
+	mu         sync.Mutex
+	distrusted map[string]int // key → times reported since its last upload
+}
+
+// Open checks the configuration. It does not touch the network.
+func Open(cfg Config) (*Bucket, error) {
+	name, prefix, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	client, transport, err := newClient()
+	if err != nil {
+		return nil, err
+	}
+	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("bucket", name)
+	pause := cmp.Or(cfg.pause, defaultPause)
+	return &Bucket{
+		client:     client,
+		transport:  transport,
+		name:       name,
+		root:       prefix + "v1/",
+		log:        log,
+		patience:   cmp.Or(cfg.patience, defaultPatience),
+		partSize:   cmp.Or(cfg.partSize, defaultPartSize),
+		reads:      &breaker{log: log, message: "cannot read the bucket; going without it", first: pause},
+		writes:     &breaker{log: log, message: "cannot write to the bucket; dropping uploads", first: pause},
+		blobs:      newQueue(blobUploads, queueLimit),
+		records:    newQueue(recordUploads, queueLimit),
+		distrusted: map[string]int{},
+	}, nil
+}
+
+// Distrust reports that the bucket's copy of a blob is bad. Blob calls it
+// absent until a PutBlob has overwritten it.
+func (b *Bucket) Distrust(key string) {
+	b.mu.Lock()
+	b.distrusted[key]++
+	first := b.distrusted[key] == 1
+	b.mu.Unlock()
+	if first {
+		b.log.Warn("the bucket holds a bad copy of a blob; the next upload replaces it", "key", key)
+	}
+}
+
+func (b *Bucket) complaints(key string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.distrusted[key]
+}
+
+// trust forgives a key after an upload, unless it drew a new complaint meanwhile.
+func (b *Bucket) trust(key string, complaints int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.distrusted[key] == complaints {
+		delete(b.distrusted, key)
+	}
+}
+
+// Flush waits for the uploads queued so far. It reports those that failed or
+// were dropped since the last Flush and have not succeeded since.
+func (b *Bucket) Flush(ctx context.Context) error {
+	blobs, records := b.blobs.unfinished(), b.records.unfinished()
+	var errs []error
+	if err := b.blobs.wait(ctx, blobs); err != nil {
+		errs = append(errs, fmt.Errorf("upload blobs to bucket %s: %w", b.name, err))
+	}
+	if err := b.records.wait(ctx, records); err != nil {
+		errs = append(errs, fmt.Errorf("upload records to bucket %s: %w", b.name, err))
+	}
+	return errors.Join(errs...)
+}
+
+// Close cancels uploads and waits for them to stop. Call Flush first to keep them.
+func (b *Bucket) Close() {
+	b.blobs.close()
+	b.records.close()
+	b.transport.CloseIdleConnections()
+}
+
+// These give an object's path below the root.
+func blobPath(key string) string    { return "blobs/" + key }
+func sumsPath(key string) string    { return "sums/" + key }
+func recordPath(name string) string { return "records/" + name }
+
+// checkName refuses what a store that maps names to files could resolve to
+// somewhere outside the prefix.
+func checkName(name string) error {
+	unsafe := func(r rune) bool { return r < ' ' || r == 0x7f || r == '\\' }
+	if !fs.ValidPath(name) || name == "." || strings.ContainsFunc(name, unsafe) {
+		return fmt.Errorf("%q is not a plain slash-separated name: %w", name, fs.ErrInvalid)
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/minio/minio-go/v7"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	uploadTries   = 3
+	parallelParts = 4
+	maxParts      = 10000 // S3's limit
+
+	// No client waits for an upload, so it gets a multiple of a read's patience.
+	smallPatience = 3
+	bulkPatience  = 30
+)
+
+// PutBlob queues the upload of a verified blob, unless the bucket turns out to
+// have a good copy. It never blocks. open is called when the blob's turn
+// comes, and the file it returns is closed afterwards.
+func (b *Bucket) PutBlob(key string, open func() (*os.File, error)) {
+	b.blobs.add(key, nil, func(ctx context.Context) error {
+		if err := checkName(key); err != nil {
+			return err
+		}
+		file, err := open()
+		if err != nil {
+			return fmt.Errorf("open the local copy: %w", err)
+		}
+		defer file.Close()
+		return b.uploadBlob(ctx, key, file)
+	})
+}
+
+// PutRecord queues the write of a record, or its deletion when data is nil.
+// It never blocks, and the latest write of a name wins.
+func (b *Bucket) PutRecord(name string, data []byte) {
+	data = bytes.Clone(data)
+	b.records.add(name, data, func(ctx context.Context) error {
+		if err := checkName(name); err != nil {
+			return err
+		}
+		if len(data) > maxRecordSize {
+			return fmt.Errorf("a record holds at most %d bytes, not %d", maxRecordSize, len(data))
+		}
+		if data != nil {
+			return b.putSealed(ctx, recordPath(name), data)
+		}
+		return b.attempt(ctx, smallPatience, func(dog *watchdog) error {
+			return b.client.RemoveObject(dog.ctx, b.name, b.root+recordPath(name), minio.RemoveObjectOptions{})
+		})
+	})
+}
+
+func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	size := info.Size()
+	complaints := b.complaints(key)
+	if complaints == 0 {
+		if ok, err := b.holds(ctx, key, size); ok || err != nil {
+			return err
+		}
+	}
+	sums, err := sumBlob(ctx, key, io.NewSectionReader(file, 0, size), size)
+	if err != nil {
+		if ctx.Err() == nil {
+			b.log.Warn("not uploading a blob", "key", key, "error", err)
+		}
+		return err
+	}
+	if size <= b.partSize {
+		err = b.put(ctx, blobPath(key), file, size, bulkPatience)
+	} else {
+		err = b.putParts(ctx, blobPath(key), file, size)
+	}
+	if err != nil {
+		return err
+	}
+	if err := b.putSealed(ctx, sumsPath(key), sums.encode(key, size)); err != nil {
+		return err
+	}
+	b.trust(key, complaints)
+	b.log.Debug("uploaded a blob", "key", key, "size", size)
+	return nil
+}
+
+// holds looks for both of a blob's objects: a lifecycle rule removes them one by one.
+func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, err error) {
+	err = b.attempt(ctx, smallPatience, func(dog *watchdog) error {
+		payload, err := b.getSealed(dog.ctx, sumsPath(key), dog.limit)
+		if err == nil {
+			_, err = decodeSums(payload, key, size)
+		}
+		if err == nil {
+			var info minio.ObjectInfo
+			info, err = b.client.StatObject(dog.ctx, b.name, b.root+blobPath(key), minio.StatObjectOptions{})
+			ok = err == nil && info.Size == size
+		}
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) || isAbsent(err) {
+			return nil
+		}
+		return err
+	})
+	return ok, err
+}
+
+func (b *Bucket) putSealed(ctx context.Context, path string, payload []byte) error {
+	object := seal(path, payload)
+	return b.put(ctx, path, bytes.NewReader(object), int64(len(object)), smallPatience)
+}
+
+// Bodies go unsigned, which saves hashing them again: readers check every block.
+func (b *Bucket) put(ctx context.Context, path string, data io.ReaderAt, size int64, patience int) error {
+	return b.attempt(ctx, patience, func(dog *watchdog) error {
+		body := sentBody{io.NewSectionReader(data, 0, size), dog}
+		_, err := b.client.PutObject(dog.ctx, b.name, b.root+path, body, size, "", "", minio.PutObjectOptions{DisableContentSha256: true})
+		return err
+	})
+}
+
+func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, size int64) (err error) {
+	object := b.root + path
+	var id string
+	if err := b.attempt(ctx, smallPatience, func(dog *watchdog) (err error) {
+		id, err = b.client.NewMultipartUpload(dog.ctx, b.name, object, minio.PutObjectOptions{})
+		return err
+	}); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			// Parts are billed until aborted. What this misses is left to the lifecycle rule.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), b.patience)
+			defer cancel()
+			_ = b.client.AbortMultipartUpload(ctx, b.name, object, id)
+		}
+	}()
+
+	partSize := max(b.partSize, (size+maxParts-1)/maxParts)
+	parts := make([]minio.CompletePart, (size+partSize-1)/partSize)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelParts)
+	for i := range parts {
+		off := int64(i) * partSize
+		n := min(partSize, size-off)
+		group.Go(func() error {
+			return b.attempt(groupCtx, bulkPatience, func(dog *watchdog) error {
+				body := sentBody{io.NewSectionReader(data, off, n), dog}
+				part, err := b.client.PutObjectPart(dog.ctx, b.name, object, id, i+1, body, n, minio.PutObjectPartOptions{DisableContentSha256: true})
+				parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: part.ETag}
+				return err
+			})
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return b.attempt(ctx, bulkPatience, func(dog *watchdog) error {
+		_, err := b.client.CompleteMultipartUpload(dog.ctx, b.name, object, id, parts, minio.PutObjectOptions{})
+		return err
+	})
+}
+
+// attempt makes one step of an upload, with retries. Once a step has failed
+// for good, later ones fail at once for a while: a long queue must not wait
+// out a dead bucket entry by entry.
+func (b *Bucket) attempt(ctx context.Context, patience int, step func(*watchdog) error) error {
+	if err := b.writes.check(); err != nil {
+		return err
+	}
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.Multiplier = b.patience/4, 3
+	var last error
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		dog := watch(ctx, time.Duration(patience)*b.patience)
+		defer dog.stop()
+		last = dog.explain(step(dog))
+		if status := minio.ToErrorResponse(last).StatusCode; status == http.StatusForbidden || status == http.StatusNotFound {
+			return struct{}{}, backoff.Permanent(last)
+		}
+		return struct{}{}, last
+	}, backoff.WithBackOff(delays), backoff.WithMaxTries(uploadTries), backoff.WithMaxElapsedTime(0))
+	switch {
+	case err == nil:
+		b.writes.succeeded()
+	case ctx.Err() == nil:
+		b.writes.failed(last)
+	}
+	return err
+}
