@@ -34,17 +34,23 @@ type File struct {
 	Commit string
 	Path   string
 	Size   int64
+	// LFS, if set, is the id of an LFS object of the repo, in place of Commit and Path.
+	LFS string
 }
 
 type locationKey struct{ token, target string }
 
 // location is where a file's resolve URL led, so that ranges cost no quota.
 type location struct {
-	url   *url.URL
-	until time.Time
+	url    *url.URL
+	header map[string]string // to send along
+	until  time.Time
 }
 
 func (f File) locationKey() locationKey {
+	if f.LFS != "" {
+		return locationKey{f.Caller.Token, f.LFS}
+	}
 	return locationKey{f.Caller.Token, f.Repo.FilePath(f.Commit, f.Path)}
 }
 
@@ -56,7 +62,7 @@ func (c *Client) remember(f File, a *answer) {
 		target = next
 	}
 	if a.hub.Get(HeaderLinkedETag) != "" && target.RawQuery != "" {
-		c.locations.Put(f.locationKey(), location{target, time.Now().Add(locationTTL)}, 1)
+		c.locations.Put(f.locationKey(), location{url: target, until: time.Now().Add(locationTTL)}, 1)
 	}
 }
 
@@ -172,7 +178,7 @@ func (d *download) pause(failure error) error {
 	if d.ctx.Err() != nil {
 		return context.Cause(d.ctx)
 	}
-	told, retry := retryWait(failure)
+	told, retry := RetryWait(failure)
 	if !retry || d.stalls > maxStalls || d.backedUp > giveUpAfter || d.told > maxWindow {
 		return failure
 	}
@@ -186,31 +192,46 @@ func (d *download) pause(failure error) error {
 	return sleep(d.ctx, max(told, delay))
 }
 
-func (d *download) connect() error {
+// ask requests what is left, by the remembered location if there is one.
+func (d *download) ask(ranged bool) (*answer, error) {
 	c, key := d.client, d.file.locationKey()
-	req := request{caller: d.file.Caller, method: http.MethodGet, target: key.target}
-	if d.end-d.off < d.file.Size {
-		req.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", d.off, d.end-1)}}
+	known, shortcut := c.locations.Get(key)
+	if shortcut = shortcut && time.Now().Before(known.until); !shortcut {
+		known = location{}
 	}
-	if known, ok := c.locations.Get(key); ok && time.Now().Before(known.until) {
-		req.shortcut = known.url
+	if !shortcut && d.file.LFS != "" {
+		var err error
+		if known, err = c.locateLFS(d.ctx, d.file); err != nil {
+			return nil, err
+		}
+	}
+	req := request{caller: d.file.Caller, method: http.MethodGet, target: key.target, shortcut: known.url, header: http.Header{}}
+	for name, value := range known.header {
+		req.header.Set(name, value)
+	}
+	if ranged {
+		req.header.Set("Range", fmt.Sprintf("bytes=%d-%d", d.off, d.end-1))
 	}
 	patience := stallTimeout
 	if len(c.upstreams) > 1 {
 		patience = rangeFallbackAfter
 	}
 	a, err := c.exchange(d.ctx, req, patience)
-	if err != nil && req.shortcut != nil {
+	if err != nil && StatusOf(err) != http.StatusTooManyRequests {
 		c.locations.Delete(key)
-		if !IsOutage(err) {
-			req.shortcut = nil
-			a, err = c.exchange(d.ctx, req, patience)
+		if shortcut && !IsOutage(err) && d.ctx.Err() == nil {
+			return d.ask(ranged) // the signed URL has expired
 		}
 	}
+	return a, err
+}
+
+func (d *download) connect() error {
+	ranged := d.end-d.off < d.file.Size
+	a, err := d.ask(ranged)
 	// A cache that has sent bad bytes refuses ranges for a while.
-	if StatusOf(err) == http.StatusConflict && req.header != nil {
-		req.header = nil
-		a, err = c.exchange(d.ctx, req, patience)
+	if ranged && StatusOf(err) == http.StatusConflict {
+		a, err = d.ask(false)
 	}
 	if err != nil {
 		return err
@@ -219,7 +240,7 @@ func (d *download) connect() error {
 		a.close()
 		return err
 	}
-	c.remember(d.file, a)
+	d.client.remember(d.file, a)
 	d.answer = a
 	return nil
 }

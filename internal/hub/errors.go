@@ -63,8 +63,8 @@ func IsRefusal(err error) bool {
 		status == http.StatusUnavailableForLegalReasons || CodeOf(err) == CodeRepoNotFound
 }
 
-// retryWait says whether to ask again after err, and how long upstream asked us to wait first.
-func retryWait(err error) (wait time.Duration, retry bool) {
+// RetryWait says whether to ask again after err, and how long upstream asked us to wait first.
+func RetryWait(err error) (wait time.Duration, retry bool) {
 	e, ok := errors.AsType[*Error](err)
 	if !ok || !IsOutage(e) || e.Hopeless {
 		return 0, false
@@ -84,7 +84,7 @@ func Retry[T any](ctx context.Context, deadline time.Time, op func() (T, error))
 	var delays *backoff.ExponentialBackOff
 	for {
 		result, err := op()
-		wait, retry := retryWait(err)
+		wait, retry := RetryWait(err)
 		if !retry {
 			return result, err
 		}

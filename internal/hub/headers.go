@@ -14,9 +14,11 @@ const (
 const (
 	// HeaderResult is hit, miss, stale or pass-through.
 	HeaderResult = "X-Hfcache"
-	// HeaderAge is the seconds since upstream last confirmed an answer. A
-	// chained cache counts its TTLs from then.
-	HeaderAge = "X-Hfcache-Age"
+	// HeaderAge is the seconds since the Hub last confirmed an answer, and
+	// HeaderAccessAge since it last confirmed the caller's access. A chained
+	// cache counts its TTLs from then.
+	HeaderAge       = "X-Hfcache-Age"
+	HeaderAccessAge = "X-Hfcache-Access-Age"
 	// HeaderVia lists the caches that a request has passed, to detect loops.
 	HeaderVia = "X-Hfcache-Via"
 	// HeaderPrefetch marks a request that a job's report does not count.

@@ -21,8 +21,9 @@ const (
 
 // Origin is what any answer says about itself.
 type Origin struct {
-	// Confirmed is when the Hub vouched for the answer: now, unless upstream is a cache.
-	Confirmed time.Time
+	// Confirmed is when the Hub vouched for the answer, and Admitted when it
+	// did for the caller's access: now, unless upstream is a cache.
+	Confirmed, Admitted time.Time
 	// Stale is set when upstream is a cache that could not reach its own upstream.
 	Stale bool
 	// Renamed is the repo that redirects led to. Its ID is empty if there were none.
@@ -30,9 +31,13 @@ type Origin struct {
 }
 
 func (a *answer) origin() Origin {
-	age, _ := parseOffset(a.Header.Get(HeaderAge))
+	ago := func(header string) time.Time {
+		age, _ := parseOffset(a.Header.Get(header))
+		return time.Now().Add(-time.Duration(min(age, 1<<31)) * time.Second)
+	}
 	return Origin{
-		Confirmed: time.Now().Add(-time.Duration(min(age, 1<<31)) * time.Second),
+		Confirmed: ago(HeaderAge),
+		Admitted:  ago(HeaderAccessAge),
 		Stale:     a.Header.Get(HeaderResult) == "stale",
 		Renamed:   a.renamed,
 	}
@@ -66,6 +71,9 @@ func (c *Client) Ask(ctx context.Context, caller Caller, q Query) (*Reply, error
 	if q.Body != nil {
 		req.method, req.body = http.MethodPost, q.Body
 		req.header = http.Header{"Content-Type": {q.ContentType}}
+		if q.ContentType == LFSContentType {
+			req.header.Set("Accept", LFSContentType)
+		}
 	}
 	a, err := c.exchange(ctx, req, c.lookupPatience())
 	if err != nil {

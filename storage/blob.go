@@ -1,0 +1,299 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Each blob has a companion file. Its content is the blob's seal, and its
+	// modification time the blob's last use: the blob itself is never touched,
+	// since it may be someone else's through a hard link.
+	useSuffix = ".use"
+
+	// Blobs up to inlineSize are also kept in memory, knownBytes in all.
+	inlineSize = 64 << 10
+	knownBytes = 8 << 20
+	// inlineTouchEvery spares a write per request for the hottest small files.
+	inlineTouchEvery = time.Second
+
+	anySize = -1
+)
+
+// seal is a blob's size and modification time when its hash was last checked.
+type seal struct{ size, modified int64 }
+
+func sealOf(info fs.FileInfo) seal { return seal{info.Size(), info.ModTime().UnixNano()} }
+
+func (s seal) String() string { return fmt.Sprintf("%d %d\n", s.size, s.modified) }
+
+func sealed(path string, info fs.FileInfo) bool {
+	text, err := os.ReadFile(path + useSuffix)
+	return err == nil && string(text) == sealOf(info).String()
+}
+
+// stored is a published blob that has been found intact.
+type stored struct {
+	key     Key // never an alias
+	path    string
+	seal    seal
+	content []byte // if it is small and has been read
+	touched atomic.Int64
+}
+
+func blobPath(dir string, k Key) string {
+	kind, digits := k.split()
+	return filepath.Join(dir, "blobs", kind, digits[:2], digits)
+}
+
+// LocalBlob returns the path of an intact blob in the cache directory dir. The
+// caller may link to it, but must not change it or its metadata.
+func LocalBlob(dir, key string) (path string, ok bool) {
+	if !Key(key).valid() {
+		return "", false
+	}
+	path = blobPath(dir, Key(key))
+	info, err := os.Stat(path)
+	return path, err == nil && sealed(path, info)
+}
+
+func aliasRecord(k Key) string { return "aliases/" + string(k) }
+
+// Resolve returns the key that k's content is or would be stored under, or ""
+// if that is not known yet.
+func (s *Store) Resolve(k Key) Key {
+	if !k.valid() {
+		return ""
+	}
+	if !k.isAlias() {
+		return k
+	}
+	if target, err := s.Record(aliasRecord(k)); err == nil && Key(target).valid() {
+		return Key(target)
+	}
+	if kind, digits := k.split(); kind == kindSHA1 {
+		return GitBlob(digits)
+	}
+	return ""
+}
+
+// Has reports whether a blob is cached, without reading it or marking it used.
+func (s *Store) Has(b Blob) bool {
+	info, ok := s.stat(b.Key)
+	return ok && info.Size() == b.Size
+}
+
+func (s *Store) stat(k Key) (fs.FileInfo, bool) {
+	if k = s.Resolve(k); k == "" {
+		return nil, false
+	}
+	info, err := os.Stat(blobPath(s.cfg.Dir, k))
+	return info, err == nil
+}
+
+// find returns a published blob, or fs.ErrNotExist. One that has changed since
+// it was sealed is hashed again, and dropped if it is bad.
+func (s *Store) find(b Blob) (*stored, error) {
+	st, ok := s.known.Get(b.Key)
+	if ok {
+		info, err := os.Stat(st.path)
+		ok = err == nil && sealOf(info) == st.seal
+	}
+	if !ok {
+		var err error
+		if st, err = s.load(b.Key); err != nil {
+			s.known.Delete(b.Key)
+			return nil, fs.ErrNotExist
+		}
+		s.known.Put(b.Key, st, 400+len(st.content))
+	}
+	if b.Size != anySize && b.Size != st.seal.size {
+		return nil, fs.ErrNotExist
+	}
+	return st, nil
+}
+
+func (s *Store) load(k Key) (*stored, error) {
+	if k = s.Resolve(k); k == "" {
+		return nil, fs.ErrNotExist
+	}
+	st := &stored{key: k, path: blobPath(s.cfg.Dir, k)}
+	info, err := os.Stat(st.path)
+	if err != nil {
+		return nil, err
+	}
+	if st.seal = sealOf(info); !sealed(st.path, info) {
+		result, err, _ := s.rehashes.Do(string(k), func() (any, error) {
+			if !k.Checkable() {
+				return nil, errors.Join(ErrCorrupt, s.Remove(k))
+			}
+			return s.rehash(k)
+		})
+		if err != nil {
+			return nil, err
+		}
+		st.seal = result.(seal)
+	}
+	if st.seal.size <= inlineSize {
+		f, err := st.open()
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		st.content = make([]byte, st.seal.size)
+		if _, err := f.ReadAt(st.content, 0); err != nil {
+			return nil, err
+		}
+	}
+	return st, nil
+}
+
+// open opens the blob and shields it from eviction until it is closed.
+func (st *stored) open() (*os.File, error) {
+	f, err := os.Open(st.path)
+	if err != nil {
+		return nil, err
+	}
+	tryLock(f, syscall.LOCK_SH)
+	if !st.intact(f) {
+		return nil, errors.Join(fs.ErrNotExist, f.Close())
+	}
+	return f, nil
+}
+
+func (st *stored) intact(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && sealOf(info) == st.seal
+}
+
+// touch marks the blob used now.
+func (st *stored) touch() {
+	now := time.Now()
+	if st.content != nil && now.UnixNano()-st.touched.Load() < int64(inlineTouchEvery) {
+		return
+	}
+	st.touched.Store(now.UnixNano())
+	// Only the owner may set a precise time; the group may set the kernel's coarse one.
+	if os.Chtimes(st.path+useSuffix, now, now) != nil {
+		_ = unix.Utimes(st.path+useSuffix, nil)
+	}
+}
+
+// OpenBlob opens a cached blob for reading, or fails with fs.ErrNotExist.
+func (s *Store) OpenBlob(b Blob) (*os.File, error) {
+	st, err := s.find(b)
+	if err != nil {
+		return nil, err
+	}
+	return st.open()
+}
+
+// rehash checks a stored blob against its key. It seals a good one and removes a bad one.
+func (s *Store) rehash(k Key) (seal, error) {
+	path := blobPath(s.cfg.Dir, k)
+	f, err := os.Open(path)
+	if err != nil {
+		return seal{}, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return seal{}, err
+	}
+	if _, err := digest(Blob{k, info.Size()}, f); errors.Is(err, ErrCorrupt) {
+		s.Counters.HashFailures.Add(1)
+		s.log.Warn("a cached file has been changed on disk and is dropped", "blob", k)
+		return seal{}, errors.Join(err, s.Remove(k))
+	} else if err != nil {
+		return seal{}, err
+	}
+	if !sealed(path, info) {
+		_ = s.writeSeal(path, info) // without it the blob is only hashed again
+	}
+	return sealOf(info), nil
+}
+
+// Verify hashes a stored blob again. A bad one is removed and reported as ErrCorrupt.
+func (s *Store) Verify(k Key) error {
+	if k.Checkable() {
+		_, err := s.rehash(k)
+		return err
+	}
+	_, err := s.load(k)
+	return err
+}
+
+func (s *Store) writeSeal(path string, info fs.FileInfo) error {
+	if err := s.replaceFile(path+useSuffix, []byte(sealOf(info).String()), sharedMode); err != nil {
+		return err
+	}
+	now := time.Now()
+	return os.Chtimes(path+useSuffix, now, now)
+}
+
+// publish moves the verified file at from into the store as key, which name
+// leads to. The file's space must have been reserved.
+func (s *Store) publish(from string, info fs.FileInfo, name, key Key) error {
+	if name != key && s.Resolve(name) != key {
+		if err := s.PutRecord(aliasRecord(name), []byte(key)); err != nil {
+			return err
+		}
+	}
+	if _, err := s.find(Blob{key, info.Size()}); err == nil {
+		return s.removeTree(from)
+	}
+	path := blobPath(s.cfg.Dir, key)
+	if err := s.writeSeal(path, info); err != nil {
+		return err
+	}
+	s.account(blockSize)
+	return os.Rename(from, path)
+}
+
+// publishOwn is publish for a file that this process wrote.
+func (s *Store) publishOwn(f *os.File, name, key Key) error {
+	_ = f.Chmod(blobMode) // not every file system has modes
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return s.publish(f.Name(), info, name, key)
+}
+
+// Remove deletes a stored blob. Those who are reading it can finish.
+func (s *Store) Remove(k Key) error {
+	path := blobPath(s.cfg.Dir, k)
+	return errors.Join(s.removeTree(path), s.removeTree(path+useSuffix))
+}
+
+// BlobInfo describes a stored blob.
+type BlobInfo struct {
+	Blob
+	LastUsed time.Time
+	Linked   bool // it has a hard link elsewhere, so removing it frees no space
+}
+
+// Info describes the blob that k leads to, if it is cached.
+func (s *Store) Info(k Key) (BlobInfo, bool) {
+	k = s.Resolve(k)
+	info, ok := s.stat(k)
+	if !ok {
+		return BlobInfo{}, false
+	}
+	blob := BlobInfo{Blob: Blob{k, info.Size()}, LastUsed: info.ModTime(), Linked: isLinked(info)}
+	if use, err := os.Stat(blobPath(s.cfg.Dir, k) + useSuffix); err == nil {
+		blob.LastUsed = use.ModTime()
+	}
+	return blob, true
+}

@@ -1,0 +1,220 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// ErrNoSpace means that something does not fit, even after eviction.
+var ErrNoSpace = errors.New("not enough room in the cache")
+
+const (
+	unlimited = 1 << 60
+
+	defaultFreePercent = 5
+	maxDefaultFree     = 10 << 30
+
+	// A scan is reused for scanReuse times as long as it took, so that a large
+	// cache spends little time scanning and a small one is always exact.
+	scanReuse = 30
+)
+
+// Space is the directory's use of its volume, in bytes.
+type Space struct {
+	Used     int64
+	Capacity int64 // the most that blobs may bring Used to now
+	Free     int64 // on the volume
+}
+
+// limits are the configured amounts in bytes.
+type limits struct {
+	maxSize int64
+	// blobLimit is below maxSize by a margin for records and the index.
+	blobLimit int64
+	minFree   int64
+	free      int64
+}
+
+func (s *Store) limits() limits {
+	total, free := s.volume()
+	l := limits{maxSize: unlimited, blobLimit: unlimited, free: free, minFree: min(total/100*defaultFreePercent, maxDefaultFree)}
+	if size := s.cfg.MaxSize.of(total); size > 0 {
+		l.maxSize, l.blobLimit = size, size-min(max(size/50, 32*blockSize), 1<<30)
+	}
+	if s.cfg.MinFree != nil {
+		l.minFree = s.cfg.MinFree.of(total)
+	}
+	return l
+}
+
+// excess is how much must go, if used is to hold unallocated bytes more on disk.
+func (l limits) excess(used, unallocated int64) int64 {
+	return max(used-l.blobLimit, l.minFree+unallocated-l.free)
+}
+
+func (l limits) capacity(used int64) int64 { return max(0, min(l.blobLimit, used+l.free-l.minFree)) }
+
+// Space measures the directory by its running total.
+func (s *Store) Space() Space {
+	b, l := s.measured(), s.limits()
+	return Space{Used: b.Used, Capacity: l.capacity(b.Used), Free: l.free}
+}
+
+// measured returns the balance, scanning first if the total was lost or never taken.
+func (s *Store) measured() balance {
+	if b := s.account(0); b.Scanned != 0 {
+		return b
+	}
+	s.evictor.mu.Lock()
+	defer s.evictor.mu.Unlock()
+	if b := s.account(0); b.Scanned == 0 {
+		s.survey()
+	}
+	return s.account(0)
+}
+
+// createSized creates a file and reserves its space.
+func (s *Store) createSized(path string, size int64) (*os.File, error) {
+	f, err := s.create(path, partialMode)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.reserve(size, f); err != nil {
+		return nil, errors.Join(err, f.Close(), os.Remove(path))
+	}
+	return f, nil
+}
+
+// evictor is what a process remembers between evictions. Its lock also orders
+// the process's reservations.
+type evictor struct {
+	mu         sync.Mutex
+	candidates []candidate // least recently used first
+	evictable  int64       // bytes, including blobs that candidates had no place for
+	freshUntil time.Time
+}
+
+// reserve makes room for size bytes more and books them. If f is not nil, it
+// is given that size and the disk blocks for it.
+func (s *Store) reserve(size int64, f *os.File) error {
+	bytes := roundUp(size)
+	if bytes > s.Space().Capacity {
+		return s.noRoom(size)
+	}
+	s.evictor.mu.Lock()
+	defer s.evictor.mu.Unlock()
+	// Another process may take the room between making it and booking it.
+	for try := 0; try < 8 && s.makeRoom(bytes); try++ {
+		limit, booked := s.limits().blobLimit, false
+		var err error
+		s.updateLedger(func(b *balance) {
+			if booked = b.Used+bytes <= limit; !booked {
+				return
+			}
+			b.Used += bytes
+			b.Added += bytes
+			// Under the ledger's lock, a scan sees either the booking or the size.
+			if f != nil {
+				err = f.Truncate(size)
+			}
+		})
+		if !booked {
+			continue
+		}
+		if f != nil && err == nil {
+			err = allocate(f, size)
+		}
+		if err != nil {
+			s.account(-bytes)
+		}
+		return err
+	}
+	return s.noRoom(size)
+}
+
+func (s *Store) noRoom(bytes int64) error {
+	return fmt.Errorf("%w for %s: it may use %s, and what is pinned, kept or in use stays (see --max-size and --min-free)",
+		ErrNoSpace, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(s.limits().capacity(s.account(0).Used))))
+}
+
+// reserveMetadata books bytes for records or the index. They may use the margin
+// that blobs leave, and the floor of free space.
+func (s *Store) reserveMetadata(bytes int64) error {
+	if bytes == 0 {
+		return nil
+	}
+	l := s.limits()
+	if b := s.account(bytes); bytes < 0 || b.Used <= l.blobLimit {
+		return nil
+	}
+	s.evictor.mu.Lock()
+	defer s.evictor.mu.Unlock()
+	if s.makeRoom(0) || s.account(0).Used <= l.maxSize-4*blockSize {
+		return nil
+	}
+	s.account(-bytes)
+	return ErrNoSpace
+}
+
+// makeRoom evicts until bytes more would fit. It evicts nothing if that cannot
+// be reached. The caller holds the evictor's lock.
+func (s *Store) makeRoom(bytes int64) bool {
+	e := &s.evictor
+	excess := func() int64 { return s.limits().excess(s.account(0).Used+bytes, bytes) }
+	if excess() <= 0 {
+		return true
+	}
+	if time.Now().After(e.freshUntil) {
+		s.survey()
+	}
+	for surveys := 0; ; {
+		need := excess()
+		if need <= 0 || need > e.evictable {
+			return need <= 0
+		}
+		if len(e.candidates) == 0 {
+			if surveys++; surveys > maxSurveys {
+				return false
+			}
+			s.survey()
+			continue
+		}
+		held := s.heldBlobs()
+		for need > 0 && len(e.candidates) > 0 {
+			c := e.candidates[0]
+			e.candidates = e.candidates[1:]
+			e.evictable -= c.bytes
+			if _, kept := held[c.key]; !kept && s.evict(c) {
+				need -= c.bytes
+			}
+		}
+	}
+}
+
+// evict removes a candidate unless it has been used since the scan or is being read.
+func (s *Store) evict(c candidate) bool {
+	if !c.key.valid() {
+		return !s.isLive(c.path, abandonedUnderPressure) && s.removeTree(c.path) == nil
+	}
+	info, ok := s.Info(c.key)
+	if !ok || info.Linked || info.LastUsed.After(c.used) {
+		return false
+	}
+	f, err := os.Open(blobPath(s.cfg.Dir, c.key))
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	if !tryLock(f, syscall.LOCK_EX) || s.Remove(c.key) != nil {
+		return false
+	}
+	s.Counters.Evictions.Add(1)
+	s.log.Debug("evicted", "blob", c.key, "bytes", info.Size)
+	return true
+}

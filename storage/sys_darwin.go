@@ -1,0 +1,35 @@
+package storage
+
+import (
+	"crypto/rand"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// bootID changes whenever the page cache may have been lost.
+func bootID() string {
+	id, err := unix.Sysctl("kern.bootsessionuuid")
+	if err != nil {
+		return rand.Text()
+	}
+	return id
+}
+
+// isLocal reports whether dir is on a file system that only this kernel uses.
+func isLocal(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && st.Flags&unix.MNT_LOCAL != 0
+}
+
+// allocate claims disk blocks for f, where the file system can.
+func allocate(f *os.File, size int64) error {
+	err := unix.FcntlFstore(f.Fd(), unix.F_PREALLOCATE, &unix.Fstore_t{Flags: unix.F_ALLOCATEALL, Posmode: unix.F_PEOFPOSMODE, Length: size})
+	if isFull(err) {
+		return err
+	}
+	return nil
+}
+
+func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctimespec.Unix()) }

@@ -1,0 +1,49 @@
+package storage
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// bootID changes whenever the page cache may have been lost.
+func bootID() string {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return rand.Text()
+	}
+	return string(id)
+}
+
+// isLocal reports whether dir is on a file system that only this kernel uses.
+func isLocal(dir string) bool {
+	const zfsMagic = 0x2fc12fc1
+	var st unix.Statfs_t
+	if unix.Statfs(dir, &st) != nil {
+		return false
+	}
+	switch st.Type {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
+		unix.BCACHEFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, zfsMagic:
+		return true
+	}
+	return false
+}
+
+// allocate claims disk blocks for f, where the file system can.
+func allocate(f *os.File, size int64) error {
+	for {
+		err := unix.Fallocate(int(f.Fd()), 0, 0, size)
+		if isFull(err) {
+			return err
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil
+		}
+	}
+}
+
+func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctim.Unix()) }
