@@ -2,3 +2,139 @@
 // repos, the lock file, progress and reports, and is always an HTTP client of
 // an hfcache, so that it warms just what a job is later served.
 package prefetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"hfcache/internal/api"
+	"hfcache/storage/hfhome"
+)
+
+// parallel is how many repos, or local files, are worked on at once. The cache
+// fetches each repo's files in parallel too.
+const parallel = 8
+
+// Options says how to prefetch. Only Client and Log must be set.
+type Options struct {
+	Client *api.Client
+	Keep   time.Duration // how long the files are safe from eviction
+	DryRun bool
+
+	HFHome string // also write the clients' own cache here
+	Lock   string // the lock file
+	Update bool   // renew the commits in Lock
+
+	// CacheDir is the cache's directory, if it may be on this machine, and
+	// LocalBlob finds the blob of a WarmEvent in it.
+	CacheDir  string
+	LocalBlob func(key string) (path string, ok bool)
+
+	Log      *slog.Logger
+	Terminal io.Writer // where to draw progress bars; without it progress is logged
+}
+
+// run is one call of Run.
+type run struct {
+	Options
+	locked  lock
+	home    *hfhome.Home
+	targets []*target
+	kept    time.Duration
+
+	// Only Run's own goroutine sets these.
+	problems []error
+	warnings []string
+	progress *progress
+}
+
+// Run prefetches. One bad repo stops no other: what failed is in the Result.
+func Run(ctx context.Context, in Input, opts Options) *Result {
+	started := time.Now()
+	r := &run{Options: opts, problems: in.Problems, warnings: in.Warnings}
+	if err := r.do(ctx, in); ctx.Err() != nil {
+		r.problems = append(r.problems, errors.New("interrupted: run it again to go on from here"))
+	} else if err != nil {
+		r.problems = append(r.problems, err)
+	}
+	return r.result(time.Since(started))
+}
+
+// do returns the error that stopped the whole run, if any.
+func (r *run) do(ctx context.Context, in Input) (err error) {
+	if r.Lock != "" {
+		if r.locked, err = readLock(r.Lock); err != nil {
+			return err
+		}
+		if r.HFHome == "" && r.Client.Job() == "" {
+			r.warnf("a lock file binds a job only through --hf-home or --job: without either, the job gets what its branches name when it runs")
+		}
+	}
+	if r.HFHome != "" && !r.DryRun {
+		if r.home, err = hfhome.Open(r.HFHome); err != nil {
+			return fmt.Errorf("cannot write to --hf-home %s: %w", r.HFHome, err)
+		}
+	}
+	r.resolve(ctx, in.Needs)
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
+	if err := r.plan(ctx); err != nil || r.DryRun {
+		return err
+	}
+	r.warm(ctx)
+	r.place(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err := r.Client.Flush(ctx); err != nil {
+		r.warnf("the files are cached, but not all of them reached the bucket: %v", err)
+	}
+	return r.saveLock()
+}
+
+// saveLock leaves a failed repo at its old commit, which a job may still have.
+func (r *run) saveLock() error {
+	if r.Lock == "" {
+		return nil
+	}
+	var entries []lockEntry
+	for _, t := range r.targets {
+		if t.complete() {
+			entries = append(entries, lockEntry{Repo: t.repo, Revision: t.revision, Commit: t.snapshot.Commit})
+		}
+	}
+	if err := updateLock(r.Lock, entries); err != nil {
+		return fmt.Errorf("write the lock file %s: %w", r.Lock, err)
+	}
+	return nil
+}
+
+func (r *run) warnf(format string, args ...any) {
+	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+}
+
+// say tells the user at once, without tearing the progress bars.
+func (r *run) say(text string) {
+	if r.progress == nil || !r.progress.print(PlainText(text)) {
+		r.Log.Info(PlainText(text))
+	}
+}
+
+// each calls do for all items, several at a time, and starts none after ctx ends.
+func each[T any](ctx context.Context, items []T, do func(T)) {
+	var workers errgroup.Group
+	workers.SetLimit(parallel)
+	for _, item := range items {
+		if ctx.Err() == nil {
+			workers.Go(func() error { do(item); return nil })
+		}
+	}
+	_ = workers.Wait() // no worker returns an error
+}

@@ -1,0 +1,202 @@
+// Package matrix turns vLLM and SGLang benchmark configs into jobs, and jobs
+// into what they need from the Hub. It reads local files and uses no network.
+package matrix
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"hfcache/prefetch/textfile"
+)
+
+// defaultSize is the tensor-parallel size of a test that gives none.
+const defaultSize = 8
+
+// Job is one model on one runner.
+type Job struct {
+	Runner string `json:"runner"`
+	Models string `json:"models"` // in lower case; may be a comma list
+}
+
+// Filter narrows the jobs. Its zero value lets all through.
+type Filter struct{ runners, models []string }
+
+// NewFilter takes comma lists of parts of runner labels and of whole model ids.
+// Case is ignored, and an empty list means all.
+func NewFilter(runners, models []string) Filter {
+	return Filter{runners: splitList(runners...), models: splitList(models...)}
+}
+
+func (f Filter) hasRunner(label string) bool {
+	return len(f.runners) == 0 || containsAny(label, f.runners)
+}
+
+func (f Filter) hasModel(model string) bool {
+	return len(f.models) == 0 || slices.Contains(f.models, model)
+}
+
+func splitList(lists ...string) []string {
+	var items []string
+	for item := range strings.SplitSeq(strings.ToLower(strings.Join(lists, ",")), ",") {
+		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// Configs is a folder with a folder of configs per platform, a flat folder of
+// configs, or one config. A bad file or test stops nothing else: it is noted here.
+type Configs struct {
+	Problems []error  // configs and tests that were passed over
+	Warnings []string // what looks unintended
+
+	path    string
+	runners Runners
+	flat    []string          // the files, unless there are platforms
+	tests   map[string][]test // by file, read once
+}
+
+// Open looks at the layout of path. Files are read when they are needed.
+func Open(path string, runners Runners) (*Configs, error) {
+	c := &Configs{path: path, runners: runners, tests: map[string][]test{}}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("benchmark configs: %w", err)
+	}
+	if !info.IsDir() {
+		c.flat = []string{path}
+		return c, nil
+	}
+	platforms := c.platforms()
+	if slices.ContainsFunc(runners.platformsOf(Filter{}), func(known string) bool { return slices.Contains(platforms, known) }) {
+		return c, nil
+	}
+	if c.flat = c.configFiles(""); len(c.flat)+len(platforms) == 0 {
+		return nil, fmt.Errorf("%s holds no benchmark configs: expected *.json files there, or in a folder per platform", path)
+	}
+	return c, nil
+}
+
+// Jobs picks the jobs from each platform's serving tests, in the order of
+// generate_vllm_benchmark_matrix.py.
+func (c *Configs) Jobs(filter Filter) []Job {
+	jobs := []Job{}
+	if len(c.flat) > 0 {
+		c.warnf("%s has no folder named after a platform (%s), so it gives no jobs", c.path, strings.Join(c.runners.platformsOf(Filter{}), ", "))
+		return jobs
+	}
+	for _, platform := range c.runners.platformsOf(filter) {
+		seen := map[string]bool{}
+		for _, t := range c.read(slices.DeleteFunc(c.configFiles(platform), func(path string) bool {
+			return !strings.Contains(filepath.Base(path), "serving")
+		})) {
+			if !t.namesModel() {
+				c.warnf("%v", t.errorf("no model is named"))
+			}
+			for _, server := range t.servers {
+				if model := strings.ToLower(server.model()); model != "" && !seen[model] && filter.hasModel(model) {
+					labels, ok := c.candidates(t, server)
+					seen[model] = ok
+					for _, label := range labels {
+						if c.runners.platforms[label] == platform && filter.hasRunner(label) && !containsAny(label, c.runners.skips[model]) {
+							jobs = append(jobs, Job{Runner: label, Models: model})
+						}
+					}
+				}
+			}
+		}
+	}
+	c.warnUnmatched(filter, jobs)
+	return jobs
+}
+
+// candidates lists the runners of any platform that fit a server's size.
+func (c *Configs) candidates(t test, server flags) (labels []string, ok bool) {
+	size := defaultSize
+	if text := server.first("tensor_parallel_size", "tp", "tp_size"); text != "" {
+		if size, ok = textfile.Count(text); !ok {
+			c.Problems = append(c.Problems, t.errorf("the tensor-parallel size %q is not a whole number above 0", text))
+			return nil, false
+		}
+	}
+	fitting := c.runners.fittingSize(size)
+	if fitting == 0 {
+		c.warnf("%v", t.errorf("no runner takes a tensor-parallel size of %d", size))
+	}
+	return c.runners.bySize[fitting], fitting != 0
+}
+
+func (c *Configs) warnUnmatched(filter Filter, jobs []Job) {
+	for _, part := range filter.runners {
+		if !slices.ContainsFunc(jobs, func(job Job) bool { return containsAny(job.Runner, []string{part}) }) {
+			c.warnf("the runner %q matches no job", part)
+		}
+	}
+	for _, model := range filter.models {
+		if !slices.ContainsFunc(jobs, func(job Job) bool { return job.Models == model }) {
+			c.warnf("the model %q matches no job", model)
+		}
+	}
+}
+
+func (c *Configs) warnf(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(c.Warnings, warning) {
+		c.Warnings = append(c.Warnings, warning)
+	}
+}
+
+// platforms lists the folders that hold configs.
+func (c *Configs) platforms() []string {
+	var names []string
+	for _, entry := range c.list(c.path) {
+		if info, err := os.Stat(filepath.Join(c.path, entry)); err == nil && info.IsDir() && len(c.configFiles(entry)) > 0 {
+			names = append(names, entry)
+		}
+	}
+	return names
+}
+
+func (c *Configs) configFiles(platform string) []string {
+	var paths []string
+	dir := filepath.Join(c.path, platform)
+	for _, name := range c.list(dir) {
+		if strings.HasSuffix(name, ".json") {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return paths
+}
+
+// list returns the sorted names in dir without the hidden ones, which editors
+// and archivers leave behind.
+func (c *Configs) list(dir string) []string {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !os.IsNotExist(err) && !slices.ContainsFunc(c.Problems, func(known error) bool { return known.Error() == err.Error() }) {
+		c.Problems = append(c.Problems, err)
+	}
+	var names []string
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+func (c *Configs) read(paths []string) []test {
+	var all []test
+	for _, path := range paths {
+		tests, known := c.tests[path]
+		if !known {
+			var problems []error
+			tests, problems = readTests(path)
+			c.tests[path], c.Problems = tests, append(c.Problems, problems...)
+		}
+		all = append(all, tests...)
+	}
+	return all
+}

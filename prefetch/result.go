@@ -1,0 +1,152 @@
+package prefetch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+	"hfcache/prefetch/pick"
+)
+
+// The values of RepoResult.Status.
+const (
+	StatusCached  = "cached"  // all that was asked for is there and verified
+	StatusPlanned = "planned" // a dry run, or a run that stopped first
+	StatusFailed  = "failed"
+	StatusSkipped = "skipped" // it failed, but the job may not load it
+)
+
+// Result is what a run did. The JSON names are public: add fields, never rename one.
+type Result struct {
+	OK     bool   `json:"ok"`
+	DryRun bool   `json:"dry_run"`
+	Job    string `json:"job,omitempty"`
+	// Amounts counts the bytes that several files share once.
+	Amounts
+	KeepSeconds int64        `json:"keep_seconds"`
+	Repos       []RepoResult `json:"repos"`
+	// Errors and Warnings include those of the repos, with their names and origins.
+	Errors   []string `json:"errors"`
+	Warnings []string `json:"warnings"`
+}
+
+// Amounts sums up whole files.
+type Amounts struct {
+	Files        int     `json:"files"`
+	Bytes        int64   `json:"bytes"`
+	CachedBytes  int64   `json:"cached_bytes"` // there before the run
+	FetchedBytes int64   `json:"fetched_bytes"`
+	Seconds      float64 `json:"seconds"`
+}
+
+// RepoResult is what a run did for one revision of one repo.
+type RepoResult struct {
+	Repo     hub.Repo `json:"repo"`
+	Revision string   `json:"revision"`
+	Commit   string   `json:"commit"`
+	Locked   bool     `json:"locked"` // the commit is the lock file's
+	Status   string   `json:"status"`
+	Weights  bool     `json:"weights"`
+	Amounts
+	Paths    []string      `json:"paths"`
+	Headers  []string      `json:"headers"` // safetensors files with only their header cached
+	NeededBy []pick.Origin `json:"needed_by"`
+	Error    string        `json:"error,omitempty"`
+}
+
+func (a *Amounts) add(f *file) {
+	a.Bytes += f.Size
+	if f.fetched {
+		a.FetchedBytes += f.Size
+	} else if f.Cached {
+		a.CachedBytes += f.Size
+	}
+}
+
+func (r *run) result(elapsed time.Duration) *Result {
+	res := &Result{
+		DryRun: r.DryRun, Job: r.Client.Job(), KeepSeconds: int64(r.kept.Seconds()),
+		Repos: []RepoResult{}, Errors: []string{}, Warnings: append([]string{}, r.warnings...),
+	}
+	distinct := map[content]*file{}
+	for _, t := range r.targets {
+		repo := t.result()
+		res.Repos, res.Files = append(res.Repos, repo), res.Files+repo.Files
+		for _, f := range t.files {
+			if key := t.contentOf(f); distinct[key] == nil || f.fetched {
+				distinct[key] = f
+			}
+		}
+		for _, note := range t.notes {
+			res.Warnings = append(res.Warnings, t.name()+": "+note)
+		}
+		for _, f := range t.failures {
+			if f.origins == nil {
+				f.origins = repo.NeededBy
+			}
+			text := fmt.Sprintf("%s: %s; needed by %s", t.name(), oneLine(f.err), places(f.origins, 5))
+			if repo.Status == StatusSkipped {
+				res.Warnings = append(res.Warnings, text+", if that trusts remote code")
+			} else {
+				res.Errors = append(res.Errors, text)
+			}
+		}
+	}
+	for _, f := range distinct {
+		res.add(f)
+	}
+	for _, problem := range r.problems {
+		res.Errors = append(res.Errors, oneLine(problem))
+	}
+	slices.SortStableFunc(res.Repos, func(a, b RepoResult) int { return cmp.Compare(a.Repo.Key().String(), b.Repo.Key().String()) })
+	res.OK, res.Seconds = len(res.Errors) == 0, elapsed.Round(time.Millisecond).Seconds()
+	return res
+}
+
+func (t *target) result() RepoResult {
+	sel := t.selection()
+	res := RepoResult{
+		Repo: t.repo, Revision: t.revision, Commit: t.snapshot.Commit, Locked: t.locked, Status: StatusPlanned,
+		Weights: slices.ContainsFunc(sel.Files, pick.IsWeights),
+		Amounts: Amounts{Files: len(sel.Files), Seconds: t.elapsed.Round(time.Millisecond).Seconds()},
+		Paths:   append([]string{}, sel.Files...), Headers: append([]string{}, sel.Headers...),
+	}
+	for _, f := range t.files {
+		res.add(f)
+	}
+	seen := map[pick.Origin]bool{}
+	for _, need := range t.needs {
+		if !seen[need.Origin] {
+			seen[need.Origin], res.NeededBy = true, append(res.NeededBy, need.Origin)
+		}
+	}
+	switch {
+	case len(t.failures) > 0 && t.optional():
+		res.Status, res.Error = StatusSkipped, oneLine(t.failures[0].err)
+	case len(t.failures) > 0:
+		res.Status, res.Error = StatusFailed, oneLine(t.failures[0].err)
+	case t.warmed:
+		res.Status = StatusCached
+	}
+	return res
+}
+
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+
+// places names the first few distinct places among origins.
+func places(origins []pick.Origin, shown int) string {
+	var names []string
+	seen := map[string]bool{}
+	for _, origin := range origins {
+		if name := origin.String(); !seen[name] {
+			seen[name], names = true, append(names, name)
+		}
+	}
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], " and "), len(names)-shown)
+	}
+	return strings.Join(names, " and ")
+}

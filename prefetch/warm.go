@@ -1,0 +1,156 @@
+package prefetch
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"hfcache/internal/api"
+)
+
+// plan has the cache check that everything fits together, and keep it.
+func (r *run) plan(ctx context.Context) error {
+	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), DryRun: r.DryRun}
+	for _, t := range r.targets {
+		if sel := t.selection(); len(sel.Files)+len(sel.Headers) > 0 {
+			req.Selections = append(req.Selections, sel)
+		}
+	}
+	if len(req.Selections) == 0 {
+		return nil
+	}
+	var plan api.Plan
+	if err := r.retry(ctx, "the plan", func() (err error) {
+		plan, err = r.Client.Plan(ctx, req)
+		return err
+	}); err != nil {
+		return fmt.Errorf("the cache did not take the plan: %w", explain(err))
+	}
+	if !plan.Fits {
+		return fmt.Errorf("the plan does not fit, so no weights were fetched: %s", plan.Reason)
+	}
+	if r.kept = time.Duration(plan.KeepSeconds) * time.Second; plan.KeepSeconds < req.KeepSeconds {
+		r.warnf("the cache keeps the files for %s, not %s: that is its --max-keep", r.kept, r.Keep)
+	}
+	return nil
+}
+
+func (r *run) warm(ctx context.Context) {
+	var total int64
+	for _, t := range r.targets {
+		total += t.uncachedBytes()
+	}
+	r.progress = r.startProgress("fetched", total)
+	defer r.progress.stop()
+	each(ctx, r.targets, func(t *target) {
+		if t.refusal == nil {
+			r.warmTarget(ctx, t)
+		}
+	})
+}
+
+func (t *target) uncachedBytes() (sum int64) {
+	for _, f := range t.files {
+		if !f.Cached {
+			sum += f.Size
+		}
+	}
+	return sum
+}
+
+// warming is the state of one target across the tries to warm it.
+type warming struct {
+	*target
+	meter   *meter
+	left    api.Selection
+	counted map[string]int64 // the bytes of each running file that the meter shows
+	errs    map[string]error // of the files that have failed, at their last try
+	settled map[string]bool  // cached, or failed for good
+}
+
+func (r *run) warmTarget(ctx context.Context, t *target) {
+	defer func(started time.Time) { t.elapsed += time.Since(started) }(time.Now())
+	w := warming{
+		target: t, meter: r.progress.meter(t.name(), t.uncachedBytes()), left: t.selection(),
+		counted: map[string]int64{}, errs: map[string]error{}, settled: map[string]bool{},
+	}
+	defer w.meter.close()
+	var err error
+	// Each try that gets further earns new retries: a large repo may take
+	// several windows of the rate limit.
+	for err == nil && len(w.left.Files)+len(w.left.Headers) > 0 {
+		err = r.retry(ctx, t.name(), func() error { return w.try(ctx, r.Client) })
+	}
+	for _, path := range slices.Concat(w.left.Files, w.left.Headers) {
+		if w.errs[path] == nil {
+			w.errs[path] = err
+		}
+	}
+	if ctx.Err() == nil {
+		t.warmed = true
+		t.failFiles("not cached", w.errs)
+	}
+}
+
+// try returns nil if it settled any file.
+func (w *warming) try(ctx context.Context, client *api.Client) error {
+	var passing error
+	err := client.Warm(ctx, w.left, func(e api.WarmEvent) {
+		w.show(e)
+		switch {
+		case !e.Done:
+		case e.Error == nil:
+			delete(w.errs, e.Path)
+			w.settled[e.Path] = true
+			if f := w.files[e.Path]; f != nil {
+				f.done, f.fetched, f.blob = true, !e.Hit || !f.Cached, e.Blob
+			}
+		default:
+			w.errs[e.Path], w.settled[e.Path] = e.Error, !isPassing(e.Error)
+			if !w.settled[e.Path] && status(passing) != http.StatusTooManyRequests {
+				passing = e.Error
+			}
+		}
+	})
+	before := len(w.left.Files) + len(w.left.Headers)
+	settled := func(path string) bool { return w.settled[path] }
+	w.left.Files, w.left.Headers = slices.DeleteFunc(w.left.Files, settled), slices.DeleteFunc(w.left.Headers, settled)
+	switch {
+	case len(w.left.Files)+len(w.left.Headers) < before:
+		return nil
+	case err != nil:
+		return err
+	case passing != nil:
+		return passing
+	}
+	return fmt.Errorf("%s answered for other files than were asked for", client.Endpoint())
+}
+
+func (w *warming) show(e api.WarmEvent) {
+	f := w.files[e.Path]
+	if f == nil || f.Cached {
+		return
+	}
+	present := min(e.Bytes, f.Size)
+	if e.Done && e.Error == nil {
+		present = f.Size
+	}
+	w.meter.add(present - w.counted[e.Path])
+	w.counted[e.Path] = present
+}
+
+// failFiles records many files' errors as one failure.
+func (t *target) failFiles(outcome string, errs map[string]error) {
+	if len(errs) == 0 {
+		return
+	}
+	first := slices.Min(slices.Collect(maps.Keys(errs)))
+	if len(errs) == 1 {
+		t.fail(fmt.Errorf("%s is %s: %w", first, outcome, explain(errs[first])))
+	} else {
+		t.fail(fmt.Errorf("%d files are %s, among them %s: %w", len(errs), outcome, first, explain(errs[first])))
+	}
+}

@@ -1,0 +1,128 @@
+package hfhome
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+const (
+	fileMode = 0o644
+	dirMode  = 0o755
+
+	tempPrefix = ".hfcache-"
+	tempSuffix = ".incomplete"
+	// tempLife is how long an untouched temporary file may still have a writer.
+	tempLife = 24 * time.Hour
+)
+
+// Source is where a file's content comes from: Path if that can be read, else Write.
+type Source struct {
+	Path  string // a local file that will not change
+	Write func(io.Writer) error
+}
+
+// Bytes is a Source of content.
+func Bytes(content []byte) Source {
+	return Source{Write: func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	}}
+}
+
+// WriteFile replaces dst in one step by a file that everyone may read. It never
+// makes a hard link, so the owner of dst may edit it.
+func WriteFile(dst string, src Source) error {
+	return publish(filepath.Dir(dst), dst, func(temp string) error {
+		if src.Path != "" && reflink(src.Path, temp) == nil {
+			return os.Chmod(temp, fileMode)
+		}
+		return src.copyTo(temp)
+	})
+}
+
+// publish has create make a file in tempDir, and renames that to dst. Readers
+// and other writers need no lock: they see all of a file or none.
+func publish(tempDir, dst string, create func(temp string) error) error {
+	if err := cmp.Or(makeDirs(tempDir), makeDirs(filepath.Dir(dst))); err != nil {
+		return err
+	}
+	temp := filepath.Join(tempDir, tempPrefix+rand.Text()+tempSuffix)
+	// Needed after success too: a rename between two links of one file does nothing.
+	defer func() { _ = os.Remove(temp) }()
+	if err := create(temp); err != nil {
+		return err
+	}
+	return os.Rename(temp, dst)
+}
+
+func (s Source) linkTo(dst string) error {
+	// A link has the mode of its source, which is not ours to change.
+	if info, err := os.Stat(s.Path); err == nil && info.Mode().Perm()&0o044 == 0o044 {
+		if linked, _ := Link(s.Path, dst); linked { // the copy reports what is wrong
+			return nil
+		}
+	}
+	return s.copyTo(dst)
+}
+
+func (s Source) copyTo(dst string) error {
+	to, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	_ = to.Chmod(fileMode) // undoes the umask; some mounts have no modes
+	if from, openErr := os.Open(s.Path); openErr == nil {
+		defer from.Close()
+		_, err = io.Copy(to, from)
+	} else if s.Write != nil {
+		err = s.Write(to)
+	} else {
+		err = openErr
+	}
+	if err == nil {
+		err = to.Sync()
+	}
+	return errors.Join(err, to.Close())
+}
+
+// makeDirs is os.MkdirAll for folders that everyone may enter, whatever the
+// umask. It leaves existing ones as they are.
+func makeDirs(dir string) error {
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	if parent := filepath.Dir(dir); parent != dir {
+		if err := makeDirs(parent); err != nil {
+			return err
+		}
+	}
+	err := os.Mkdir(dir, fs.ModePerm)
+	info, statErr := os.Stat(dir)
+	if statErr != nil || !info.IsDir() {
+		return cmp.Or(err, statErr)
+	}
+	if err == nil && info.Mode()&dirMode != dirMode {
+		_ = os.Chmod(dir, info.Mode()|dirMode) // some mounts have no modes
+	}
+	return nil
+}
+
+// sweep removes what killed writers left in dir. A leftover only wastes space.
+func sweep(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), tempPrefix) || !strings.HasSuffix(entry.Name(), tempSuffix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > tempLife {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
