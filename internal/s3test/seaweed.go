@@ -17,6 +17,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"hfcache/internal/e2e/harness"
 )
 
 // Bucket is the name of the bucket that Start creates.
@@ -62,7 +64,7 @@ func Env(endpoint string) []string {
 
 // Start returns once Bucket takes writes. The caller must call Close.
 func Start(ctx context.Context) (*Server, error) {
-	weed, err := install(ctx)
+	bin, err := harness.Conda("seaweedfs", "seaweedfs=4.18")
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +73,7 @@ func Start(ctx context.Context) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{dir: dir}
-	if err := s.start(ctx, weed); err != nil {
+	if err := s.start(ctx, filepath.Join(bin, "weed")); err != nil {
 		log, _ := os.ReadFile(filepath.Join(dir, "log"))
 		s.Close()
 		return nil, fmt.Errorf("start SeaweedFS: %w\n%s", err, log[max(0, len(log)-4000):])

@@ -1,0 +1,39 @@
+package s3
+
+import (
+	"bytes"
+	"testing"
+)
+
+// Buckets outlive releases: a change to these bytes needs a new layout version.
+func TestChecksumObjectFormat(t *testing.T) {
+	sums, err := sumBlob(t.Context(), "k", bytes.NewReader([]byte("123456789")), 9)
+	must(t, err)
+	// e3069283 is the standard check value of CRC-32C.
+	if got := string(sums.encode("k", 9)); got != "k 9\n\xe3\x06\x92\x83" {
+		t.Errorf("got %q", got)
+	}
+	if got := string(seal("records/a", []byte("{}"))); got != "hfcache 1 d4feae3c\n{}" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestSealNoticesAnyChange(t *testing.T) {
+	object := seal("records/a", []byte("payload"))
+	if got, err := unseal("records/a", object); err != nil || string(got) != "payload" {
+		t.Fatalf("got %q, %v", got, err)
+	}
+	if _, err := unseal("records/b", object); err == nil {
+		t.Error("accepted under another name")
+	}
+	for i := range object {
+		changed := bytes.Clone(object)
+		changed[i] ^= 1
+		if _, err := unseal("records/a", changed); err == nil {
+			t.Errorf("accepted a change at %d", i)
+		}
+		if _, err := unseal("records/a", object[:i]); err == nil {
+			t.Errorf("accepted the first %d bytes", i)
+		}
+	}
+}
