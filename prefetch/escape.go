@@ -24,7 +24,7 @@ func PlainText(s string) string {
 		s = strings.ReplaceAll(s, "##"+command, "## "+command)
 	}
 	if strings.HasPrefix(strings.TrimSpace(s), "::") {
-		s = strings.Replace(s, "::", ": :", 1)
+		s = strings.Replace(s, ":", ": ", 1)
 	}
 	return s
 }

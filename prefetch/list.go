@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"hfcache/internal/hub"
@@ -140,6 +141,12 @@ func parseEntry(entry textfile.Node) (need pick.Need, err error) {
 	need.Files, need.Headers = append(need.Files, e.names("files")...), e.names("headers")
 	e.loading(&need)
 	need.Dest = e.text("dest")
+	// A list that came out empty must not come to mean the whole repo.
+	for _, field := range entry.Fields {
+		if !need.Narrowed() && slices.Contains([]string{"include", "files", "headers"}, field.Key) {
+			e.fail(field.Key, errors.New("the list is empty: fill it, or leave the key out for all files"))
+		}
+	}
 	return need, e.err
 }
 
@@ -197,10 +204,6 @@ func (e *entryReader) names(key string) []string {
 			e.fail(key, fmt.Errorf("%q is not the name of a file in a repo", item.Raw))
 		}
 		names = append(names, item.Raw)
-	}
-	// An empty list must not come to mean the whole repo.
-	if key == "files" && len(names) == 0 && e.entry.Get(key).Kind == textfile.List && len(e.entry.Get("headers").Each()) == 0 {
-		e.fail(key, errors.New("the list is empty: name a file, or leave the key out for all of them"))
 	}
 	return names
 }
