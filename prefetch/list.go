@@ -141,10 +141,11 @@ func parseEntry(entry textfile.Node) (need pick.Need, err error) {
 	need.Files, need.Headers = append(need.Files, e.names("files")...), e.names("headers")
 	e.loading(&need)
 	need.Dest = e.text("dest")
-	// A list that came out empty must not come to mean the whole repo.
+	// A value that came out empty must not come to mean the whole repo, or no copy.
 	for _, field := range entry.Fields {
-		if !need.Narrowed() && slices.Contains([]string{"include", "files", "headers"}, field.Key) {
-			e.fail(field.Key, errors.New("the list is empty: fill it, or leave the key out for all files"))
+		selects := slices.Contains([]string{"include", "files", "headers", "load_format", "subset", "split"}, field.Key)
+		if selects && !need.Narrowed() || field.Key == "dest" && need.Dest == "" {
+			e.fail(field.Key, errors.New("the value is empty: fill it in, or leave the key out"))
 		}
 	}
 	return need, e.err

@@ -50,7 +50,7 @@ func WriteList(w io.Writer, used []api.UsedFile) error {
 	return err
 }
 
-func writeNames(out io.Writer, key string, names []string) {
+func writeNames(out *strings.Builder, key string, names []string) {
 	if len(names) > 0 {
 		fmt.Fprintf(out, "    %s:\n", key)
 	}

@@ -90,6 +90,10 @@ func (c *Configs) Jobs(filter Filter) []Job {
 		return jobs
 	}
 	for _, platform := range c.runners.platformsOf(filter) {
+		// Few trees have all the built-in platforms, but a user's own table should fit.
+		if !c.runners.builtIn && len(c.configFiles(platform)) == 0 {
+			c.warnf("the runner config names the platform %q, but %s has no such folder of configs", platform, c.path)
+		}
 		seen := map[string]bool{}
 		for _, t := range c.read(slices.DeleteFunc(c.configFiles(platform), func(path string) bool {
 			return !strings.Contains(filepath.Base(path), "serving")

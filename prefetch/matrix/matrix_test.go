@@ -167,6 +167,13 @@ func TestSelectingNothing(t *testing.T) {
 	expectText(t, c.Problems, "no job of")
 }
 
+func TestMistypedPlatformGetsAWarning(t *testing.T) {
+	dir := write(t, map[string]string{"r.yaml": "runners_by_tensor_parallel_size: {1: [a, b]}\nplatform_by_runner: {a: cuda, b: cpus}"})
+	c := open(t, examples+"benchmarks", filepath.Join(dir, "r.yaml"))
+	expect(t, "jobs", c.Jobs(filter("", "qwen/qwen3-0.6b")), []Job{{"a", "qwen/qwen3-0.6b"}})
+	expectText(t, c.Warnings, `the platform "cpus"`)
+}
+
 func TestGivenMatrixReplacesTheTables(t *testing.T) {
 	for _, text := range []string{
 		`{"include": [{"runner": "mine", "models": "Qwen/Qwen3-32B"}]}`,

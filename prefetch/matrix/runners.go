@@ -24,13 +24,16 @@ type Runners struct {
 	bySize    map[int][]string    // tensor-parallel size to labels
 	platforms map[string]string   // label to folder of configs
 	skips     map[string][]string // lower-case model to lower-case parts of labels
+	builtIn   bool
 }
 
 // LoadRunners reads a runner config, JSON or YAML. An empty path gives the
 // built-in one.
 func LoadRunners(path string) (Runners, error) {
 	if path == "" {
-		return parseRunners(textfile.File{Name: "runners.yaml", Text: builtInRunners})
+		r, err := parseRunners(textfile.File{Name: "runners.yaml", Text: builtInRunners})
+		r.builtIn = true
+		return r, err
 	}
 	file, err := textfile.Open(path)
 	if err != nil {

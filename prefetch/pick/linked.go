@@ -2,7 +2,6 @@ package pick
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,16 +11,13 @@ import (
 
 const modelConfig = "config.json"
 
-// nonFinite matches the values that Python writes into JSON and Go refuses.
-var nonFinite = regexp.MustCompile(`([:,\[]\s*)(-?Infinity|NaN)\b`)
-
 // config returns Null for a file that is absent or is not JSON.
 func (ch *chooser) config(path string) textfile.Node {
 	content := ch.read(path)
 	if content == nil {
 		return textfile.Node{}
 	}
-	root, err := textfile.File{Name: path, Text: nonFinite.ReplaceAllString(string(content), "${1}null")}.JSON()
+	root, err := textfile.File{Name: path, Text: string(content)}.JSON()
 	if err != nil {
 		ch.notef("any repos that its config names are left out: %v", err)
 	}

@@ -15,10 +15,22 @@ import (
 // maxYAMLNodes bounds what aliases may expand to.
 const maxYAMLNodes = 2 << 20
 
-var yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+var (
+	yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+	// nonFinite also matches strings, so as to pass over what is inside them.
+	nonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
+)
 
-// JSON parses the file as JSON.
+// JSON parses the file as JSON, with the Infinity and NaN that Python writes.
 func (f File) JSON() (Node, error) {
+	if strings.Contains(f.Text, "Infinity") || strings.Contains(f.Text, "NaN") {
+		f.Text = nonFinite.ReplaceAllStringFunc(f.Text, func(match string) string {
+			if match[0] == '"' {
+				return match
+			}
+			return `"` + match + `"`
+		})
+	}
 	if strings.TrimSpace(f.Text) == "" {
 		return Node{}, f.Errorf(1, "the file is empty")
 	}
@@ -141,6 +153,8 @@ func (f File) explainYAML(err error) error {
 		message += ` (put a pattern that starts with * in quotes: "*.json")`
 	case strings.Contains(message, "cannot start any token"):
 		message += " (indent with spaces, not tabs, and quote text that starts with @ or %)"
+	case strings.Contains(message, "tab character"):
+		message += " (indent with spaces, not tabs)"
 	}
 	return f.Errorf(line, "not valid YAML: %s", message)
 }

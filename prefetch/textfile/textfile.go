@@ -52,11 +52,21 @@ func Read(name string, r io.Reader) (File, error) {
 	// Joined files have byte order marks in the middle; text from a web page
 	// brings spaces that are invisible or do not break.
 	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ").Replace(string(decoded))
-	file := File{Name: name, Text: strings.TrimRight(text, "\x00\x1a")}
+	file := File{Name: name, Text: unfenced(strings.TrimRight(text, "\x00\x1a"))}
 	if at := strings.IndexByte(file.Text, 0); at >= 0 {
 		return File{}, file.Errorf(file.lineAt(at), "this is not text, or it mixes encodings: save it as UTF-8")
 	}
 	return file, nil
+}
+
+// unfenced empties the lines of a Markdown code fence that was copied along.
+func unfenced(text string) string {
+	body := strings.TrimSpace(text)
+	first, last := strings.IndexByte(body, '\n'), strings.LastIndexByte(body, '\n')
+	if first < 0 || !strings.HasPrefix(body, "```") || body[last+1:] != "```" {
+		return text
+	}
+	return text[:strings.IndexByte(text, '`')] + body[first:last+1]
 }
 
 func detect(raw []byte) encoding.Encoding {

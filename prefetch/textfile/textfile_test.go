@@ -78,6 +78,17 @@ func TestErrorsNameTheLine(t *testing.T) {
 	}
 }
 
+func TestFenceAndPythonNumbers(t *testing.T) {
+	file, err := Read("f", strings.NewReader("```json\n[-Infinity, NaN, \"a \\\" NaN\"]\n```\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	root, err := file.JSON()
+	if texts, _ := root.Strings(); err != nil || root.Line != 2 || !reflect.DeepEqual(texts, []string{"-Infinity", "NaN", `a " NaN`}) {
+		t.Errorf("%+v, %v", root, err)
+	}
+}
+
 func TestScalarsStayTextAndKnowTheirLine(t *testing.T) {
 	for _, text := range []string{
 		"{\n\"rev\": 1.10,\n\"n\": [\" 4 \", 4]}",
