@@ -46,6 +46,7 @@ type Server struct {
 
 	client *minio.Client
 	dir    string
+	ports  []string
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
@@ -97,6 +98,7 @@ func (s *Server) start(ctx context.Context, weed string) error {
 	if err != nil {
 		return err
 	}
+	s.ports = ports
 	for i, flag := range flags {
 		args = append(args, "-"+flag+"="+ports[i])
 	}
@@ -130,7 +132,8 @@ func (s *Server) awaitWrites(ctx context.Context) error {
 	defer cancel()
 	for {
 		_ = s.client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{}) // the write below tells
-		err := s.Put(ctx, "ready", make([]byte, 1<<20))
+		// A new server takes one write, then holds the next for some 15 s while it adds volumes.
+		err := errors.Join(s.Put(ctx, "ready", []byte("1")), s.Put(ctx, "ready", []byte("2")))
 		if err == nil {
 			return s.Delete(ctx, "ready")
 		}
@@ -166,6 +169,13 @@ func (s *Server) Close() {
 		<-s.exited
 	}
 	_ = os.RemoveAll(s.dir)
+	for _, port := range s.ports {
+		// No flag moves these sockets.
+		sockets, _ := filepath.Glob("/tmp/seaweedfs-*-" + port + ".sock")
+		for _, socket := range sockets {
+			_ = os.Remove(socket)
+		}
+	}
 }
 
 // Put writes an object.
