@@ -71,7 +71,7 @@ func Build(path string) error {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
-	return runIn(root, "go", append(args, "./cmd/hfcache")...)
+	return RunTool(root, "go", append(args, "./cmd/hfcache")...)
 }
 
 // Root is the top of the repository that holds the working directory.
@@ -85,9 +85,9 @@ func Root() (string, error) {
 	return "", errors.Join(errors.New("no go.mod above the working directory: run this inside the repository"), err)
 }
 
-// runIn runs a build or an installer. It keeps the whole environment, which may
+// RunTool runs a build or an installer in dir. It keeps the whole environment, which may
 // say how to reach a package registry.
-func runIn(dir, program string, args ...string) error {
+func RunTool(dir, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {

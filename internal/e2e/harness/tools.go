@@ -64,11 +64,11 @@ func toolsDir() (string, error) {
 // virtual environment of python3, and returns its bin directory.
 func Venv(name string, requirements ...string) (string, error) {
 	dir, err := Install(name, requirements, func(dir string) error {
-		if err := runIn("", "python3", "-m", "venv", "--without-pip", dir); err != nil {
+		if err := RunTool("", "python3", "-m", "venv", "--without-pip", dir); err != nil {
 			return err
 		}
 		pip := []string{"-m", "pip", "--python", filepath.Join(dir, "bin", "python"), "install", "--quiet", "--no-compile"}
-		return runIn("", "python3", append(pip, requirements...)...)
+		return RunTool("", "python3", append(pip, requirements...)...)
 	})
 	return filepath.Join(dir, "bin"), err
 }
@@ -78,7 +78,7 @@ func Venv(name string, requirements ...string) (string, error) {
 func Conda(name string, packages ...string) (string, error) {
 	dir, err := Install(name, packages, func(dir string) error {
 		create := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
-		return runIn("", "micromamba", append(create, packages...)...)
+		return RunTool("", "micromamba", append(create, packages...)...)
 	})
 	return filepath.Join(dir, "bin"), err
 }

@@ -1,0 +1,105 @@
+//go:build clients
+
+package clients
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"math/big"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// certificates writes an authority, and a certificate for 127.0.0.1 that it signed.
+func certificates(t *testing.T) (authorityFile, certFile, keyFile string) {
+	dir := t.TempDir()
+	write := func(name, kind string, der []byte) string {
+		writeFile(t, filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+		return filepath.Join(dir, name)
+	}
+	authority := &x509.Certificate{
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "test authority"},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	leaf := &x509.Certificate{
+		SerialNumber: big.NewInt(2), Subject: pkix.Name{CommonName: "hfcache"},
+		NotBefore: authority.NotBefore, NotAfter: authority.NotAfter,
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	authorityKey, key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	signed := must(x509.CreateCertificate(rand.Reader, authority, authority, authorityKey.Public(), authorityKey))
+	return write("authority.pem", "CERTIFICATE", signed),
+		write("cert.pem", "CERTIFICATE", must(x509.CreateCertificate(rand.Reader, leaf, must(x509.ParseCertificate(signed)), key.Public(), authorityKey))),
+		write("key.pem", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key)))
+}
+
+func TestTLS(t *testing.T) {
+	each(t, []client{hub2.withXet(), hub0.withXet(), javascript(), curl()}, func(t *testing.T, c client) {
+		authority, cert, key := certificates(t)
+		r := newRig(t, "--tls-cert", cert, "--tls-key", key)
+		if !strings.HasPrefix(r.cache.URL, "https://") {
+			t.Fatalf("the endpoint is %s", r.cache.URL)
+		}
+		r.fetch(c, r.job().with("SSL_CERT_FILE="+authority, "REQUESTS_CA_BUNDLE="+authority,
+			"CURL_CA_BUNDLE="+authority, "NODE_EXTRA_CA_CERTS="+authority))
+	})
+}
+
+// The ingress strips its prefix, and tells the cache nothing: only --public-url does.
+func TestIngressWithPrefix(t *testing.T) {
+	each(t, []client{hub2.withXet(), hub0.withXet(), javascript()}, func(t *testing.T, c client) {
+		const prefix = "/team/hf"
+		ingress := httptest.NewUnstartedServer(nil)
+		t.Cleanup(ingress.Close)
+		public := "http://" + ingress.Listener.Addr().String() + prefix
+		r := newRig(t, "--public-url", public)
+		backend := must(url.Parse(r.cache.URL))
+		forward := http.StripPrefix(prefix, &httputil.ReverseProxy{Rewrite: func(p *httputil.ProxyRequest) {
+			p.SetURL(backend)
+			p.Out.URL.RawQuery = p.In.URL.RawQuery
+		}})
+		var sent atomic.Int64
+		ingress.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if !strings.HasPrefix(request.URL.Path, prefix+"/") && request.URL.Path != "/v1/telemetry" {
+				t.Errorf("%s lost the prefix", request.URL)
+			}
+			forward.ServeHTTP(countingWriter{w, &sent}, request)
+		})
+		ingress.Start()
+
+		r.fetch(c, newJob(t, public))
+		if sent.Load() < model[bigShard].Size() {
+			t.Errorf("only %d bytes came through the ingress", sent.Load())
+		}
+	})
+}
+
+type countingWriter struct {
+	http.ResponseWriter
+	sent *atomic.Int64
+}
+
+func (w countingWriter) Write(p []byte) (int, error) {
+	w.sent.Add(int64(len(p)))
+	return w.ResponseWriter.Write(p)
+}
