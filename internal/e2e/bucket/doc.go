@@ -1,0 +1,3 @@
+// Package bucket tests the bucket tier through the real binary, a real
+// SeaweedFS and the fake Hub (build tag bucket).
+package bucket
