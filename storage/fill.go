@@ -35,7 +35,8 @@ const (
 
 var (
 	errSuperseded = errors.New("another process has taken over the fill")
-	errClosed     = errors.New("hfcache is shutting down")
+	// ErrClosed ends the fills that are running at Close.
+	ErrClosed = errors.New("hfcache is shutting down")
 )
 
 // layout divides a blob into chunks. The last takes the remainder, so that none
@@ -115,7 +116,7 @@ func (s *Store) join(b Blob, src *Source) (*fill, error) {
 	case src == nil:
 		return nil, fs.ErrNotExist
 	case s.ctx.Err() != nil:
-		return nil, errClosed
+		return nil, ErrClosed
 	case !b.Key.valid() || b.Size < 0:
 		return nil, fmt.Errorf("blob %q of %d bytes: %w", b.Key, b.Size, fs.ErrInvalid)
 	case b.Size > min(s.limits().blobLimit, maxBlob):
@@ -134,7 +135,7 @@ const maxBlob = 16 << 40
 func (f *fill) end(err error) {
 	s := f.store
 	if err != nil && s.ctx.Err() != nil {
-		err = errClosed
+		err = ErrClosed
 	} else if err != nil && !isFull(err) {
 		s.log.Warn("a download failed", "file", f.name, "err", err)
 	}
@@ -338,12 +339,6 @@ func (s *Store) Fills() []FillInfo {
 	return infos
 }
 
-// Drain waits until no fill is running, or ctx ends.
-func (s *Store) Drain(ctx context.Context) {
-	for len(s.Fills()) > 0 && pause(ctx, 20*time.Millisecond) == nil {
-	}
-}
-
 func pause(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
@@ -359,3 +354,10 @@ var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 func getBuffer() *buffer  { return buffers.Get().(*buffer) }
 func putBuffer(b *buffer) { buffers.Put(b) }
+
+// Settle waits, until ctx ends, for the fills that only have to be published.
+func (s *Store) Settle(ctx context.Context) {
+	arrived := func(f FillInfo) bool { return f.Bytes == f.Size }
+	for slices.ContainsFunc(s.Fills(), arrived) && pause(ctx, 5*time.Millisecond) == nil {
+	}
+}

@@ -57,7 +57,7 @@ type Cached struct {
 // ReadCached serves a request from the disk, or fails with fs.ErrNotExist or ErrTainted.
 func (s *Store) ReadCached(req Request) (Cached, error) {
 	st, err := s.find(req.Blob)
-	if err != nil && req.Len < req.Size && req.Off+req.Len <= MaxHead {
+	if err != nil && req.Off+req.Len < req.Size {
 		if st, err = s.find(Blob{req.Key.Head(), anySize}); err == nil && st.seal.size < req.Off+req.Len {
 			err = fs.ErrNotExist
 		}
@@ -78,9 +78,6 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 	}
 	return Cached{Body: &fileBody{stored: st, file: f, off: req.Off, end: req.Off + req.Len}}, nil
 }
-
-// MaxHead is the most that PutHead is worth keeping.
-const MaxHead = 100 << 20
 
 type fileBody struct {
 	stored   *stored

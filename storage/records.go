@@ -29,6 +29,20 @@ func (s *Store) Record(name string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
+// RecordTime returns when a record or a folder of them was last changed, if it exists.
+func (s *Store) RecordTime(name string) (time.Time, bool) {
+	path, err := s.recordPath(name)
+	if err != nil {
+		return time.Time{}, false
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}, false
+	}
+	_, changed := treeUse(path, info, diskUse)
+	return changed, true
+}
+
 // PutRecord creates or replaces a record.
 func (s *Store) PutRecord(name string, data []byte) error {
 	return s.writeRecord(name, len(data), func(path string) error { return s.replaceFile(path, data, sharedMode) })

@@ -17,9 +17,9 @@ const (
 	maxSurveys    = 100
 
 	// An unfinished fill stays this long after its last change, so that it can
-	// be resumed. Neither is below taintWindow: no client is still resuming then.
+	// be resumed. Neither is below TaintWindow: no client is still resuming then.
 	abandonedAfter         = 24 * time.Hour
-	abandonedUnderPressure = taintWindow
+	abandonedUnderPressure = TaintWindow
 	// strayAfter applies to temporary files and to companions without a blob.
 	strayAfter = time.Hour
 	// unusedIndexAfter applies to index directories that no process holds.
@@ -268,6 +268,3 @@ func (s *Store) collectRecords() error {
 	}
 	return errors.Join(errs...)
 }
-
-// Changes grows whenever any process adds to the directory.
-func (s *Store) Changes() int64 { return s.account(0).Added }

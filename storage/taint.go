@@ -9,7 +9,8 @@ import (
 // checked, have gone to a client. That client was cut off, and will ask for the
 // rest as a range; giving it would complete a wrong file.
 const (
-	taintWindow = time.Minute
+	// TaintWindow is how long ranges are refused then.
+	TaintWindow = time.Minute
 	// TaintMemory is how long a taint can be held against Request.Began.
 	TaintMemory = 2 * time.Hour
 )
@@ -34,7 +35,7 @@ func (s *Store) checkTaint(req Request) error {
 	}
 	since := req.Began
 	if since.IsZero() {
-		since = time.Now().Add(-taintWindow)
+		since = time.Now().Add(-TaintWindow)
 	}
 	at, _ := s.taints.Get(req.Key)
 	var recorded time.Time

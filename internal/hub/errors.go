@@ -58,6 +58,9 @@ func IsOutage(err error) bool {
 
 // IsRefusal reports whether upstream said that the caller may not have something.
 func IsRefusal(err error) bool {
+	if CodeOf(err) == "EgressLimitReached" {
+		return false
+	}
 	status := StatusOf(err)
 	return status == http.StatusUnauthorized || status == http.StatusForbidden ||
 		status == http.StatusUnavailableForLegalReasons || CodeOf(err) == CodeRepoNotFound
@@ -115,6 +118,13 @@ const (
 	badCredentials  = "Invalid credentials in Authorization header"
 )
 
+// IsBareUnauthorized reports whether a response is the Hub's way of hiding a
+// repo. Python reads it so only over https, and otherwise needs CodeRepoNotFound.
+func IsBareUnauthorized(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusUnauthorized && resp.Header.Get(HeaderErrorCode) == "" &&
+		resp.Header.Get(HeaderErrorMessage) != badCredentials
+}
+
 // responseError describes a failed response. It reads some of the body.
 func responseError(resp *http.Response) *Error {
 	e := &Error{Status: resp.StatusCode, Code: resp.Header.Get(HeaderErrorCode), Message: resp.Header.Get(HeaderErrorMessage)}
@@ -132,8 +142,7 @@ func responseError(resp *http.Response) *Error {
 		e.Message = strings.TrimSuffix(fmt.Sprintf("upstream %s answered %d %s: %s",
 			resp.Request.URL.Host, e.Status, http.StatusText(e.Status), e.Message), ": ")
 	}
-	// Python reads a bare 401 as a missing repo only over https.
-	if e.Status == http.StatusUnauthorized && e.Code == "" && e.Message != badCredentials {
+	if IsBareUnauthorized(resp) && e.Message != badCredentials {
 		e.Code = CodeRepoNotFound
 	}
 	if wait := retryAfter(resp.Header); wait > 0 {

@@ -146,6 +146,8 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	}
 	if commit := a.hub.Get(HeaderCommit); IsCommit(commit) {
 		info.Commit = commit
+		// In a SHA-256 repo a git blob id looks just like the digest of an LFS file.
+		info.Linked = info.Linked && (len(commit) == 40 || a.hub.Get(HeaderLinkedSize) != "")
 		c.remember(File{Caller: req.caller, Repo: repo, Commit: commit, Path: path}, a)
 	}
 	return info, nil

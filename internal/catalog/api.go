@@ -1,0 +1,219 @@
+package catalog
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+const (
+	pageSize = 1000
+	// cursorPrefix tells our cursors from upstream's.
+	cursorPrefix = "hfcache-"
+)
+
+// Query is a read of the Hub's API about one repo.
+type Query struct {
+	hub.Route
+	RawQuery    string
+	Body        []byte // of paths-info
+	ContentType string
+	// Xet says whether a file's Xet hash may be shown.
+	Xet func(File) bool
+}
+
+// Reply is the answer to a Query.
+type Reply struct {
+	Body []byte `json:"body"`
+	// Next is the escaped path and query of the next page, or "".
+	Next    string    `json:"next,omitempty"`
+	Checked time.Time `json:"checked"`
+}
+
+// API answers repo info, tree, paths-info and refs. What a commit's info and
+// listing can answer needs no question of its own; the rest is cached as asked.
+func (c *Catalog) API(req *Request, q Query) (Reply, error) {
+	params, _ := url.ParseQuery(q.RawQuery) // upstream judges what we cannot read
+	revision := q.Revision
+	if q.Op == hub.OpInfo {
+		revision = cmp.Or(revision, hub.DefaultRevision)
+	}
+	return answer(c.view(req, q.Repo, revision), func(v *view) (Reply, error) {
+		switch q.Op {
+		case hub.OpInfo:
+			return v.infoReply(q, params)
+		case hub.OpRefs:
+			return v.refsReply(q)
+		}
+		return v.treeReply(q, params)
+	})
+}
+
+func isOn(value string) bool { return value == "1" || strings.EqualFold(value, "true") }
+
+// onlyThese reports whether params has no other names.
+func onlyThese(params url.Values, names ...string) bool {
+	for name := range params {
+		if !slices.Contains(names, name) {
+			return false
+		}
+	}
+	return true
+}
+
+func (v *view) infoReply(q Query, params url.Values) (Reply, error) {
+	if len(params) == 0 {
+		body, err := v.info(q.Revision == "")
+		return Reply{Body: body}, err
+	}
+	if v.whole && onlyThese(params, "expand", "expand[]", "blobs") {
+		body, err := v.info(q.Revision == "")
+		if err != nil && !lacksRoute(err) {
+			return Reply{}, err
+		}
+		if derived, ok := v.deriveInfo(body, params); ok {
+			return Reply{Body: derived}, nil
+		}
+	}
+	return v.asIs(q)
+}
+
+// deriveInfo answers expand and blobs from the plain info and the listing, where they suffice.
+func (v *view) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
+	fields, ok := decode[map[string]json.RawMessage](plain)
+	if ok && isOn(params.Get("blobs")) {
+		var listing *Listing
+		if listing, ok = v.listings.find(revisionKey{v.key, v.commit}, current); ok {
+			fields["siblings"] = listing.siblings()
+		}
+	}
+	if !ok {
+		return nil, false
+	}
+	if wanted := slices.Concat(params["expand"], params["expand[]"]); len(wanted) > 0 {
+		if slices.ContainsFunc(wanted, func(name string) bool { return fields[name] == nil }) {
+			return nil, false
+		}
+		for name := range fields {
+			if name != "id" && name != "_id" && !slices.Contains(wanted, name) {
+				delete(fields, name)
+			}
+		}
+	}
+	body, err := json.Marshal(fields)
+	return body, err == nil
+}
+
+func (l *Listing) siblings() json.RawMessage {
+	siblings := []map[string]any{}
+	for e := range l.files {
+		sibling := map[string]any{"rfilename": e.Path, "blobId": e.OID, "size": e.Size}
+		if e.LFS != nil {
+			sibling["lfs"] = map[string]any{"sha256": e.LFS.OID, "size": e.LFS.Size, "pointerSize": e.LFS.PointerSize}
+		}
+		siblings = append(siblings, sibling)
+	}
+	body, _ := json.Marshal(siblings) // only strings and numbers
+	return body
+}
+
+// treeReply answers tree and paths-info.
+func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
+	paths, plain := q.paths()
+	offset, ours := strings.CutPrefix(params.Get("cursor"), cursorPrefix)
+	plain = plain && !isOn(params.Get("expand")) && (ours || offset == "") && onlyThese(params, "recursive", "expand", "limit", "cursor")
+	if v.whole {
+		if err := v.resolve(); err != nil {
+			return Reply{}, err
+		}
+	}
+	if !plain || !v.whole || v.commit == "" {
+		return v.asIs(q)
+	}
+	pages := casualPages
+	if ours {
+		pages = maxPages
+	}
+	// What was cached as asked must not wait for a listing that cannot be had now.
+	if _, listed := v.listings.find(revisionKey{v.key, v.commit}, current); !listed {
+		if _, err := v.recallAsIs(q, current); !errors.Is(err, errUnknown) {
+			return v.asIs(q)
+		}
+	}
+	listing, err := v.listing(pages)
+	if isUnlisted(err) {
+		return v.asIs(q)
+	}
+	if err != nil {
+		return Reply{}, err
+	}
+	if q.Op == hub.OpTree {
+		skip, _ := strconv.Atoi(offset)
+		return v.treePage(q, listing, params, max(0, skip))
+	}
+	entries := []Entry{}
+	for _, path := range paths {
+		if e, ok := listing.entry(strings.Trim(path, "/")); ok {
+			entries = append(entries, e)
+		}
+	}
+	return Reply{Body: v.encodeEntries(q, entries)}, nil
+}
+
+// paths reads the body of paths-info, and reports whether it asks for no more than a listing has.
+func (q Query) paths() (paths []string, plain bool) {
+	if q.Op != hub.OpPathsInfo {
+		return nil, true
+	}
+	if strings.Contains(q.ContentType, "json") {
+		body, ok := decode[struct {
+			Paths  []string `json:"paths"`
+			Expand bool     `json:"expand"`
+		}](q.Body)
+		return body.Paths, ok && !body.Expand
+	}
+	form, err := url.ParseQuery(string(q.Body))
+	return form["paths"], err == nil && onlyThese(form, "paths", "expand") && !isOn(form.Get("expand"))
+}
+
+func (v *view) treePage(q Query, listing *Listing, params url.Values, skip int) (Reply, error) {
+	below := listing.below(q.Path)
+	if len(below) == 0 && q.Path != "" {
+		return Reply{}, entryNotFound(v.commit, q.Path)
+	}
+	limit, err := strconv.Atoi(params.Get("limit"))
+	if err != nil || limit < 1 || limit > pageSize {
+		limit = pageSize
+	}
+	recursive, page := isOn(params.Get("recursive")), []Entry{}
+	var next string
+	for i := min(skip, len(below)); i < len(below) && next == ""; i++ {
+		name := strings.TrimPrefix(below[i].Path[len(q.Path):], "/")
+		switch {
+		case !recursive && strings.Contains(name, "/"):
+		case len(page) < limit:
+			page = append(page, below[i])
+		default:
+			params.Set("cursor", cursorPrefix+strconv.Itoa(i))
+			next = v.target(q) + "?" + params.Encode()
+		}
+	}
+	return Reply{Body: v.encodeEntries(q, page), Next: next}, nil
+}
+
+func (v *view) encodeEntries(q Query, entries []Entry) []byte {
+	for i, e := range entries {
+		if e.XetHash != "" && !q.Xet(v.fileOf(v.commit, e)) {
+			entries[i].XetHash = ""
+		}
+	}
+	body, _ := json.Marshal(entries) // plain data
+	return body
+}

@@ -1,0 +1,59 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"hfcache/internal/hub"
+)
+
+// refsReply lists branches and tags, as the job has bound them.
+func (v *view) refsReply(q Query) (reply Reply, err error) {
+	if !v.whole || q.RawQuery != "" {
+		reply, err = v.asIs(q)
+	} else {
+		reply, err = v.branchList()
+	}
+	groups, ok := decode[map[string][]map[string]any](reply.Body)
+	if err != nil || v.req.Job == "" || !ok {
+		return reply, err
+	}
+	for _, ref := range slices.Concat(groups["branches"], groups["tags"]) {
+		named := *v
+		named.revision, _ = ref["name"].(string)
+		commit, _ := ref["targetCommit"].(string)
+		if bound, ok := named.bound(); ok {
+			ref["targetCommit"] = bound
+		} else if named.revision == hub.DefaultRevision && hub.IsCommit(commit) {
+			ref["targetCommit"] = named.claim(commit)
+		}
+	}
+	reply.Body, err = json.Marshal(groups)
+	return reply, err
+}
+
+// branchList is the plain answer of the refs route. It is a record, so that a
+// prefetch leaves it for every process.
+func (v *view) branchList() (Reply, error) {
+	_, bound := v.boundTo(hub.DefaultRevision)
+	return lookup(v, func() string { return "refs" }, func(r reach) (Reply, error) {
+		reply, ok := v.branches.get(v.key, func(r Reply) bool { return bound || v.fresh(r.Checked, v.cfg.RefTTL) })
+		if !ok && r == lastKnown {
+			reply, ok = v.branches.find(v.key, r)
+		}
+		if !ok {
+			return Reply{}, errUnknown
+		}
+		v.req.Confirmed = reply.Checked
+		return reply, nil
+	}, askBranches)
+}
+
+func askBranches(ctx context.Context, v *view) (Reply, hub.Origin, error) {
+	reply, origin, err := v.askAsIs(ctx, Query{Route: hub.Route{Op: hub.OpRefs}})
+	if err == nil {
+		v.branches.put(v.key, reply)
+	}
+	return reply, origin, err
+}

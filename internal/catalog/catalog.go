@@ -1,0 +1,186 @@
+// Package catalog leads from a name on the Hub to a blob, for callers who may
+// read it. It owns refs, commits, listings, access and job scopes, and decides
+// what is fresh, when to ask upstream, and what to say when upstream is down.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hfcache/internal/hub"
+	"hfcache/internal/lru"
+	"hfcache/storage"
+	"hfcache/storage/s3"
+)
+
+// retryFor is how long a lookup with nothing cached is retried. Clients give up at 10 s.
+const retryFor = 8 * time.Second
+
+// Config configures a Catalog. Managing a directory needs only Store.
+type Config struct {
+	Store  *storage.Store
+	Hub    *hub.Client
+	Bucket *s3.Bucket // optional
+	Policy Policy
+
+	RefTTL    time.Duration
+	AuthTTL   time.Duration
+	AuthGrace time.Duration // how long a grant holds while upstream cannot be asked
+	MaxKeep   time.Duration
+	Secret    []byte // keys the hashes of tokens
+	Log       *slog.Logger
+}
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	cfg   Config
+	store *storage.Store
+	hub   *hub.Client
+	log   *slog.Logger
+
+	repos    table[hub.Repo, repoRecord]
+	grants   table[grantKey, grantRecord]
+	items    table[itemKey, itemRecord]
+	refs     table[revisionKey, refRecord]
+	infos    table[revisionKey, infoRecord]
+	listings table[revisionKey, *Listing]
+	files    table[fileKey, Entry]
+	branches table[hub.Repo, Reply]
+	scopes   table[string, scopeRecord]
+	bindings table[bindingKey, bindingRecord]
+
+	verdicts *lru.Map[grantKey, verdict]
+	unlisted *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
+	written  *lru.Map[hub.Repo, time.Time]    // when a write last passed through
+	promises *lru.Map[promiseKey, *promise]
+
+	flightsMu sync.Mutex
+	flights   map[string]*flight
+	// silent is set from a lookup that outlasted our patience until the next answer.
+	silent atomic.Bool
+
+	epochMu      sync.Mutex // orders the creation of grants
+	scopeMu      sync.Mutex // orders bindings, and guards newScopes
+	newScopes    int
+	warmSlots    chan struct{}
+	unverifiable sync.Once
+
+	ctx   context.Context // ends lookups at Close
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// New returns a Catalog. The caller closes it before the store.
+func New(cfg Config) *Catalog {
+	c := &Catalog{
+		cfg:       cfg,
+		store:     cfg.Store,
+		hub:       cfg.Hub,
+		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		verdicts:  lru.New[grantKey, verdict](tableBytes),
+		unlisted:  lru.New[revisionKey, time.Time](1024),
+		written:   lru.New[hub.Repo, time.Time](1024),
+		promises:  lru.New[promiseKey, *promise](4096),
+		flights:   map[string]*flight{},
+		warmSlots: make(chan struct{}, warmFiles),
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.openTables()
+	return c
+}
+
+// Close ends the lookups that are still running.
+func (c *Catalog) Close() {
+	c.flightsMu.Lock()
+	c.stop()
+	c.flightsMu.Unlock()
+	c.tasks.Wait()
+}
+
+// Request is one client request: who asks, and what it took to answer. Its
+// strings must not be changed later. It is not safe for concurrent use.
+type Request struct {
+	Ctx    context.Context
+	Caller hub.Caller
+	Client string // its address
+	Job    string // the id of its scope, or ""
+	Start  time.Time
+
+	Outcome
+}
+
+// Outcome is how a Request was answered.
+type Outcome struct {
+	Commit string // what the revision was found to be, if anything
+	Asked  bool   // upstream was needed
+	Stale  bool   // upstream could not confirm the answer
+	// Confirmed and Admitted are as in hub.Origin; zero for what cannot change.
+	Confirmed, Admitted time.Time
+}
+
+// view is one attempt at a request about one repo.
+type view struct {
+	*Catalog
+	req    *Request
+	repo   hub.Repo // as the caller spells it
+	key    hub.Repo
+	caller hub.Caller // the request's, unless a token is lent
+	start  time.Time
+	verdict
+
+	// revision is what the caller named, and commit what it has been found to be.
+	revision, commit string
+	// fixed is set when commit must be used, whatever upstream says of revision now.
+	fixed bool
+	// thorough makes the access check wait for upstream and ignore an earlier no.
+	thorough bool
+	// unbinding leaves the job's scope as it is.
+	unbinding bool
+}
+
+// answer runs op for a caller's view of a revision, again after an outage, and
+// again if the job has meanwhile bound the revision to another commit.
+func answer[T any](v view, op func(*view) (T, error)) (T, error) {
+	return hub.Retry(v.req.Ctx, v.req.Start.Add(retryFor), func() (result T, err error) {
+		v := v
+		v.key, v.caller, v.start = v.repo.Key(), v.req.Caller, time.Now()
+		if err := v.admit(); err != nil {
+			return result, err
+		}
+		v.locate()
+		if result, err = op(&v); v.bind() {
+			result, err = op(&v)
+		}
+		v.req.Commit = v.commit
+		return result, err
+	})
+}
+
+func (c *Catalog) view(req *Request, repo hub.Repo, revision string) view {
+	return view{Catalog: c, req: req, repo: repo, revision: revision}
+}
+
+// fresh reports whether what upstream said about the repo at a time may still be used.
+func (v *view) fresh(at time.Time, ttl time.Duration) bool {
+	if time.Since(at) >= ttl {
+		return false
+	}
+	repoWrite, _ := v.written.Get(v.key)
+	otherWrite, _ := v.written.Get(hub.Repo{})
+	return at.After(repoWrite) && at.After(otherWrite)
+}
+
+// Wrote notes that a write to repos, or to some unnamed repo if there are none,
+// has passed through. What may have changed is then asked about again.
+func (c *Catalog) Wrote(repos []hub.Repo) {
+	if len(repos) == 0 {
+		repos = []hub.Repo{{}}
+	}
+	for _, repo := range repos {
+		c.written.Put(repo.Key(), time.Now(), 1)
+	}
+}

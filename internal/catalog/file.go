@@ -1,0 +1,247 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"hfcache/internal/hub"
+	"hfcache/storage"
+)
+
+// File is a file that a caller may read.
+type File struct {
+	Name
+	storage.Blob
+	// ETag is unquoted. It is a digest of the content if Verified is set.
+	ETag     string
+	Verified bool
+	// XetHash is the Hub's own, or else the SHA-256. It is empty for files kept in git.
+	XetHash string
+
+	caller hub.Caller // who fetches it
+	lfs    bool       // Path is the id of an LFS object
+}
+
+// Name is where a file is on the Hub.
+type Name struct {
+	Repo   hub.Repo
+	Commit string
+	Path   string
+}
+
+func (n Name) String() string {
+	if n.Commit == "" {
+		return n.Repo.String() + "/" + n.Path
+	}
+	return n.Repo.String() + "@" + n.Commit[:8] + "/" + n.Path
+}
+
+// safeETag is one that clients accept, and can use as a file name.
+var safeETag = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+
+// blobOf finds the content that an entry names. Only a digest from a listing or
+// from X-Linked-Etag leads to content that other names share.
+func blobOf(repo hub.Repo, commit string, e Entry) storage.Blob {
+	key := e.key()
+	if key == "" && hub.IsHex(e.ETag, 40) {
+		key = storage.EitherSHA1(e.ETag)
+	} else if key == "" {
+		key = storage.Unverified(strings.Join([]string{repo.Key().String(), commit, e.Path, e.ETag}, "\x00"))
+	}
+	return storage.Blob{Key: key, Size: e.Size}
+}
+
+func (v *view) fileOf(commit string, e Entry) File {
+	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), caller: v.caller}
+	f.ETag, f.Verified = f.Key.Digest()
+	if !f.Verified && safeETag.MatchString(e.ETag) {
+		f.ETag = e.ETag
+	} else if !f.Verified {
+		f.ETag = "unverified-" + f.ETag[:32]
+	}
+	if e.LFS != nil {
+		f.XetHash = cmp.Or(e.XetHash, e.LFS.OID)
+	}
+	return f
+}
+
+// File looks up a file, without fetching any of it.
+func (c *Catalog) File(req *Request, repo hub.Repo, revision, path string, step Step) (File, error) {
+	v := c.view(req, repo, revision)
+	steady := req.Job == "" && !hub.IsCommit(revision)
+	if steady {
+		v.commit, v.fixed = c.promised(req, repo, revision, path, step)
+	}
+	file, err := answer(v, func(v *view) (File, error) { return v.file(path) })
+	if steady && err == nil {
+		c.Promise(req, revision, file, step)
+	}
+	return file, err
+}
+
+// located is an entry with its commit.
+type located struct {
+	commit string
+	entry  Entry
+}
+
+func (v *view) file(path string) (File, error) {
+	found, err := lookup(v, func() string { return "file\x00" + v.asked() + "\x00" + path },
+		func(r reach) (located, error) { return v.recallFile(path, r) },
+		func(ctx context.Context, v *view) (located, hub.Origin, error) { return v.askFile(ctx, path) })
+	if e, ok := errors.AsType[*hub.Error](err); ok && e.Code == hub.CodeEntryNotFound {
+		v.commit = cmp.Or(v.commit, e.Commit)
+	}
+	if err != nil {
+		return File{}, err
+	}
+	v.commit = found.commit
+	return v.fileOf(found.commit, found.entry), nil
+}
+
+func (v *view) recallFile(path string, r reach) (located, error) {
+	commit := v.commitAt(r)
+	if commit == "" {
+		return located{}, v.recallAbsence(v.revision, path, r)
+	}
+	// A file that upstream has answered for exists, even if a mirror's listing lacks it.
+	key := fileKey{v.key, commit, path}
+	remembered, named := v.files.memory.Get(key)
+	entry, listed := remembered.value, false
+	if !named || entry.key() == "" {
+		var listing *Listing
+		if listing, listed = v.listings.find(revisionKey{v.key, commit}, r); listed {
+			entry, named = listing.entry(path)
+		}
+		if !listed || !named {
+			entry, named = v.files.find(key, r)
+		}
+	}
+	switch named = named && entry.Type == typeFile; {
+	case named && v.may(commit, path, r):
+		return located{commit, entry}, nil
+	case !named && listed && v.whole:
+		return located{}, entryNotFound(commit, path)
+	}
+	return located{}, v.recallAbsence(commit, path, r)
+}
+
+func entryNotFound(commit, path string) error {
+	return &hub.Error{Status: http.StatusNotFound, Code: hub.CodeEntryNotFound, Commit: commit, Message: "Entry not found: " + path}
+}
+
+func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, error) {
+	info, err := v.hub.Stat(ctx, v.caller, v.repo, v.asked(), path)
+	if err != nil {
+		v.failed(err)
+		return located{}, hub.Origin{}, v.missing(path, err)
+	}
+	if v.commit != "" && info.Commit != "" && info.Commit != v.commit {
+		return located{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream answers for commit %s with commit %s", v.commit, info.Commit)
+	}
+	if v.commit == "" && info.Commit != "" {
+		v.learn(info.Commit, info.Origin)
+		v.commit = info.Commit
+	}
+	if err := v.resolve(); err != nil || v.commit == "" {
+		return located{}, hub.Origin{}, cmp.Or(err, error(hub.Errorf(http.StatusNotImplemented,
+			"upstream names the commit of %s neither in X-Repo-Commit nor in its API: ask by commit, or use another upstream", v.revision)))
+	}
+	entry := Entry{Type: typeFile, Path: path, Size: info.Size}
+	switch {
+	case info.Linked && hub.IsHex(info.ETag, 64):
+		entry.LFS, entry.XetHash = &LFS{OID: info.ETag, Size: info.Size}, info.XetHash
+	case info.Linked && hub.IsHex(info.ETag, 40):
+		entry.OID = info.ETag
+	default:
+		entry.ETag = info.ETag
+		if listing, ok := v.tryListing(v.commit); ok {
+			if listed, ok := listing.entry(path); ok && listed.Type == typeFile && listed.Size == info.Size {
+				entry = listed
+			}
+		}
+	}
+	v.files.put(fileKey{v.key, v.commit, path}, entry)
+	v.grantItem(v.commit, path, info.Origin)
+	return located{v.commit, entry}, info.Origin, nil
+}
+
+// missing records a 404 for a file, and returns the error to answer with.
+func (v *view) missing(path string, err error) error {
+	e, ok := errors.AsType[*hub.Error](err)
+	if !ok || e.Status != http.StatusNotFound {
+		return err
+	}
+	if v.commit == "" && e.Commit != "" && e.Code == hub.CodeEntryNotFound {
+		v.learn(e.Commit, hub.Origin{})
+		v.commit = e.Commit
+	}
+	// Clients probe for many absent files. A listing answers for them all, in
+	// every process and in an outage.
+	if v.whole && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
+		if listing, ok := v.tryListing(v.commit); ok {
+			if entry, ok := listing.entry(path); !ok || entry.Type != typeFile {
+				return entryNotFound(v.commit, path)
+			}
+		}
+	}
+	v.noteAbsence(v.asked(), path, err)
+	return err
+}
+
+// Commit resolves a revision for a caller whom upstream has not refused the repo.
+func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, error) {
+	v := c.view(req, repo, revision)
+	v.thorough = true
+	return answer(v, func(v *view) (string, error) {
+		if v.refusal != nil {
+			return "", v.refusal
+		}
+		if hub.IsCommit(revision) {
+			return revision, nil
+		}
+		_, err := v.info(false)
+		return v.commit, err
+	})
+}
+
+// FileByXetHash finds the file of a commit that has a Xet hash.
+func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string) (File, error) {
+	return answer(c.view(req, repo, commit), func(v *view) (File, error) {
+		listing, listed := v.listings.find(revisionKey{v.key, commit}, current)
+		if !listed {
+			for _, e := range c.namedFiles(v.key, commit) {
+				if e.LFS != nil && (e.XetHash == hash || e.LFS.OID == hash) {
+					return v.file(e.Path)
+				}
+			}
+			var err error
+			if listing, err = v.listing(maxPages); err != nil {
+				return File{}, err
+			}
+		}
+		if e, ok := listing.withXetHash(hash); ok {
+			return v.file(e.Path)
+		}
+		return File{}, hub.Errorf(http.StatusNotFound, "no file of this commit has the Xet hash %s", hash)
+	})
+}
+
+// namedFiles returns the files of a commit that have been looked up one by one.
+func (c *Catalog) namedFiles(key hub.Repo, commit string) []Entry {
+	return slices.Collect(maps.Values(readAll[Entry](c, commitFolder(key, commit)+"/files")))
+}
+
+// LFSObject is the file for an object that upstream has confirmed to the caller.
+func LFSObject(caller hub.Caller, repo hub.Repo, oid string, size int64) File {
+	return File{
+		Name: Name{Repo: repo, Path: oid}, Blob: storage.Blob{Key: storage.SHA256(oid), Size: size},
+		ETag: oid, Verified: true, caller: caller, lfs: true,
+	}
+}

@@ -1,0 +1,127 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+const (
+	// patience is how long upstream is given before what is cached is served
+	// stale, and briefPatience how long while it is known to be silent.
+	patience      = 2 * time.Second
+	briefPatience = 100 * time.Millisecond
+	// failureMemory is how long a lookup's outage also answers identical lookups.
+	failureMemory = 250 * time.Millisecond
+	maxFlights    = 4096
+)
+
+// errUnknown is recall's answer when only upstream can tell.
+var errUnknown = errors.New("not cached")
+
+// flight is one lookup upstream, shared by all who ask the same with the same
+// token. It records what it learns, so it is useful even if nobody waits.
+type flight struct {
+	started time.Time
+	done    chan struct{}
+	value   any
+	origin  hub.Origin
+	err     error
+}
+
+// asker asks upstream on a copy of a view that it alone uses.
+type asker[T any] func(ctx context.Context, v *view) (T, hub.Origin, error)
+
+// fly starts a lookup, or joins the one that is running under the same name.
+func fly[T any](v *view, name string, ask asker[T]) *flight {
+	c := v.Catalog
+	name = v.key.String() + "\x00" + v.caller.Token + "\x00" + name
+	c.flightsMu.Lock()
+	defer c.flightsMu.Unlock()
+	if f := c.flights[name]; f != nil {
+		return f
+	}
+	f := &flight{started: time.Now(), done: make(chan struct{})}
+	if len(c.flights) >= maxFlights || c.ctx.Err() != nil {
+		f.err = hub.Errorf(http.StatusServiceUnavailable, "hfcache is shutting down, or has too many lookups waiting for upstream")
+		close(f.done)
+		return f
+	}
+	c.flights[name] = f
+	forget := func() {
+		c.flightsMu.Lock()
+		defer c.flightsMu.Unlock()
+		delete(c.flights, name)
+	}
+	own := *v
+	own.req = &Request{Ctx: c.ctx, Caller: v.caller, Start: f.started}
+	c.tasks.Go(func() {
+		f.value, f.origin, f.err = ask(c.ctx, &own)
+		if hub.IsOutage(f.err) {
+			time.AfterFunc(failureMemory, forget)
+		} else {
+			c.silent.Store(false)
+			forget()
+		}
+		close(f.done)
+	})
+	return f
+}
+
+// await waits for a flight as long as a caller with another answer at hand
+// should, and reports whether it has landed.
+func (v *view) await(f *flight) bool {
+	limit := patience
+	if v.silent.Load() {
+		limit = briefPatience
+	}
+	timer := time.NewTimer(min(time.Until(f.started.Add(limit)), time.Until(v.start.Add(patience))))
+	defer timer.Stop()
+	select {
+	case <-f.done:
+		return true
+	case <-timer.C:
+		if time.Since(f.started) >= patience {
+			v.silent.Store(true)
+		}
+		return false
+	}
+}
+
+// lookup is the rule for every question: answer from what is current; else ask
+// upstream; and if that fails or is slow, answer from what was last known. With
+// nothing known, a slow upstream is waited for.
+func lookup[T any](v *view, name func() string, recall func(reach) (T, error), ask asker[T]) (T, error) {
+	if value, err := recall(current); !errors.Is(err, errUnknown) {
+		return value, err
+	}
+	f := fly(v, name(), ask)
+	if !v.await(f) || hub.IsOutage(f.err) {
+		if value, err := recall(lastKnown); !errors.Is(err, errUnknown) {
+			v.req.Stale = true
+			return value, err
+		}
+	}
+	v.req.Asked = true
+	select {
+	case <-f.done:
+	case <-v.req.Ctx.Done():
+		var none T
+		return none, context.Cause(v.req.Ctx)
+	}
+	v.req.note(f.origin)
+	value, _ := f.value.(T) // a flight that never started has none
+	return value, f.err
+}
+
+// note takes over how old an answer of an upstream cache is.
+func (o *Outcome) note(origin hub.Origin) {
+	o.Stale = o.Stale || origin.Stale
+	o.Confirmed = origin.Confirmed
+	if o.Admitted.IsZero() {
+		o.Admitted = origin.Admitted
+	}
+}

@@ -1,0 +1,69 @@
+package catalog
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+
+	"hfcache/internal/hub"
+	"hfcache/storage"
+	"hfcache/storage/hfhome"
+)
+
+// lfsThreshold is the size from which the Hub keeps every file in LFS.
+const lfsThreshold = 10 << 20
+
+// Import adopts one file of a clients' cache, verified against the name of its
+// blob. It says nothing about access: upstream is asked before anyone is served.
+func (c *Catalog) Import(repo hub.Repo, f hfhome.File) (storage.Adoption, error) {
+	if !hub.IsCommit(f.Commit) || !hub.ValidPath(f.Path) {
+		return 0, fmt.Errorf("%q at %q is not a file of a commit", f.Path, f.Commit)
+	}
+	digest, named := f.ETag, true
+	if !hub.IsHex(digest, 40) && !hub.IsHex(digest, 64) {
+		// Nothing vouches for it, so it is stored by its own hash without a name,
+		// and is used if upstream gives that hash.
+		var err error
+		if digest, err = likelyDigest(f); err != nil {
+			return 0, err
+		}
+		named = false
+	}
+	entry := Entry{Type: typeFile, Path: f.Path, Size: f.Size, OID: digest}
+	if len(digest) == 64 {
+		entry.OID, entry.LFS = "", &LFS{OID: digest, Size: f.Size}
+	}
+	how, err := c.store.Adopt(f.Source, storage.Blob{Key: entry.key(), Size: f.Size}, hfhome.Link)
+	key := fileKey{repo.Key(), f.Commit, f.Path}
+	if _, known := c.files.peek(key); err == nil && named && !known {
+		c.files.put(key, entry)
+	}
+	return how, err
+}
+
+// likelyDigest hashes a file in the way that the Hub does for its size.
+func likelyDigest(f hfhome.File) (string, error) {
+	file, err := os.Open(f.Source)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	h := sha256.New()
+	if f.Size < lfsThreshold {
+		h = sha1.New()
+		_, _ = fmt.Fprintf(h, "blob %d\x00", f.Size)
+	}
+	_, err = io.Copy(h, file)
+	return fmt.Sprintf("%x", h.Sum(nil)), err
+}
+
+// ImportRef notes where a branch pointed in a clients' cache, unless we know
+// better. It counts as expired, so it serves only in an outage.
+func (c *Catalog) ImportRef(repo hub.Repo, revision, commit string) {
+	key := revisionKey{repo.Key(), revision}
+	if _, known := c.refs.peek(key); !known && hub.IsCommit(commit) {
+		c.refs.put(key, refRecord{Revision: revision, Commit: commit})
+	}
+}

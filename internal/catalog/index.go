@@ -1,0 +1,63 @@
+package catalog
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"hfcache/internal/hub"
+	"hfcache/storage"
+)
+
+// What callers can make up names for, 404s and odd queries, goes into the
+// store's index, whose size is bounded, and never into records.
+
+// indexTTL is how long an entry can still serve in an outage.
+const indexTTL = 90 * 24 * time.Hour
+
+// absence is a 404 in the index.
+type absence struct {
+	Error   *hub.Error `json:"error"`
+	Checked time.Time  `json:"checked"`
+}
+
+// indexKey names an entry for its audience: all who may read the whole repo, or
+// else one token for as long as it keeps its grant.
+func (v *view) indexKey(r reach, parts ...string) string {
+	audience := "*"
+	if !v.whole {
+		audience = v.tokenName(v.caller.Token) + v.epoch(r)
+	}
+	return storage.Expendable + hashed(append(parts, v.key.String(), audience)...)
+}
+
+// usable reports whether an entry of the index that upstream confirmed at a time may be served.
+func (v *view) usable(checked time.Time, byCommit bool, r reach) bool {
+	switch {
+	case r == lastKnown:
+		return v.whole || v.inGrace(checked)
+	case !v.whole && !v.fresh(checked, v.cfg.AuthTTL):
+		return false
+	}
+	return byCommit || v.fresh(checked, v.cfg.RefTTL)
+}
+
+// noteAbsence remembers a 404. Nothing else is ever taken for an absence.
+func (v *view) noteAbsence(revision, item string, err error) {
+	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound {
+		if data, err := json.Marshal(absence{e, time.Now()}); err == nil {
+			v.store.Index().Put(v.indexKey(current, "404", revision, item), data, indexTTL)
+		}
+	}
+}
+
+// recallAbsence returns a remembered 404, or errUnknown.
+func (v *view) recallAbsence(revision, item string, r reach) error {
+	data, _ := v.store.Index().Get(v.indexKey(r, "404", revision, item))
+	known, ok := decode[absence](data)
+	if !ok || known.Error == nil || !v.usable(known.Checked, hub.IsCommit(revision) && known.Error.Code == hub.CodeEntryNotFound, r) {
+		return errUnknown
+	}
+	return known.Error
+}

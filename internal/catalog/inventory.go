@@ -1,0 +1,229 @@
+package catalog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+	"hfcache/storage"
+)
+
+// unusedRecordsAfter is how long a commit's records outlive its last blob.
+const unusedRecordsAfter = 30 * 24 * time.Hour
+
+// Holding is what the cache has of one commit.
+type Holding struct {
+	Repo     hub.Repo
+	Commit   string
+	Refs     []string // the branches and tags last seen to point to it
+	Files    int      // that are cached
+	Total    int      // that it has; 0 if that is not known
+	Bytes    int64
+	LastUsed time.Time
+	Pinned   bool
+
+	key hub.Repo
+	// Blobs holds the cached content of the commit, each once.
+	Blobs []storage.Blob
+	keys  []storage.Key // of all its known files, cached or not
+}
+
+// Complete reports whether every file of the commit is cached.
+func (h Holding) Complete() bool { return h.Total > 0 && h.Files >= h.Total }
+
+func (h Holding) pinOwner() string { return h.key.String() + "@" + h.Commit }
+
+// eachRepo visits the repos that have records.
+func (c *Catalog) eachRepo(visit func(key hub.Repo) error) error {
+	folders, err := c.store.Records(reposFolder)
+	slices.SortFunc(folders, func(a, b storage.RecordEntry) int { return strings.Compare(a.Name, b.Name) })
+	for _, folder := range folders {
+		if key, parseErr := hub.ParseRepo(strings.ReplaceAll(folder.Name, "@", "/")); parseErr == nil && err == nil {
+			err = visit(key)
+		}
+	}
+	return err
+}
+
+// Holdings visits every known commit, in the order of their repos' names.
+func (c *Catalog) Holdings(visit func(Holding)) error {
+	return c.eachRepo(func(key hub.Repo) error {
+		holdings, err := c.holdingsOf(key)
+		for _, h := range holdings {
+			visit(h)
+		}
+		return err
+	})
+}
+
+func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
+	commits, err := c.store.Records(repoFolder(key) + "/commits")
+	name := key
+	if record, ok := c.repos.reread(key); ok && record.Repo.Key() == key {
+		name = record.Repo
+	}
+	refs := map[string][]string{}
+	for _, ref := range readAll[refRecord](c, repoFolder(key)+"/refs") {
+		refs[ref.Commit] = append(refs[ref.Commit], ref.Revision)
+	}
+	var holdings []Holding
+	for _, commit := range commits {
+		if hub.IsCommit(commit.Name) {
+			h := Holding{Repo: name, key: key, Commit: commit.Name, Refs: slices.Sorted(slices.Values(refs[commit.Name]))}
+			c.count(&h)
+			holdings = append(holdings, h)
+		}
+	}
+	slices.SortFunc(holdings, func(a, b Holding) int {
+		return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
+	})
+	return holdings, err
+}
+
+// count reads the records past the tables, so that it pushes nothing out of memory.
+func (c *Catalog) count(h *Holding) {
+	key, entries := revisionKey{h.key, h.Commit}, map[string]Entry{}
+	for _, e := range c.namedFiles(h.key, h.Commit) {
+		entries[e.Path] = e
+	}
+	if listing, ok := c.listings.peek(key); ok {
+		for e := range listing.files {
+			entries[e.Path] = e
+		}
+		h.Total = len(entries)
+	} else if info, ok := c.infos.peek(key); ok {
+		h.Total = len(parseInfo(info.Body).Siblings)
+	}
+	seen := map[storage.Key]bool{}
+	for e := range maps.Values(entries) {
+		blob := blobOf(h.key, h.Commit, e)
+		h.keys = append(h.keys, blob.Key)
+		info, cached := c.store.Info(blob.Key)
+		// Clients never download an empty file.
+		if cached || e.Size == 0 {
+			h.Files++
+		} else if e.Size > storage.ProbeSize {
+			h.keys = append(h.keys, blob.Key.Head())
+			info, cached = c.store.Info(blob.Key.Head())
+		}
+		if cached && !seen[info.Key] {
+			seen[info.Key] = true
+			h.Blobs, h.Bytes = append(h.Blobs, info.Blob), h.Bytes+info.Size
+			if info.LastUsed.After(h.LastUsed) {
+				h.LastUsed = info.LastUsed
+			}
+		}
+	}
+	h.Pinned = c.store.Pinned(h.pinOwner())
+}
+
+// Find returns the known commits of a repo: all of them, or the one that a
+// branch, a tag or the start of a commit hash names.
+func (c *Catalog) Find(repo hub.Repo, revision string) ([]Holding, error) {
+	holdings, err := c.holdingsOf(repo.Key())
+	if err != nil || revision == "" && len(holdings) > 0 {
+		return holdings, err
+	}
+	named := slices.DeleteFunc(slices.Clone(holdings), func(h Holding) bool { return !slices.Contains(h.Refs, revision) })
+	if len(named) == 0 && len(revision) >= 4 {
+		named = slices.DeleteFunc(holdings, func(h Holding) bool { return !strings.HasPrefix(h.Commit, revision) })
+	}
+	name := strings.TrimSuffix(repo.String()+"@"+revision, "@")
+	if len(named) > 1 {
+		return nil, fmt.Errorf("%s names %d commits: give more digits", name, len(named))
+	}
+	if len(named) == 0 {
+		return nil, fmt.Errorf("%s is not in the cache (see `hfcache ls`): %w", name, fs.ErrNotExist)
+	}
+	return named, nil
+}
+
+// Pin shields a commit's known files from eviction, now and once they are cached.
+func (c *Catalog) Pin(h Holding) error { return c.store.Pin(h.pinOwner(), h.keys) }
+
+// Unpin undoes Pin.
+func (c *Catalog) Unpin(h Holding) error { return c.store.Unpin(h.pinOwner()) }
+
+// Remove forgets commits, and deletes those of their blobs that no other commit
+// has. It returns the bytes that this has freed.
+func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
+	orphans := map[storage.Blob]bool{}
+	for _, h := range holdings {
+		if err := c.forget(h); err != nil {
+			return 0, err
+		}
+		for _, blob := range h.Blobs {
+			orphans[blob] = true
+		}
+	}
+	err = c.Holdings(func(other Holding) {
+		for _, blob := range other.Blobs {
+			delete(orphans, blob)
+		}
+	})
+	for blob := range orphans {
+		info, ok := c.store.Info(blob.Key)
+		if err == nil {
+			err = c.store.Remove(blob.Key)
+		}
+		if err == nil && ok && !info.Linked {
+			freed += blob.Size
+		}
+	}
+	return freed, err
+}
+
+func (c *Catalog) forget(h Holding) error {
+	errs := []error{c.store.DeleteRecords(commitFolder(h.key, h.Commit))}
+	for _, ref := range h.Refs {
+		errs = append(errs, c.store.DeleteRecords(c.refs.name(revisionKey{h.key, ref})))
+	}
+	return errors.Join(errs...)
+}
+
+// Sweep removes the records that serve no purpose any more, and counts them:
+// ended scopes, long-ended grants, and old commits of which nothing is cached.
+func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
+	old := func(name string, age time.Duration) bool {
+		changed, ok := c.store.RecordTime(name)
+		return ok && time.Since(changed) > age
+	}
+	var errs []error
+	drop := func(remove func() error) {
+		if removed++; !dryRun {
+			errs = append(errs, remove())
+		}
+	}
+	dropOld := func(folder string, age time.Duration) {
+		entries, err := c.store.Records(folder)
+		errs = append(errs, err)
+		for _, entry := range entries {
+			if name := folder + "/" + entry.Name; time.Since(entry.Modified) > age {
+				drop(func() error { return c.store.DeleteRecords(name) })
+			}
+		}
+	}
+	dropOld(scopesFolder, ScopeLife)
+	err = c.eachRepo(func(key hub.Repo) error {
+		dropOld(repoFolder(key)+"/grants", max(unusedRecordsAfter, c.cfg.AuthGrace))
+		holdings, err := c.holdingsOf(key)
+		left, unused := len(holdings), old(repoFolder(key), unusedRecordsAfter)
+		for _, h := range holdings {
+			if len(h.Blobs) == 0 && !h.Pinned && old(commitFolder(key, h.Commit), unusedRecordsAfter) {
+				left--
+				drop(func() error { return c.forget(h) })
+			}
+		}
+		if err == nil && left == 0 && unused {
+			drop(func() error { return c.store.DeleteRecords(repoFolder(key)) })
+		}
+		return cmp.Or(err, c.ctx.Err())
+	})
+	return removed, errors.Join(append(errs, err)...)
+}

@@ -1,0 +1,158 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+// locate finds the commit of the view's revision, if that needs no question to upstream.
+func (v *view) locate() {
+	switch {
+	case v.revision == "" || v.fixed:
+	case hub.IsCommit(v.revision):
+		v.commit, v.fixed = v.revision, true
+	default:
+		if v.commit, v.fixed = v.bound(); v.fixed {
+			return
+		}
+		if ref, ok := v.refs.get(v.refKey(), func(r refRecord) bool { return v.fresh(r.Checked, v.cfg.RefTTL) }); ok {
+			v.commit, v.req.Confirmed = ref.Commit, ref.Checked
+		}
+	}
+}
+
+func (v *view) refKey() revisionKey { return revisionKey{v.key, v.revision} }
+
+// commitAt returns the revision's commit, or "". At lastKnown, an old one will do.
+func (v *view) commitAt(r reach) string {
+	if v.commit != "" || r == current {
+		return v.commit
+	}
+	ref, ok := v.refs.recall(v.refKey(), func(r refRecord) bool { return hub.IsCommit(r.Commit) })
+	if !ok {
+		return ""
+	}
+	v.req.Confirmed = ref.Checked
+	return ref.Commit
+}
+
+// asked is the revision to ask upstream about.
+func (v *view) asked() string { return cmp.Or(v.commit, v.revision) }
+
+// learn records what upstream has said that a branch or tag points to.
+func (v *view) learn(commit string, origin hub.Origin) {
+	if !v.fixed {
+		v.refs.put(v.refKey(), refRecord{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, time.Now())})
+	}
+}
+
+// failed draws the conclusions from upstream's error.
+func (v *view) failed(err error) {
+	v.refused(err)
+	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !v.fixed {
+		v.refs.delete(v.refKey())
+	}
+}
+
+// commitInfo is the repo info at a commit.
+type commitInfo struct {
+	commit string
+	body   []byte
+}
+
+// info returns the repo info at the view's revision, and so finds its commit.
+// bare asks upstream without naming the default revision, as the caller did.
+func (v *view) info(bare bool) ([]byte, error) {
+	info, err := lookup(v, func() string { return "info\x00" + v.asked() }, v.recallInfo,
+		func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, bare) })
+	if err == nil {
+		v.commit = info.commit
+	}
+	return info.body, err
+}
+
+func (v *view) recallInfo(r reach) (commitInfo, error) {
+	if commit := v.commitAt(r); commit != "" && v.may(commit, infoItem, r) {
+		record, ok := v.infos.find(revisionKey{v.key, commit}, r)
+		// Another cache would take old info that calls the repo open at its word.
+		if ok && record.Open && v.whole {
+			repo, _ := v.repos.find(v.key, current)
+			ok = repo.Public
+		}
+		if ok {
+			return commitInfo{commit, record.Body}, nil
+		}
+		if r == lastKnown && v.whole {
+			if listing, ok := v.listings.find(revisionKey{v.key, commit}, r); ok {
+				return commitInfo{commit, listing.minimalInfo(v.canonical(), commit)}, nil
+			}
+		}
+	}
+	return commitInfo{}, v.recallAbsence(v.revision, infoItem, r)
+}
+
+func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, error) {
+	targets := []string{v.repo.APIPath("revision", v.revision)}
+	switch {
+	case v.fixed:
+		targets[0] = v.repo.APIPath("revision", v.commit)
+	case bare:
+		targets = []string{v.repo.APIPath(), targets[0]}
+	case v.revision == hub.DefaultRevision:
+		targets = append(targets, v.repo.APIPath())
+	}
+	reply, err := v.hub.Ask(ctx, v.caller, hub.Query{Target: targets[0]})
+	if len(targets) > 1 && lacksRoute(err) {
+		reply, err = v.hub.Ask(ctx, v.caller, hub.Query{Target: targets[1]})
+	}
+	if err != nil {
+		if !lacksRoute(err) {
+			v.failed(err)
+		}
+		v.noteAbsence(v.revision, infoItem, err)
+		return commitInfo{}, hub.Origin{}, err
+	}
+	info := parseInfo(reply.Body)
+	if !hub.IsCommit(info.SHA) || v.fixed && info.SHA != v.commit {
+		// An empty repo has info without a commit. It is passed on, but not kept.
+		if info.ID != "" && info.SHA == "" {
+			return commitInfo{body: reply.Body}, reply.Origin, nil
+		}
+		return commitInfo{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream's info on %s does not name the commit of %s", v.repo, v.asked())
+	}
+	v.infos.put(revisionKey{v.key, info.SHA}, infoRecord{Body: reply.Body, Open: info.open()})
+	v.learn(info.SHA, reply.Origin)
+	v.grantItem(info.SHA, infoItem, reply.Origin)
+	return commitInfo{info.SHA, reply.Body}, reply.Origin, nil
+}
+
+// lacksRoute reports whether an error is a mirror's, which does not have that part of the API.
+func lacksRoute(err error) bool {
+	switch hub.StatusOf(err) {
+	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
+		return hub.CodeOf(err) == ""
+	}
+	return false
+}
+
+// resolve finds the commit of the view's revision. It leaves it empty, without
+// an error, if upstream has no route that tells.
+func (v *view) resolve() error {
+	if v.commit != "" {
+		return nil
+	}
+	info, err := lookup(v, func() string { return "info\x00" + v.revision }, func(r reach) (commitInfo, error) {
+		if commit := v.commitAt(r); commit != "" {
+			return commitInfo{commit: commit}, nil
+		}
+		return commitInfo{}, v.recallAbsence(v.revision, infoItem, r)
+	}, func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, false) })
+	if v.commit = info.commit; lacksRoute(err) {
+		return nil
+	}
+	return err
+}
