@@ -1,0 +1,154 @@
+// Package usage counts what one process has done: in all, by the minute, and
+// for each job. It keeps its history in the store's index.
+package usage
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+	"hfcache/internal/lru"
+	"hfcache/storage"
+)
+
+const (
+	historyPrefix = "h/"
+	historyLife   = 24 * time.Hour
+)
+
+// counters are those of an api.Usage that upstream's client does not keep.
+type counters struct {
+	hits, misses, served, waited atomic.Int64
+}
+
+func (c *counters) usage(upstream *hub.Meter) api.Usage {
+	return api.Usage{
+		Hits: c.hits.Load(), Misses: c.misses.Load(), BytesServed: c.served.Load(),
+		BytesFetched: upstream.Bytes.Load(), UpstreamRequests: upstream.Requests.Load(),
+		UpstreamWaitSeconds: time.Duration(c.waited.Load()).Seconds(),
+	}
+}
+
+// sum returns a + sign*b.
+func sum(a, b api.Usage, sign int64) api.Usage {
+	return api.Usage{
+		Hits: a.Hits + sign*b.Hits, Misses: a.Misses + sign*b.Misses,
+		BytesServed: a.BytesServed + sign*b.BytesServed, BytesFetched: a.BytesFetched + sign*b.BytesFetched,
+		UpstreamRequests:    a.UpstreamRequests + sign*b.UpstreamRequests,
+		UpstreamWaitSeconds: a.UpstreamWaitSeconds + float64(sign)*b.UpstreamWaitSeconds,
+	}
+}
+
+// Tracker is safe for concurrent use. While nothing happens, it does nothing.
+type Tracker struct {
+	index    *storage.Index
+	upstream *hub.Meter
+	total    counters
+
+	downloads *lru.Map[downloadKey, *download]
+	jobsMu    sync.Mutex // orders loading
+	jobs      *lru.Map[string, *Job]
+
+	zipMu sync.Mutex // one writer serves all jobs, since each is large
+	zip   *gzip.Writer
+
+	sampling  atomic.Bool // a sample is due at the end of this minute
+	historyMu sync.Mutex
+	sampled   api.Usage // the totals at the last sample
+	timer     *time.Timer
+}
+
+// New returns a Tracker. upstream counts all of the process's work there.
+func New(index *storage.Index, upstream *hub.Meter) *Tracker {
+	return &Tracker{
+		index: index, upstream: upstream, zip: gzip.NewWriter(nil),
+		downloads: lru.New[downloadKey, *download](4096),
+		jobs:      lru.New[string, *Job](filesInMemory),
+	}
+}
+
+// Close writes what is pending to the index.
+func (t *Tracker) Close() {
+	t.sample(time.Now())
+	for _, job := range t.jobs.Values() {
+		job.save()
+	}
+}
+
+// Totals is the usage since the process started.
+func (t *Tracker) Totals() api.Usage { return t.total.usage(t.upstream) }
+
+// Request counts a finished request. job may be nil.
+func (t *Tracker) Request(job *Job, waited time.Duration) {
+	if waited > 0 {
+		t.each(job, func(c *counters) { c.waited.Add(int64(waited)) })
+	}
+	job.touch()
+	t.Active()
+}
+
+func (t *Tracker) each(job *Job, count func(*counters)) {
+	if count(&t.total); job != nil {
+		count(&job.counters)
+	}
+}
+
+// Active has the current minute sampled when it ends.
+func (t *Tracker) Active() {
+	if t.sampling.Load() || !t.sampling.CompareAndSwap(false, true) {
+		return
+	}
+	t.historyMu.Lock()
+	defer t.historyMu.Unlock()
+	now := time.Now()
+	t.timer = time.AfterFunc(now.Truncate(time.Minute).Add(time.Minute).Sub(now), func() {
+		t.sampling.Store(false)
+		if t.sample(now) {
+			t.Active() // a download may go on without requests
+		}
+	})
+}
+
+func (t *Tracker) sample(at time.Time) (changed bool) {
+	t.historyMu.Lock()
+	defer t.historyMu.Unlock()
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	totals := t.Totals()
+	if totals == t.sampled {
+		return false
+	}
+	data, _ := json.Marshal(api.Sample{Time: at.Truncate(time.Minute).UTC(), Usage: sum(totals, t.sampled, -1)}) // plain data
+	t.index.Put(fmt.Sprint(historyPrefix, time.Now().UnixNano()), data, historyLife)
+	t.sampled = totals
+	return true
+}
+
+// History returns the minutes of the last day that had traffic, oldest first.
+func (t *Tracker) History() []api.Sample {
+	t.historyMu.Lock()
+	defer t.historyMu.Unlock()
+	minutes := map[int64]api.Usage{}
+	if totals := t.Totals(); totals != t.sampled {
+		minutes[time.Now().Truncate(time.Minute).Unix()] = sum(totals, t.sampled, -1)
+	}
+	for _, data := range t.index.Values(historyPrefix) {
+		var sample api.Sample
+		if json.Unmarshal(data, &sample) == nil {
+			minutes[sample.Time.Unix()] = sum(minutes[sample.Time.Unix()], sample.Usage, 1)
+		}
+	}
+	history := make([]api.Sample, 0, len(minutes))
+	for _, minute := range slices.Sorted(maps.Keys(minutes)) {
+		history = append(history, api.Sample{Time: time.Unix(minute, 0).UTC(), Usage: minutes[minute]})
+	}
+	return history
+}

@@ -1,0 +1,36 @@
+package proxy
+
+import (
+	"net/http"
+
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+)
+
+// serveAPI answers repo info, tree, paths-info and refs.
+func (x *exchange) serveAPI(route hub.Route) error {
+	q := catalog.Query{Route: route, RawQuery: x.query(), Xet: x.offersXet}
+	if x.method == http.MethodPost {
+		var err error
+		if q.Body, err = x.readBody(maxQueryBody); err != nil {
+			return err
+		}
+		q.ContentType = x.header("Content-Type")
+	}
+	reply, err := x.catalog.API(&x.req, q)
+	if x.lookedUp(route); err != nil {
+		return err
+	}
+	if reply.Next != "" {
+		x.set("Link", "<"+x.base()+reply.Next+`>; rel="next"`)
+	}
+	return x.send(jsonType, reply.Body)
+}
+
+func (x *exchange) serveAuthCheck(route hub.Route) error {
+	err := x.catalog.CheckAccess(&x.req, route.Repo)
+	if x.lookedUp(route); err != nil {
+		return err
+	}
+	return x.send("text/plain; charset=utf-8", []byte("OK"))
+}

@@ -1,0 +1,256 @@
+package proxy
+
+import (
+	"encoding/base64"
+	"log/slog"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+	"github.com/valyala/fasthttp"
+
+	"hfcache/internal/api"
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+	"hfcache/internal/usage"
+)
+
+// exchange is one request, from its arrival to the end of its response's body.
+// Its strings are copies, since Fiber reuses the request's memory.
+type exchange struct {
+	*Server
+	// fiber is valid in the handler only; wire, until the body has been written.
+	fiber fiber.Ctx
+	wire  *fasthttp.RequestCtx
+	req   catalog.Request
+
+	method string
+	path   string // escaped, without the ingress's prefix and the job scope
+	job    *usage.Job
+	// counted is unset for a prefetch, which is no part of a job's usage.
+	counted bool
+
+	result    result
+	own       bool // one of hfcache's routes that serves no file
+	streaming bool // the body calls finish
+	firstByte time.Duration
+	waited    time.Duration // for upstream
+}
+
+// handle is where every request starts.
+func (s *Server) handle(c fiber.Ctx) error {
+	x := &exchange{Server: s, fiber: c, wire: c.RequestCtx(), method: c.Method()}
+	err := x.parse()
+	if err == nil {
+		err = x.route()
+	}
+	if err != nil {
+		x.fail(err)
+	}
+	if !x.streaming {
+		var sent int64
+		if x.method != http.MethodHead {
+			sent = int64(len(x.wire.Response.Body()))
+		}
+		x.finish(sent, err)
+	}
+	return nil
+}
+
+func (x *exchange) header(name string) string { return string(x.wire.Request.Header.Peek(name)) }
+
+func (x *exchange) query() string { return string(x.wire.URI().QueryString()) }
+
+func (x *exchange) parse() error {
+	x.req = catalog.Request{Ctx: x.ctx, Start: x.wire.Time()}
+	path := x.wire.URI().PathOriginal()
+	if len(path)+len(x.wire.URI().QueryString()) > maxPathBytes {
+		return hub.Errorf(http.StatusRequestURITooLong, "the URL is longer than %d bytes", maxPathBytes)
+	}
+	x.path = string(path)
+	for strings.Contains(x.path, "//") {
+		x.path = strings.ReplaceAll(x.path, "//", "/")
+	}
+	// An ingress may or may not strip its prefix, and says so only if it does.
+	if public := x.cfg.PublicURL; public != nil && public.Path != "" && x.header("X-Forwarded-Prefix") == "" {
+		if rest, ok := strings.CutPrefix(x.path+"/", public.EscapedPath()+"/"); ok {
+			x.path = "/" + strings.TrimSuffix(rest, "/")
+		}
+	}
+	x.req.Caller = hub.Caller{Token: tokenOf(x.header("Authorization")), UserAgent: x.header("User-Agent"), Via: x.header(hub.HeaderVia)}
+	if addr, ok := x.wire.RemoteAddr().(*net.TCPAddr); ok {
+		x.req.Client = string(addr.IP)
+	}
+	x.counted = x.header(hub.HeaderPrefetch) == ""
+	if len(x.req.Caller.Token) > maxTokenBytes || strings.ContainsFunc(x.req.Caller.Token, func(r rune) bool { return r < ' ' || r == 0x7f }) {
+		return hub.Errorf(http.StatusBadRequest, "the token is longer than %d bytes, or holds a control character", maxTokenBytes)
+	}
+	if x.cfg.Hub.Looped(x.req.Caller.Via) {
+		return hub.Errorf(http.StatusLoopDetected, "this hfcache is its own upstream: point --upstream at the Hub, a mirror or another cache")
+	}
+	if scoped, ok := strings.CutPrefix(x.path, api.JobPrefix); ok {
+		id, rest, _ := strings.Cut(scoped, "/")
+		if err := api.CheckJobID(id); err != nil {
+			return hub.Errorf(http.StatusBadRequest, "%v", err)
+		}
+		x.req.Job, x.path = id, "/"+rest
+	}
+	return nil
+}
+
+// tokenOf reads a bearer token, or the password that git sends.
+func tokenOf(authorization string) string {
+	scheme, value, _ := strings.Cut(authorization, " ")
+	value = strings.TrimSpace(value)
+	if strings.EqualFold(scheme, "Bearer") {
+		return value
+	}
+	if pair, err := base64.StdEncoding.DecodeString(value); err == nil && strings.EqualFold(scheme, "Basic") {
+		_, password, _ := strings.Cut(string(pair), ":")
+		return password
+	}
+	return ""
+}
+
+// route picks the handler.
+func (x *exchange) route() error {
+	if handler := x.ownRoute(); handler != nil {
+		x.own = true
+		return handler()
+	}
+	x.joinJob()
+	if strings.HasPrefix(x.path, xetPrefix) {
+		return x.serveXet()
+	}
+	if strings.HasPrefix(x.path, lfsPrefix) {
+		return x.serveLFSObject()
+	}
+	route, err := hub.ParseRoute(x.path)
+	if err != nil {
+		return hub.Errorf(http.StatusBadRequest, "%v", err)
+	}
+	reading, posting := x.reading(), x.method == http.MethodPost
+	switch op := route.Op; {
+	case reading && op == hub.OpResolve:
+		return x.serveFile(route)
+	case reading && (op == hub.OpInfo || op == hub.OpTree || op == hub.OpRefs), posting && op == hub.OpPathsInfo:
+		return x.serveAPI(route)
+	case reading && op == hub.OpAuthCheck && x.query() == "":
+		return x.serveAuthCheck(route)
+	case reading && op == hub.OpXetToken:
+		return x.serveXetToken(route)
+	case posting && op == hub.OpLFSBatch:
+		return x.serveLFSBatch(route)
+	}
+	return x.passThrough()
+}
+
+func (x *exchange) reading() bool { return x.method == http.MethodGet || x.method == http.MethodHead }
+
+// joinJob attributes the request to its scope.
+func (x *exchange) joinJob() {
+	if x.req.Job == "" {
+		return
+	}
+	if job := x.usage.Job(x.req.Job); x.counted {
+		x.job, x.req.Caller.Meter = job, &job.Meter
+	}
+}
+
+var (
+	plainHost   = regexp.MustCompile(`^[A-Za-z0-9._:\[\]-]+$`)
+	plainPrefix = regexp.MustCompile(`^(/[A-Za-z0-9._~%-]+)+$`)
+)
+
+// base is the URL that the client has as its endpoint. It goes only into the
+// answer to the very request that it is read from.
+func (x *exchange) base() string {
+	if x.req.Job == "" {
+		return x.root()
+	}
+	return x.root() + api.JobPrefix + x.req.Job
+}
+
+func (x *exchange) root() string {
+	if x.cfg.PublicURL != nil {
+		return x.cfg.PublicURL.String()
+	}
+	scheme, host, prefix := "http://", x.header("X-Forwarded-Host"), strings.TrimRight(x.header("X-Forwarded-Prefix"), "/")
+	if x.wire.IsTLS() || x.header("X-Forwarded-Proto") == "https" {
+		scheme = "https://"
+	}
+	if host == "" || !plainHost.MatchString(host) {
+		host = string(x.wire.Host())
+	}
+	if !plainHost.MatchString(host) {
+		host = x.wire.LocalAddr().String()
+	}
+	if prefix != "" && !plainPrefix.MatchString(prefix) {
+		prefix = ""
+	}
+	return scheme + host + prefix
+}
+
+// lookedUp notes what the catalog's answer took.
+func (x *exchange) lookedUp(route hub.Route) {
+	x.job.Resolved(route.Repo, route.Revision, x.req.Commit)
+	if x.req.Asked || x.req.Stale {
+		x.waited = time.Since(x.req.Start)
+	}
+	if x.req.Stale {
+		x.result = stale
+	} else if x.req.Asked {
+		x.result = miss
+	}
+}
+
+// finish counts and logs the request, once its body has been sent or has failed.
+func (x *exchange) finish(sent int64, err error) {
+	status, took := x.wire.Response.StatusCode(), time.Duration(0)
+	if x.cfg.AccessLog || x.firstByte == 0 {
+		took = time.Since(x.req.Start)
+	}
+	if x.firstByte == 0 {
+		x.firstByte = took
+	}
+	if !x.own {
+		x.metrics.count(x.result, status, sent, x.firstByte)
+		x.usage.Request(x.job, x.waited)
+	}
+	level := slog.LevelInfo
+	switch {
+	case x.result == stale && (x.cfg.AccessLog || x.staleWarning.due()):
+		level = slog.LevelWarn
+	case !x.cfg.AccessLog:
+		return
+	case x.own && status < http.StatusBadRequest && x.reading():
+		level = slog.LevelDebug // probes and scrapes
+	}
+	attrs := make([]slog.Attr, 0, 10)
+	attrs = append(attrs, slog.String("method", x.method), slog.String("path", redacted(x.path)), slog.Int("status", status),
+		slog.Int64("bytes", sent), slog.Float64("seconds", took.Round(time.Microsecond).Seconds()), slog.String("client", net.IP(x.req.Client).String()))
+	if !x.own {
+		attrs = append(attrs, slog.String("result", x.result.String()))
+	}
+	if x.req.Job != "" {
+		attrs = append(attrs, slog.String("job", x.req.Job))
+	}
+	if err != nil {
+		attrs = append(attrs, slog.String("err", err.Error()))
+	}
+	x.log.LogAttrs(x.ctx, level, "request", attrs...)
+}
+
+// redacted leaves out the ticket of a download URL.
+func redacted(path string) string {
+	for _, prefix := range []string{xorbPrefix, lfsPrefix} {
+		if rest, ok := strings.CutPrefix(path, prefix); ok {
+			_, item, _ := strings.Cut(rest, "/")
+			return prefix + "-/" + item
+		}
+	}
+	return path
+}

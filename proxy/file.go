@@ -1,0 +1,145 @@
+package proxy
+
+import (
+	"errors"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+	"hfcache/internal/usage"
+	"hfcache/proxy/xet"
+	"hfcache/storage"
+)
+
+// serveFile answers HEAD and GET of resolve.
+func (x *exchange) serveFile(route hub.Route) error {
+	wanted := x.header("Range")
+	f, err := x.catalog.File(&x.req, route.Repo, route.Revision, route.Path, x.step(wanted))
+	if x.lookedUp(route); err != nil {
+		return err
+	}
+	etag := `"` + f.ETag + `"`
+	if condition := x.header("If-Range"); condition != "" && condition != etag {
+		wanted = ""
+	}
+	part, err := x.rangeOf(wanted, f.Size)
+	if err != nil {
+		return err
+	}
+	if x.method == http.MethodHead {
+		x.job.Asked(usedFile(f))
+		x.describeRange(part, f.Size)
+	} else if err := x.deliver(f, delivery{part: part, total: f.Size, revision: route.Revision}); err != nil {
+		return err
+	}
+	x.set(hub.HeaderCommit, f.Commit)
+	x.set("ETag", etag)
+	x.set(hub.HeaderLinkedSize, strconv.FormatInt(f.Size, 10))
+	if f.Verified {
+		x.set(hub.HeaderLinkedETag, etag)
+	}
+	if f.Size == 0 && wanted != "" {
+		x.set("Content-Range", "bytes */0") // some clients learn the size only from here
+	}
+	if x.offersXet(f) {
+		x.set(hub.HeaderXetHash, f.XetHash)
+		x.set("Link", "<"+x.base()+f.Repo.APIPath("xet-read-token", f.Commit)+`>; rel="xet-auth"`)
+	}
+	return nil
+}
+
+func (x *exchange) step(wanted string) catalog.Step {
+	switch {
+	case x.method == http.MethodHead || wanted == "bytes=0-0":
+		return catalog.Announce
+	case wanted == "" || strings.HasPrefix(wanted, "bytes=0-"):
+		return catalog.Begin
+	}
+	return catalog.Continue
+}
+
+func usedFile(f catalog.File) api.UsedFile {
+	return api.UsedFile{Repo: f.Repo, Commit: f.Commit, Path: f.Path, Size: f.Size}
+}
+
+func (x *exchange) rangeOf(header string, size int64) (hub.Range, error) {
+	part, err := hub.ParseRange(header, size)
+	if err != nil {
+		x.set("Content-Range", "bytes */"+strconv.FormatInt(size, 10))
+		return part, hub.Errorf(http.StatusRequestedRangeNotSatisfiable, "%v", err)
+	}
+	return part, nil
+}
+
+// describeRange writes the headers of a successful response with part as its body.
+func (x *exchange) describeRange(part hub.Range, total int64) {
+	x.stamp()
+	x.wire.SetContentType("application/octet-stream")
+	x.set("Accept-Ranges", "bytes")
+	x.wire.Response.Header.SetContentLength(int(part.Len))
+	if part.Partial {
+		x.wire.SetStatusCode(http.StatusPartialContent)
+		x.set("Content-Range", contentRange(part.Off, part.Len, total))
+	}
+}
+
+// delivery is a response with bytes of a file.
+type delivery struct {
+	part  hub.Range // of the response's resource: the file, or else xorb
+	total int64     // the size of that resource
+	// revision is set if the client named a revision, so that it can resume by it.
+	revision string
+
+	xorb  *xet.Xorb
+	began time.Time // see storage.Request
+}
+
+// deliver sends bytes of a file: from memory, from the disk, or as they arrive.
+func (x *exchange) deliver(f catalog.File, d delivery) error {
+	want := storage.Request{Blob: f.Blob, Off: d.part.Off, Len: d.part.Len, Resume: d.part.Open, Began: d.began}
+	if d.xorb != nil {
+		want.Off = d.xorb.FileOffset(d.part.Off)
+		want.Len = d.xorb.FileOffset(d.part.Off+d.part.Len) - want.Off
+	}
+	cached, err := x.store.ReadCached(want)
+	t := &transfer{exchange: x, file: f, delivery: d, body: cached.Body, tally: usage.Transfer{
+		Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Off: want.Off, Len: want.Len,
+		Cold: errors.Is(err, fs.ErrNotExist) && f.Size > 0,
+	}}
+	if errors.Is(err, fs.ErrNotExist) {
+		t.begin()
+		x.result = max(x.result, miss)
+		t.body, err = x.catalog.Read(&x.req, f, want)
+		if x.waited = time.Since(x.req.Start); err != nil {
+			t.end(err)
+		}
+	} else if err == nil {
+		t.begin()
+		// The bytes are here, even if their name had to be checked.
+		if x.result == miss {
+			x.result = hit
+		}
+	}
+	if err != nil {
+		return err
+	}
+	x.describeRange(d.part, d.total)
+	switch {
+	case t.body == nil && d.xorb == nil:
+		x.wire.Response.SetBodyRaw(cached.Bytes)
+		t.content = want.Len
+		t.end(nil)
+		return nil
+	case t.body == nil:
+		t.body = &memoryBody{cached.Bytes}
+	}
+	x.streaming, x.firstByte = true, time.Since(x.req.Start)
+	x.wire.Response.ImmediateHeaderFlush = true
+	x.wire.Response.SetBodyStream(t, int(d.part.Len))
+	return nil
+}

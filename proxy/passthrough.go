@@ -1,0 +1,142 @@
+package proxy
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"hfcache/internal/hub"
+)
+
+// isHopHeader reports whether a header is about one connection, and so is not passed on.
+func isHopHeader(name string) bool {
+	return strings.HasPrefix(name, "X-Forwarded-") || strings.HasPrefix(name, "Proxy-") || slices.Contains([]string{
+		"Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade", "Expect", "Host", "Content-Length", "Forwarded", "Alt-Svc",
+	}, name)
+}
+
+// passThrough streams a request to upstream and its response back, uncached.
+func (x *exchange) passThrough() error {
+	upload := x.upload()
+	var body io.Reader
+	length := int64(x.wire.Request.Header.ContentLength())
+	if length > 0 || length == -1 {
+		body = upload
+	}
+	resp, err := x.forward(body, length)
+	if err != nil {
+		upload.end()
+		return err
+	}
+	if x.reading() || strings.HasSuffix(x.path, "/git-upload-pack") || resp.StatusCode >= http.StatusMultipleChoices {
+		return x.relay(resp, upload.end)
+	}
+	// A push is done only when its response ends; a client may not wait for that.
+	wrote := func() { x.catalog.Wrote(hub.NamedRepos(x.path)) }
+	wrote()
+	return x.relay(resp, func() {
+		upload.end()
+		wrote()
+	})
+}
+
+func (x *exchange) forward(body io.Reader, length int64) (*http.Response, error) {
+	x.result = passedThrough
+	if err := x.catalog.Permit(&x.req, hub.NamedRepos(x.path)); err != nil {
+		return nil, err
+	}
+	header := http.Header{}
+	for name, value := range x.wire.Request.Header.All() {
+		if name := http.CanonicalHeaderKey(string(name)); !isHopHeader(name) {
+			header.Add(name, string(value))
+		}
+	}
+	defer func() { x.waited = time.Since(x.req.Start) }()
+	return x.cfg.Hub.Forward(x.ctx, hub.Forwarded{
+		Caller: x.req.Caller, Method: x.method, Target: strings.TrimSuffix(x.path+"?"+x.query(), "?"),
+		Header: header, Body: body, Length: length, Base: x.base(),
+	})
+}
+
+// relay sends upstream's response on. It calls done, if set, when that is over.
+func (x *exchange) relay(resp *http.Response, done func()) error {
+	x.wire.SetStatusCode(resp.StatusCode)
+	for name, values := range resp.Header {
+		for _, value := range values {
+			if !isHopHeader(name) {
+				x.wire.Response.Header.Add(name, value)
+			}
+		}
+	}
+	if hub.IsBareUnauthorized(resp) && len(hub.NamedRepos(x.path)) > 0 {
+		x.set(hub.HeaderErrorCode, hub.CodeRepoNotFound)
+	}
+	x.stamp()
+	x.transfers.Add(1)
+	x.streaming, x.firstByte = true, time.Since(x.req.Start)
+	x.wire.Response.ImmediateHeaderFlush = true
+	x.wire.Response.SetBodyStream(&relayed{exchange: x, body: resp.Body, out: newSender(x.wire), done: done}, int(resp.ContentLength))
+	return nil
+}
+
+// relayed is the body of upstream's response.
+type relayed struct {
+	*exchange
+	body io.ReadCloser
+	out  *sender
+	done func()
+	sent int64
+}
+
+func (r *relayed) Read(p []byte) (int, error) {
+	n, err := r.body.Read(p)
+	r.sent += int64(n)
+	r.out.renew()
+	return n, err
+}
+
+// CloseWithError ends the exchange.
+func (r *relayed) CloseWithError(err error) error {
+	_ = r.body.Close()
+	if r.done != nil {
+		r.done()
+	}
+	r.transfers.Add(-1)
+	r.finish(r.sent, err)
+	return nil
+}
+
+// upload is the request's body. It may take any time, as long as it moves.
+type upload struct {
+	wire *fasthttp.RequestCtx
+	mu   sync.Mutex // held during a read
+	body io.Reader  // nil after the end
+}
+
+func (x *exchange) upload() *upload { return &upload{wire: x.wire, body: x.wire.RequestBodyStream()} }
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.body == nil {
+		return 0, io.EOF
+	}
+	_ = u.wire.SetReadDeadline(time.Now().Add(stallTimeout)) // a closed connection fails the read
+	return u.body.Read(p)
+}
+
+// end keeps the HTTP client, which may go on reading after its response, away
+// from a connection that Fiber is about to use again.
+func (u *upload) end() {
+	if !u.mu.TryLock() {
+		_ = u.wire.SetReadDeadline(time.Now())
+		u.mu.Lock()
+	}
+	defer u.mu.Unlock()
+	u.body = nil
+}

@@ -1,0 +1,137 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+)
+
+// readJSON reads the body of one of our routes. Insisting on its type keeps web
+// pages from posting to a cache on localhost.
+func (x *exchange) readJSON(value any) error {
+	if !strings.HasPrefix(x.header("Content-Type"), "application/json") {
+		return hub.Errorf(http.StatusUnsupportedMediaType, "this route takes Content-Type: application/json")
+	}
+	body, err := x.readBody(maxOwnBody)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(body, value); err != nil {
+		return hub.Errorf(http.StatusBadRequest, "cannot read the request: %v", err)
+	}
+	x.counted = false
+	x.joinJob()
+	x.usage.Active()
+	return nil
+}
+
+func checkSelections(selections ...api.Selection) error {
+	for _, sel := range selections {
+		invalid := func(path string) bool { return !hub.ValidPath(path) }
+		if sel.Repo.ID == "" || !hub.IsCommit(sel.Commit) || slices.ContainsFunc(sel.Files, invalid) || slices.ContainsFunc(sel.Headers, invalid) {
+			return hub.Errorf(http.StatusBadRequest, "a selection needs a repo, a full commit hash and relative paths")
+		}
+	}
+	return nil
+}
+
+func (x *exchange) serveSnapshot() error {
+	var q api.SnapshotRequest
+	if err := x.readJSON(&q); err != nil {
+		return err
+	}
+	if q.Repo.ID == "" || q.Revision != "" && !hub.ValidPath(q.Revision) || q.Commit != "" && !hub.IsCommit(q.Commit) {
+		return hub.Errorf(http.StatusBadRequest, "a snapshot needs a repo, a valid revision and, if locked, a full commit hash")
+	}
+	snapshot, err := x.catalog.Snapshot(&x.req, q)
+	if err != nil {
+		return err
+	}
+	return x.sendJSON(snapshot)
+}
+
+func (x *exchange) servePlan() error {
+	var q api.PlanRequest
+	if err := x.readJSON(&q); err != nil {
+		return err
+	}
+	if err := checkSelections(q.Selections...); err != nil {
+		return err
+	}
+	plan, err := x.catalog.Plan(&x.req, q)
+	if err != nil {
+		return err
+	}
+	return x.sendJSON(plan)
+}
+
+func (x *exchange) serveFlush() error {
+	if err := x.catalog.Flush(x.ctx); err != nil {
+		return hub.Errorf(http.StatusBadGateway, "%v", err)
+	}
+	return x.sendJSON(struct{}{})
+}
+
+// serveWarm streams a line of JSON for each event. When the client leaves, the
+// files that have been started are finished, and no others are begun.
+func (x *exchange) serveWarm() error {
+	var sel api.Selection
+	if err := x.readJSON(&sel); err != nil {
+		return err
+	}
+	if err := checkSelections(sel); err != nil {
+		return err
+	}
+	warming, err := x.catalog.Warm(&x.req, sel)
+	if err != nil {
+		return err
+	}
+	x.transfers.Add(1)
+	x.wire.SetContentType("application/x-ndjson")
+	x.set("X-Accel-Buffering", "no")
+	lines, out := io.Pipe()
+	x.streaming, x.wire.Response.ImmediateHeaderFlush = true, true
+	x.wire.Response.SetBodyStream(&relayed{exchange: x, body: lines, out: newSender(x.wire)}, -1)
+	go streamEvents(x.ctx, warming, out)
+	return nil
+}
+
+// streamEvents ends when the warming does, or soon after out's reader is closed.
+func streamEvents(ctx context.Context, warming *catalog.Warming, out io.WriteCloser) {
+	defer out.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events := make(chan api.WarmEvent, 256)
+	go func() {
+		defer close(events)
+		warming.Run(ctx, func(event api.WarmEvent, failure error) {
+			if failure != nil {
+				described, _ := describe(failure)
+				event.Error = &described
+			}
+			events <- event
+		})
+	}()
+	buffered := bufio.NewWriter(out)
+	heartbeat := time.NewTicker(time.Second)
+	defer heartbeat.Stop()
+	for running := true; running; {
+		var event api.WarmEvent
+		select {
+		case event, running = <-events:
+		case <-heartbeat.C:
+		}
+		if json.NewEncoder(buffered).Encode(event) != nil || len(events) == 0 && buffered.Flush() != nil {
+			cancel()
+		}
+	}
+}

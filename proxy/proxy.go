@@ -1,0 +1,143 @@
+// Package proxy is hfcache's HTTP server: it parses requests, asks the catalog
+// and the store, and writes responses. It is the only user of Fiber, and the
+// only place that turns errors into statuses.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/url"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+	"github.com/gofiber/fiber/v3/middleware/recover"
+
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+	"hfcache/internal/usage"
+	"hfcache/storage"
+)
+
+// Limits on clients. docs/guarantees.md states them.
+const (
+	maxHeaderBytes = 16 << 10
+	maxPathBytes   = 4096
+	maxTokenBytes  = 4096
+	maxQueryBody   = 1 << 20
+	maxOwnBody     = 128 << 20
+	maxConnections = 16384
+
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 2 * time.Minute
+	// stallTimeout ends a transfer whose client neither reads nor writes.
+	stallTimeout = time.Minute
+	// quietAfter the last range of a file, a draining server takes its download to be over.
+	quietAfter = time.Second
+)
+
+// Config configures a Server.
+type Config struct {
+	Catalog *catalog.Catalog
+	Store   *storage.Store
+	Hub     *hub.Client
+	// PublicURL is where clients reach the server, if its requests do not say.
+	PublicURL *url.URL
+	Xet       bool   // offer Xet; its routes work either way
+	Secret    []byte // seals Xet tokens and download URLs
+	AccessLog bool
+	Version   string
+	Log       *slog.Logger
+}
+
+// Server serves the Hub's routes and hfcache's own.
+type Server struct {
+	cfg     Config
+	catalog *catalog.Catalog
+	store   *storage.Store
+	log     *slog.Logger
+	app     *fiber.App
+	usage   *usage.Tracker
+	metrics *metrics
+	tickets ticketer
+	repos   repoSizes
+	started time.Time
+	// staleWarning keeps stale answers in the log when the access log is off.
+	staleWarning occasion
+
+	// ctx ends what is still running when the drain is over.
+	ctx       context.Context
+	stop      context.CancelFunc
+	draining  atomic.Bool
+	transfers atomic.Int64 // running
+	lastRange atomic.Int64 // when one last ended, in Unix nanoseconds
+}
+
+// New returns a Server. Close releases it.
+func New(cfg Config) *Server {
+	s := &Server{
+		cfg:     cfg,
+		catalog: cfg.Catalog,
+		store:   cfg.Store,
+		log:     cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		usage:   usage.New(cfg.Store.Index(), &cfg.Hub.Total),
+		tickets: newTicketer(cfg.Secret),
+		started: time.Now(),
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.metrics = newMetrics(s)
+	s.app = fiber.New(fiber.Config{
+		CaseSensitive:                true,
+		ReadBufferSize:               maxHeaderBytes,
+		Concurrency:                  maxConnections,
+		ReadTimeout:                  headerTimeout,
+		WriteTimeout:                 stallTimeout, // streamed bodies renew it as they go
+		IdleTimeout:                  idleTimeout,
+		StreamRequestBody:            true,
+		BodyLimit:                    64 << 10, // what is read before a body streams
+		DisablePreParseMultipartForm: true,
+		DisableDefaultContentType:    true,
+	})
+	s.app.Server().CloseOnShutdown = true
+	s.app.Server().SecureErrorLogMessage = true // a malformed request may hold a token
+	s.app.Use(recover.New(recover.Config{EnableStackTrace: true, StackTraceHandler: func(_ fiber.Ctx, cause any) {
+		s.log.Error("a request made hfcache panic", "cause", cause, "stack", string(debug.Stack()))
+	}}), s.handle)
+	return s
+}
+
+// Serve serves on ln until Close. Wrapping TCP connections, as TLS must, turns sendfile off.
+func (s *Server) Serve(ln net.Listener) error {
+	return s.app.Listener(ln, fiber.ListenConfig{DisableStartupMessage: true})
+}
+
+// Drain fails /readyz and reports whether the running downloads finish before
+// ctx ends. The listener stays open, since a download in ranges needs new requests.
+func (s *Server) Drain(ctx context.Context) bool {
+	s.draining.Store(true)
+	for s.transfers.Load() > 0 || time.Since(time.Unix(0, s.lastRange.Load())) < quietAfter {
+		if ctx.Err() != nil {
+			return false
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	return true
+}
+
+// Close stops serving. Short requests get a moment to finish.
+func (s *Server) Close() {
+	_ = s.app.ShutdownWithTimeout(quietAfter / 2) // what is still open is cut off next
+	s.stop()
+	s.usage.Close()
+}
+
+// occasion comes at most once a minute.
+type occasion struct{ last atomic.Int64 }
+
+func (o *occasion) due() bool {
+	last, now := o.last.Load(), time.Now().Unix()
+	return now-last >= 60 && o.last.CompareAndSwap(last, now)
+}

@@ -1,0 +1,154 @@
+package proxy
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+	"hfcache/storage"
+)
+
+const (
+	jsonType = "application/json; charset=utf-8"
+	// defaultRetryAfter is suggested when upstream has not said when to come back.
+	defaultRetryAfter = 5
+)
+
+// result is how a request was served.
+type result int
+
+const (
+	hit result = iota
+	miss
+	stale
+	passedThrough
+	results // their number
+)
+
+func (r result) String() string { return [results]string{"hit", "miss", "stale", "pass-through"}[r] }
+
+func (x *exchange) set(name, value string) { x.wire.Response.Header.Set(name, value) }
+
+// stamp says how the response came about, and how old it is.
+func (x *exchange) stamp() {
+	x.set(hub.HeaderResult, x.result.String())
+	// Only another cache has a use for the ages.
+	if x.req.Caller.Via == "" {
+		return
+	}
+	for name, at := range map[string]time.Time{hub.HeaderAge: x.req.Confirmed, hub.HeaderAccessAge: x.req.Admitted} {
+		if !at.IsZero() {
+			x.set(name, strconv.Itoa(int(max(0, time.Since(at).Seconds()))))
+		}
+	}
+}
+
+func (x *exchange) send(contentType string, body []byte) error {
+	if !x.own {
+		x.stamp()
+	}
+	x.wire.SetContentType(contentType)
+	x.set("X-Content-Type-Options", "nosniff")
+	x.wire.Response.SetBodyRaw(body)
+	return nil
+}
+
+func (x *exchange) sendJSON(value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return x.send(jsonType, body)
+}
+
+// describe puts any error in the Hub's terms.
+func describe(err error) (api.Error, *hub.Error) {
+	e, ok := errors.AsType[*hub.Error](err)
+	if !ok {
+		e = &hub.Error{Status: http.StatusInternalServerError, Message: err.Error()}
+		switch {
+		case errors.Is(err, storage.ErrTainted):
+			// Not a 5xx, which clients would retry until it is allowed again, and not
+			// 416, which curl and wget take to mean that they are done.
+			e.Status = http.StatusConflict
+		case errors.Is(err, storage.ErrCorrupt):
+			e.Status, e.Message = http.StatusBadGateway, "upstream's copy of this file does not match its hash"
+		case errors.Is(err, storage.ErrNoSpace):
+			e.Status = http.StatusInsufficientStorage
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			e.Status = http.StatusBadGateway
+		case errors.Is(err, storage.ErrClosed), errors.Is(err, context.Canceled):
+			e.Status, e.Message = http.StatusServiceUnavailable, storage.ErrClosed.Error()
+		}
+	}
+	described := api.Error{Status: e.Status, Code: e.Code, Message: e.Message}
+	if wait, retry := hub.RetryWait(e); retry && wait > 0 {
+		described.RetryAfter = int(math.Ceil(wait.Seconds()))
+	} else if retry && e.Status != http.StatusInsufficientStorage {
+		described.RetryAfter = defaultRetryAfter
+	}
+	return described, e
+}
+
+// fail answers with an error. A HEAD has no body, so the headers carry all of it.
+func (x *exchange) fail(err error) {
+	e, cause := describe(err)
+	x.wire.SetStatusCode(e.Status)
+	x.set(hub.HeaderErrorMessage, headerText(e.Message))
+	if e.Code != "" {
+		x.set(hub.HeaderErrorCode, headerText(e.Code))
+	}
+	if cause.Commit != "" {
+		x.set(hub.HeaderCommit, cause.Commit)
+	}
+	if e.RetryAfter > 0 {
+		x.set("Retry-After", strconv.Itoa(e.RetryAfter))
+	}
+	if e.Status == http.StatusUnauthorized {
+		x.set("WWW-Authenticate", `Bearer realm="Authentication required", charset="UTF-8"`)
+	}
+	_ = x.sendJSON(map[string]string{"error": e.Message}) // a string always encodes
+}
+
+// headerText makes any text safe as a header's value.
+func headerText(text string) string {
+	text = strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return '?'
+		}
+		return r
+	}, text)
+	return text[:min(len(text), 1000)]
+}
+
+// readBody reads the request's body, which may have up to limit bytes.
+func (x *exchange) readBody(limit int) ([]byte, error) {
+	tooLarge := hub.Errorf(http.StatusRequestEntityTooLarge, "the request's body is larger than %d MiB", limit>>20)
+	if x.wire.Request.Header.ContentLength() > limit {
+		return nil, tooLarge
+	}
+	upload := x.upload()
+	defer upload.end()
+	body, err := io.ReadAll(io.LimitReader(upload, int64(limit)+1))
+	if err != nil {
+		return nil, hub.Errorf(http.StatusBadRequest, "cannot read the request's body: %v", err)
+	}
+	if len(body) > limit {
+		return nil, tooLarge
+	}
+	return body, nil
+}
+
+// contentRange is the header for n bytes from off.
+func contentRange(off, n, size int64) string {
+	return fmt.Sprintf("bytes %d-%d/%d", off, off+n-1, size)
+}

@@ -1,0 +1,4 @@
+package proxy
+
+// msgMore does nothing: macOS has no such flag.
+const msgMore = 0

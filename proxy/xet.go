@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"crypto/rand"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+	"hfcache/proxy/xet"
+	"hfcache/storage"
+)
+
+const (
+	xetPrefix  = "/-/xet/"
+	xorbPrefix = xetPrefix + "xorbs/"
+
+	// Xet is offered from minXetSize; docs/performance.md shows why.
+	minXetSize = 16 << 20
+	// maxPlainSize is the most that the Python client downloads without Xet.
+	maxPlainSize = 50_000_000_000
+)
+
+var reconstructionPath = regexp.MustCompile(`^` + xetPrefix + `(?:v([12])/)?reconstructions?/([0-9a-f]{64})$`)
+
+// offersXet reports whether a client should be led to Xet for a file. One that
+// cannot be stored is verified only when it is read in one piece.
+func (x *exchange) offersXet(f catalog.File) bool {
+	return x.cfg.Xet && f.XetHash != "" && f.Size >= minXetSize && (f.Size > maxPlainSize || x.store.Fits(f.Blob))
+}
+
+// serveXetToken issues a token for one commit. It opens nothing by itself: each
+// file is checked with the Hub token inside it.
+func (x *exchange) serveXetToken(route hub.Route) error {
+	commit, err := x.catalog.Commit(&x.req, route.Repo, route.Revision)
+	if x.lookedUp(route); err != nil {
+		return err
+	}
+	t := ticket{Repo: route.Repo, Commit: commit, Token: x.req.Caller.Token, Began: time.Now().UnixNano(), Expires: expiry()}
+	url, token := x.base()+strings.TrimSuffix(xetPrefix, "/"), x.tickets.seal(forXetToken, t)
+	x.set("X-Xet-Cas-Url", url)
+	x.set("X-Xet-Access-Token", token)
+	x.set("X-Xet-Token-Expiration", strconv.FormatInt(t.Expires, 10))
+	x.set("Cache-Control", "no-store")
+	return x.sendJSON(map[string]any{"casUrl": url, "accessToken": token, "exp": t.Expires})
+}
+
+func (x *exchange) serveXet() error {
+	if rest, ok := strings.CutPrefix(x.path, xorbPrefix); ok && x.method == http.MethodGet {
+		return x.serveXorb(rest)
+	}
+	if match := reconstructionPath.FindStringSubmatch(x.path); match != nil && x.method == http.MethodGet {
+		version, _ := strconv.Atoi(match[1])
+		return x.serveReconstruction(max(1, version), match[2])
+	}
+	return hub.Errorf(http.StatusNotFound, "hfcache serves only downloads over Xet")
+}
+
+func (x *exchange) serveReconstruction(version int, hash string) error {
+	t, err := x.tickets.open(forXetToken, x.req.Caller.Token)
+	if err != nil {
+		return err
+	}
+	x.req.Caller.Token = t.Token
+	f, err := x.catalog.FileByXetHash(&x.req, t.Repo, t.Commit, hash)
+	if x.lookedUp(hub.Route{Repo: t.Repo, Revision: t.Commit}); err != nil {
+		return err
+	}
+	part, err := x.rangeOf(x.header("Range"), f.Size)
+	if err != nil {
+		return err
+	}
+	// A later window may belong to a download that already holds bad bytes.
+	began := time.Now().UnixNano()
+	if part.Off > 0 {
+		began = max(t.Began, began-int64(storage.TaintWindow))
+	}
+	prefix := x.base() + xorbPrefix + x.tickets.seal(forXorbs,
+		ticket{Repo: t.Repo, Commit: t.Commit, Path: f.Path, Token: t.Token, Began: began, Expires: expiry()}) + "/"
+	file := xet.File{Size: f.Size, Identity: string(f.Key), URL: func(xorb int64) string { return prefix + strconv.FormatInt(xorb, 10) }}
+	// What a client caches of an unverified file must never be used again.
+	if !x.store.Has(f.Blob) {
+		file.Identity = rand.Text()
+	}
+	x.set("Cache-Control", "no-store")
+	return x.sendJSON(file.Reconstruct(version, part.Off, part.Len))
+}
+
+func (x *exchange) serveXorb(rest string) error {
+	sealed, number, _ := strings.Cut(rest, "/")
+	t, err := x.tickets.open(forXorbs, sealed)
+	if err != nil {
+		return err
+	}
+	x.req.Caller.Token = t.Token
+	f, err := x.catalog.File(&x.req, t.Repo, t.Commit, t.Path, catalog.Continue)
+	if x.lookedUp(hub.Route{Repo: t.Repo, Revision: t.Commit}); err != nil {
+		return err
+	}
+	index, err := strconv.ParseInt(number, 10, 64)
+	xorb, ok := xet.XorbOf(f.Size, index)
+	if err != nil || !ok {
+		return hub.Errorf(http.StatusNotFound, "the file has no such xorb")
+	}
+	part, err := x.rangeOf(x.header("Range"), xorb.Size())
+	if err != nil {
+		return err
+	}
+	return x.deliver(f, delivery{part: part, total: xorb.Size(), xorb: &xorb, began: time.Unix(0, t.Began)})
+}
