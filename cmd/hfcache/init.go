@@ -1,0 +1,31 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"hfcache/storage"
+)
+
+func newInitCommand() *cobra.Command {
+	var dir dirFlags
+	var group int
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make a cache directory that a group of users can share",
+		Long: `Make a cache directory, or open an existing empty one, to the members of a group and to nobody else.
+
+Run it as root where the directory is root's, as a Kubernetes hostPath is.`,
+		Example: "  hfcache init --dir /var/cache/hfcache --group 65532",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			path, err := dir.path()
+			if err != nil {
+				return err
+			}
+			return storage.Init(path, group)
+		},
+	}
+	dir.registerDir(cmd)
+	cmd.Flags().IntVar(&group, "group", -1, "numeric `id` of the group; -1 leaves it as it is")
+	return cmd
+}

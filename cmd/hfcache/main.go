@@ -1,0 +1,79 @@
+// Command hfcache is a caching proxy for the Hugging Face Hub, and a prefetcher.
+// This package owns flags, variables, wiring, signals and exit codes.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"hfcache/prefetch"
+)
+
+// version is set by the linker.
+var version string
+
+func currentVersion() string {
+	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	if version == "" {
+		return "dev"
+	}
+	return version
+}
+
+// Exit codes.
+const (
+	exitNotDone   = 1
+	exitWrongCall = 2
+)
+
+// exitError ends the process with a code. Without err, all has been said.
+type exitError struct {
+	code int
+	err  error
+}
+
+func (e *exitError) Error() string { return fmt.Sprint(e.err) }
+
+func usagef(format string, args ...any) error {
+	return &exitError{exitWrongCall, fmt.Errorf(format, args...)}
+}
+
+func isUsage(err error) bool {
+	exit, ok := errors.AsType[*exitError](err)
+	return ok && exit.code == exitWrongCall
+}
+
+func main() {
+	started := false
+	cmd, err := newRootCommand(&started).ExecuteC()
+	if err == nil {
+		return
+	}
+	exit, ok := errors.AsType[*exitError](err)
+	if !ok && started {
+		exit = &exitError{exitNotDone, err}
+	} else if !ok {
+		exit = &exitError{exitWrongCall, err} // Cobra has turned the call down
+	}
+	if exit.err != nil {
+		fmt.Fprintln(os.Stderr, "hfcache:", plainLines(err.Error()))
+	}
+	if exit.err != nil && exit.code == exitWrongCall {
+		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	}
+	os.Exit(exit.code)
+}
+
+// plainLines makes a message of several lines safe to print.
+func plainLines(text string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	for i, line := range lines {
+		lines[i] = prefetch.PlainText(strings.TrimSpace(line))
+	}
+	return strings.Join(lines, "\n  ")
+}

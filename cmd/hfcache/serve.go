@@ -1,0 +1,207 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hfcache/internal/hub"
+)
+
+const defaultListen = "127.0.0.1:8484"
+
+type serveFlags struct {
+	cacheFlags
+	listen, publicURL, tlsCert, tlsKey, endpointFile string
+	accessLog                                        bool
+	drain                                            time.Duration
+}
+
+func newServeCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the cache",
+		Long: `Run the cache, and print the line that points clients at it.
+
+SIGTERM lets running downloads finish for up to --drain; a second signal stops at once.`,
+		Example: `  hfcache serve
+  hfcache serve --listen 0.0.0.0:8484 --dir /var/cache/hfcache --max-size 2TB`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+	}
+	f.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.listen, "listen", defaultListen, "`address` to listen on; port 0 picks a free one")
+	flags.StringVar(&f.publicURL, "public-url", "", "`URL` at which clients reach the cache, if an ingress stands in front")
+	flags.BoolVar(&f.accessLog, "access-log", true, "log each request")
+	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `file` with the certificate chain, to serve HTTPS")
+	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `file` with the certificate's key")
+	flags.StringVar(&f.endpointFile, "endpoint-file", "", "`file` to write the cache's URL to once it is ready")
+	durationVar(cmd, &f.drain, "drain", 5*time.Minute, "how long running downloads get after SIGTERM")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return cmd
+}
+
+func (f *serveFlags) serve(cmd *cobra.Command) error {
+	var publicURL *url.URL
+	if f.publicURL != "" {
+		var err error
+		if publicURL, err = hub.ParseBaseURL(f.publicURL); err != nil {
+			return usagef("--public-url: %v", err)
+		}
+	}
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end downloads
+	ln, endpoint, err := f.listener()
+	if err != nil {
+		return err
+	}
+	defer ln.Close()
+	if err := f.checkLoop(ln.Addr().(*net.TCPAddr)); err != nil {
+		return err
+	}
+	log := newLogger(cmd)
+	c, err := f.open(log, publicURL, f.accessLog)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	failed := make(chan error, 1)
+	go func() { failed <- c.server.Serve(ln) }()
+	go c.maintain(ctx)
+
+	if publicURL != nil {
+		endpoint = publicURL.String()
+	}
+	if err = writeEndpoint(f.endpointFile, endpoint); err == nil {
+		log.Info("serving", "address", ln.Addr().String(), "dir", c.dir, "upstream", f.upstreams, "version", currentVersion())
+		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "export HF_ENDPOINT=%s\n", shellWord(endpoint))
+		select {
+		case err = <-failed:
+		case <-signals:
+			log.Info("draining", "for", f.drain)
+		}
+	}
+	stop()
+	drain, abort := context.WithTimeout(cmd.Context(), max(f.drain, time.Millisecond))
+	defer abort()
+	go func() {
+		<-signals
+		abort()
+	}()
+	if !c.server.Drain(drain) {
+		log.Warn("stopping although downloads are still running")
+	}
+	c.close(drain)
+	return err
+}
+
+// listener opens --listen, and returns the URL at which this machine reaches it.
+func (f *serveFlags) listener() (net.Listener, string, error) {
+	endpoint, err := listenURL(f.listen)
+	if err != nil {
+		return nil, "", err
+	}
+	var config *tls.Config
+	if f.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(f.tlsCert, f.tlsKey)
+		if err != nil {
+			return nil, "", usagef("--tls-cert and --tls-key: %v", err)
+		}
+		config, endpoint.Scheme = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, "https"
+	}
+	ln, err := listen(f.listen)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: choose another address with --listen", err)
+	}
+	endpoint.Host = net.JoinHostPort(endpoint.Hostname(), strconv.Itoa(ln.Addr().(*net.TCPAddr).Port))
+	if config != nil {
+		ln = tls.NewListener(ln, config)
+	}
+	return ln, endpoint.String(), nil
+}
+
+// listen turns Multipath TCP off, which Go offers by default and no client of ours uses.
+func listen(address string) (net.Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", address)
+}
+
+// listenURL is the URL of a listen address. For all interfaces it names
+// 127.0.0.1, since localhost may be an IPv6 address that does not work.
+func listenURL(address string) (*url.URL, error) {
+	host, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return nil, usagef("--listen %q: write HOST:PORT, like 127.0.0.1:8484, 0.0.0.0:8484 or [::1]:8484", address)
+	}
+	if host == "" || host == "localhost" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return &url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}, nil
+}
+
+// checkLoop catches the plain ways of being one's own upstream. The others are
+// caught at the first request.
+func (f *serveFlags) checkLoop(own *net.TCPAddr) error {
+	for _, upstream := range f.upstreams {
+		u, err := hub.ParseBaseURL(upstream)
+		if err != nil {
+			continue // open reports it
+		}
+		ips := []net.IP{net.ParseIP(u.Hostname())}
+		if u.Hostname() == "localhost" {
+			ips = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+		}
+		port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+		if port == strconv.Itoa(own.Port) && slices.ContainsFunc(ips, func(ip net.IP) bool {
+			return ip.Equal(own.IP) || ip.IsUnspecified() || own.IP.IsUnspecified() && ip.IsLoopback()
+		}) {
+			return usagef("--upstream %s is this cache itself, which would be a loop: name the Hub, a mirror or another cache", upstream)
+		}
+	}
+	return nil
+}
+
+// writeEndpoint replaces path in one step, so that nobody reads half a URL.
+func writeEndpoint(path, endpoint string) error {
+	if path == "" {
+		return nil
+	}
+	temp := fmt.Sprintf("%s.%d.tmp", path, os.Getpid())
+	err := os.WriteFile(temp, []byte(endpoint+"\n"), 0o644)
+	if err == nil {
+		_ = os.Chmod(temp, 0o644) // whatever the umask, other containers read it
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		return fmt.Errorf("--endpoint-file: %w", err)
+	}
+	return nil
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9._:/%-]+$`)
+
+// shellWord quotes text for a shell, where it must.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

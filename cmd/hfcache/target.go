@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+)
+
+const (
+	// identifyTimeout is how long an endpoint has to say what it is.
+	identifyTimeout = 15 * time.Second
+	// ownCacheDrain bounds the wait for uploads to a bucket when a command's own cache stops.
+	ownCacheDrain = 30 * time.Minute
+)
+
+// endpointFlags name a running cache.
+type endpointFlags struct{ endpoint, endpointFile string }
+
+func (f *endpointFlags) register(cmd *cobra.Command, byDefault string) {
+	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "`URL` of a running cache (default "+byDefault+")")
+	cmd.Flags().StringVar(&f.endpointFile, "endpoint-file", "", "`file` that holds that URL, as serve writes it")
+}
+
+// named returns the endpoint that the flags name, or "".
+func (f *endpointFlags) named(cmd *cobra.Command) (string, error) {
+	if f.endpointFile == "" || f.endpoint != "" && !onCommandLine(cmd, "endpoint-file") {
+		return checkEndpoint("--endpoint", f.endpoint)
+	}
+	endpoint, err := readLine(f.endpointFile)
+	if err != nil || endpoint == "" {
+		return "", fmt.Errorf("no cache has written its URL to %s: %w", f.endpointFile, cmp.Or(err, errors.New("the file is empty")))
+	}
+	return checkEndpoint(f.endpointFile, endpoint)
+}
+
+func checkEndpoint(source, endpoint string) (string, error) {
+	if strings.TrimSpace(endpoint) == "" {
+		return "", nil
+	}
+	u, err := hub.ParseBaseURL(endpoint)
+	if err != nil {
+		return "", usagef("%s: %v", source, err)
+	}
+	return u.String(), nil
+}
+
+// running returns the endpoint of a command that cannot work without a server.
+func (f *endpointFlags) running(cmd *cobra.Command) (string, error) {
+	endpoint, err := f.named(cmd)
+	if endpoint == "" && err == nil {
+		endpoint, err = checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT"))
+	}
+	if endpoint != "" || err != nil {
+		return endpoint, err
+	}
+	local, err := listenURL(cmp.Or(os.Getenv(variableOf("listen")), defaultListen))
+	if err != nil {
+		return "", err
+	}
+	if os.Getenv(variableOf("tls-cert")) != "" {
+		local.Scheme = "https"
+	}
+	return local.String(), nil
+}
+
+// inJob puts a client into the scope of --job, if that is set.
+func inJob(client *api.Client, job string) (*api.Client, error) {
+	if job == "" {
+		return client, nil
+	}
+	if err := api.CheckJobID(job); err != nil {
+		return nil, usagef("--job: %v", err)
+	}
+	return client.InJob(job), nil
+}
+
+// targetFlags are for commands that use a running cache, or else start their own.
+type targetFlags struct {
+	endpointFlags
+	cacheFlags
+	job string
+}
+
+func (f *targetFlags) register(cmd *cobra.Command) {
+	f.endpointFlags.register(cmd, "HF_ENDPOINT, unless --upstream is given; without one, the command runs its own cache")
+	f.cacheFlags.register(cmd)
+	cmd.Flags().StringVar(&f.job, "job", "", "`id` of the job scope")
+}
+
+// target is the cache that a command works through.
+type target struct {
+	client *api.Client
+	dir    string // the local cache directory, which may not exist
+	own    *cache // if the command has started it
+}
+
+func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
+	token, err := callerToken()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := inJob(api.NewClient("", ""), f.job); err != nil {
+		return nil, err
+	}
+	endpoint, err := f.choose(cmd)
+	if err != nil {
+		return nil, err
+	}
+	t := &target{}
+	t.dir, _ = f.path() // only a cache of our own needs one, and reports its absence
+	if endpoint != "" {
+		t.client = api.NewClient(endpoint, token)
+		ctx, cancel := context.WithTimeout(cmd.Context(), identifyTimeout)
+		defer cancel()
+		if _, err = t.client.Info(ctx); errors.Is(err, api.ErrNotCache) {
+			t.client.Close()
+			f.upstreams, endpoint = []string{endpoint}, ""
+		} else if err != nil {
+			return nil, fmt.Errorf("the endpoint %s is unreachable (%w): start the cache there, or pass --upstream to work on the local directory", endpoint, err)
+		}
+	}
+	if endpoint == "" {
+		if t.own, endpoint, err = f.start(cmd); err != nil {
+			return nil, err
+		}
+		t.client = api.NewClient(endpoint, token)
+	}
+	t.client, err = inJob(t.client, f.job)
+	return t, err
+}
+
+// choose returns the endpoint to use, or "" to work alone. What is typed counts
+// for more than a variable.
+func (f *targetFlags) choose(cmd *cobra.Command) (string, error) {
+	typed := func(names ...string) bool { return onCommandLine(cmd, names[0]) || onCommandLine(cmd, names[1]) }
+	if typed("upstream", "offline") && !typed("endpoint", "endpoint-file") {
+		return "", nil
+	}
+	if endpoint, err := f.named(cmd); endpoint != "" || err != nil || len(f.upstreams) > 0 || f.offline {
+		return endpoint, err
+	}
+	return checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT"))
+}
+
+// start runs a cache inside this process, so that there is one download path.
+func (f *targetFlags) start(cmd *cobra.Command) (*cache, string, error) {
+	ln, err := listen("127.0.0.1:0")
+	if err != nil {
+		return nil, "", err
+	}
+	log := newLogger(cmd)
+	c, err := f.cacheFlags.open(log, nil, cmd.Flag("log-level").Value.String() == "debug")
+	if err != nil {
+		return nil, "", errors.Join(err, ln.Close())
+	}
+	go func() {
+		if err := c.server.Serve(ln); err != nil {
+			log.Error("the cache has stopped", "err", err)
+		}
+	}()
+	return c, "http://" + ln.Addr().String(), nil
+}
+
+// close stops the command's own cache. Its clients are gone, so nothing is
+// drained but uploads to a bucket.
+func (t *target) close() {
+	t.client.Close()
+	if t.own != nil {
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+		defer stop()
+		ctx, cancel := context.WithTimeout(ctx, ownCacheDrain)
+		defer cancel()
+		t.own.close(ctx)
+	}
+}

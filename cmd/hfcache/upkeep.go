@@ -1,0 +1,79 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"runtime"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"hfcache/storage"
+)
+
+func newGCCommand() *cobra.Command {
+	var dryRun bool
+	cmd := directoryCommand(&cobra.Command{
+		Use:   "gc",
+		Short: "Evict down to the limits and remove leftovers",
+		Long: `Evict the least recently used files until --max-size and --min-free hold, and remove
+abandoned partial files and old records. A running cache does this by itself.`,
+		Example: "  hfcache gc --max-size 500GB --dry-run",
+		Args:    cobra.NoArgs,
+	}, func(d *directory, _ []string) error {
+		records, sweepErr := d.catalog.Sweep(dryRun)
+		done, err := d.store.Collect(dryRun)
+		verb := "removed"
+		if dryRun {
+			verb = "would remove"
+		}
+		if done.Over > 0 {
+			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, in use or hard-linked", size(done.Over)))
+		}
+		return errors.Join(sweepErr, err, d.print(map[string]any{
+			"dry_run": dryRun, "evicted_files": done.Blobs, "leftovers": done.Leftovers, "records": records,
+			"freed_bytes": done.BlobBytes + done.LeftoverSize, "over_limit_bytes": done.Over,
+		}, "%s %s (%s), %s (%s) and %s\n", verb, count(done.Blobs, "file", "files"), size(done.BlobBytes),
+			count(done.Leftovers, "leftover", "leftovers"), size(done.LeftoverSize), count(records, "old record", "old records")))
+	})
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be removed")
+	return cmd
+}
+
+func newVerifyCommand() *cobra.Command {
+	return directoryCommand(&cobra.Command{
+		Use:     "verify",
+		Short:   "Hash every cached file again and drop the bad ones",
+		Long:    "Hash every cached file again and drop the bad ones, which are then fetched anew. Exit 1 if any was bad.",
+		Example: "  hfcache verify --dir /var/cache/hfcache",
+		Args:    cobra.NoArgs,
+	}, func(d *directory, _ []string) error {
+		var mu sync.Mutex
+		var files, bytes int64
+		var errs []error
+		bad := []storage.Key{}
+		var group errgroup.Group
+		group.SetLimit(runtime.GOMAXPROCS(0))
+		scanErr := d.store.EachBlob(func(blob storage.BlobInfo) error {
+			group.Go(func() error {
+				err := d.store.Verify(blob.Key)
+				mu.Lock()
+				defer mu.Unlock()
+				if errors.Is(err, storage.ErrCorrupt) {
+					bad = append(bad, blob.Key)
+					errs = append(errs, fmt.Errorf("%s was bad and has been dropped", blob.Key))
+				} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+					errs = append(errs, err)
+				}
+				files, bytes = files+1, bytes+blob.Size
+				return nil
+			})
+			return nil
+		})
+		_ = group.Wait() // errors are in errs
+		return errors.Join(append(errs, scanErr, d.print(map[string]any{"files": files, "bytes": bytes, "bad": bad},
+			"checked %s (%s): %d bad\n", count(files, "file", "files"), size(bytes), len(bad)))...)
+	})
+}
