@@ -14,7 +14,7 @@ import (
 const (
 	// logInterval is the time between two lines of progress in a log.
 	logInterval = 10 * time.Second
-	nameWidth   = 30
+	nameWidth   = 24
 )
 
 // progress shows one phase of a run: as bars on a terminal, else as log lines.
@@ -98,7 +98,7 @@ func (p *progress) meter(name string, total int64) *meter {
 		return decor.Any(func(decor.Statistics) string { return text() }, decor.WC{W: width})
 	}
 	m.bar = p.bars.AddBar(0, mpb.PrependDecorators(decor.Name(label, decor.WCSyncWidthR)),
-		mpb.AppendDecorators(column(m.amount, 16), column(m.speed, 10), column(m.remaining, 12)))
+		mpb.AppendDecorators(column(m.amount, 19), column(m.speed, 11), column(m.remaining, 12)))
 	m.bar.SetTotal(total, false) // so that only close ends it: a failed file takes its bytes back
 	return m
 }

@@ -148,7 +148,7 @@ func clippedMarkdown(text string) string {
 
 func head[T any](rows []T) []T { return rows[:min(len(rows), maxRows)] }
 
-func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 func seconds(s float64) string {
 	if s < 60 {

@@ -161,7 +161,7 @@ func TestBadDownloadsAndNamesNeverLand(t *testing.T) {
 func TestCopiesThatCannotFitAreRefused(t *testing.T) {
 	stub := &stubCache{files: []api.File{{Path: "huge", Size: 1e18, ETag: "e"}}}
 	result, _ := stub.run(t, "a/b", Options{HFHome: t.TempDir()})
-	if !strings.Contains(fmt.Sprint(result.Errors), "copies need 1.0 EB") || stub.warmed != nil {
+	if !strings.Contains(fmt.Sprint(result.Errors), "copies need 888 PiB") || stub.warmed != nil {
 		t.Errorf("%q, warmed %v", result.Errors, stub.warmed)
 	}
 }

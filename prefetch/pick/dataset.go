@@ -56,7 +56,7 @@ func (ch *chooser) dataset(d Dataset) {
 				size += file.Size
 			}
 			ch.notef("its data is left out, as it cannot be narrowed to subset %q and split %q; all %d files come to %s: to fetch them, name %s on the command line or in a list",
-				d.Subset, d.Split, len(ch.Files), humanize.Bytes(uint64(max(size, 0))), ch.need.Repo)
+				d.Subset, d.Split, len(ch.Files), humanize.IBytes(uint64(max(size, 0))), ch.need.Repo)
 			return
 		}
 		data = append(data, files...)

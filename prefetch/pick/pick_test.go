@@ -169,7 +169,7 @@ configs:
 		{carded, "clean", "test[:10%]+train.100", "clean/test/0.parquet clean/train.100/0.parquet"},
 		{carded, "clean", "", "clean/test/0.parquet clean/train.100/0.parquet"},
 		{carded, "", "test", "other/test-0.parquet"},
-		{carded, "clean", "dev", "!all 6 files come to 6.0 MB"},
+		{carded, "clean", "dev", "!all 6 files come to 5.7 MiB"},
 		{carded, "", "", unnarrowed},
 		{commit(files, nil), "other", "validation", "other/valid.parquet"},
 		{commit(files, nil), "missing", "test", unnarrowed},

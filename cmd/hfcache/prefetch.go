@@ -1,0 +1,99 @@
+package main
+
+import (
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"hfcache/prefetch"
+	"hfcache/storage"
+)
+
+const defaultKeep = 6 * time.Hour
+
+type prefetchFlags struct {
+	input  prefetchInput
+	output prefetchOutput
+	target targetFlags
+
+	keep           time.Duration
+	hfHome, lock   string
+	update, dryRun bool
+}
+
+func newPrefetchCommand() *cobra.Command {
+	f := &prefetchFlags{}
+	cmd := &cobra.Command{
+		Use:   "prefetch [REPO[@REV]...]",
+		Short: "Cache repos, lists or a benchmark matrix's needs before a job starts",
+		Long: `Cache what a job will load, so that it never waits for the Hub.
+
+A REPO is owner/name, datasets/owner/name, an hf:// name or a URL of the Hub.
+With no filter it means all its files. From benchmark configs, only what the
+tests load is fetched: no weights for load_format dummy.
+
+With an endpoint, that cache does the fetching. Without one, prefetch works
+alone on --dir. It uses your HF_TOKEN. One bad repo does not stop the others,
+and the exit status is 0 only if everything is cached and verified.`,
+		Example: `  hfcache prefetch sentence-transformers/all-MiniLM-L6-v2
+  hfcache prefetch Qwen/Qwen3-8B --load-format auto --hf-home /mnt/hf_cache
+  hfcache prefetch --from models.yaml --lock models.lock --job nightly-42
+  hfcache prefetch --benchmark-configs-dir vllm-benchmarks/benchmarks --runners h100 --dry-run`,
+		Args: cobra.ArbitraryArgs,
+		RunE: f.run,
+	}
+	f.input.register(cmd)
+	f.output.register(cmd)
+	f.target.register(cmd)
+	flags := cmd.Flags()
+	durationVar(cmd, &f.keep, "keep", defaultKeep, "how long the files are safe from eviction")
+	flags.StringVar(&f.hfHome, "hf-home", "", "also write the clients' own cache under `DIR`/hub, for offline jobs")
+	flags.StringVar(&f.lock, "lock", "", "use the commits in this `file`, and record those that it lacks")
+	flags.BoolVar(&f.update, "update", false, "renew the commits in --lock")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "check ids, access and room, and show the plan; fetch no weights")
+	return cmd
+}
+
+func (f *prefetchFlags) run(cmd *cobra.Command, names []string) error {
+	if f.update && f.lock == "" {
+		return usagef("--update renews a lock file: name it with --lock")
+	}
+	input, err := f.input.read(cmd, names)
+	if err != nil {
+		return err
+	}
+	cache, err := f.target.open(cmd)
+	if err != nil {
+		return err
+	}
+	defer cache.close()
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	result := prefetch.Run(ctx, input, prefetch.Options{
+		Client: cache.client, Keep: f.keep, DryRun: f.dryRun,
+		HFHome: expand(f.hfHome), Lock: f.lock, Update: f.update,
+		CacheDir:  cache.dir,
+		LocalBlob: func(key string) (string, bool) { return storage.LocalBlob(cache.dir, key) },
+		Log:       newLogger(cmd), Terminal: progressTerminal(cmd),
+	})
+	if cache.own != nil { // it ends with this command, so its endpoint is of no use
+		return f.output.write(cmd, result, "")
+	}
+	return f.output.write(cmd, result, cache.client.Endpoint())
+}
+
+// progressTerminal is nil unless a person is watching. Buildkite runs steps on
+// a terminal too, but keeps every frame in its log.
+func progressTerminal(cmd *cobra.Command) io.Writer {
+	if !term.IsTerminal(int(os.Stderr.Fd())) || os.Getenv("CI") != "" || os.Getenv("TERM") == "dumb" || logsJSON(cmd) ||
+		!newLogger(cmd).Enabled(cmd.Context(), slog.LevelInfo) {
+		return nil
+	}
+	return os.Stderr
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"hfcache/prefetch"
+)
+
+// prefetchOutput is the flags that say how to report.
+type prefetchOutput struct {
+	json, markdown bool
+	records        string
+}
+
+func (f *prefetchOutput) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&f.json, "json", false, "print the report as JSON")
+	flags.BoolVar(&f.markdown, "markdown", false, "print the report as Markdown, as for buildkite-agent annotate")
+	flags.StringVar(&f.records, "benchmark-records", "", "write the figures to this `file` in the PyTorch benchmark database's v3 format")
+	cmd.MarkFlagsMutuallyExclusive("json", "markdown")
+}
+
+// write reports, and returns an error unless the run did all that was asked.
+func (f *prefetchOutput) write(cmd *cobra.Command, result *prefetch.Result, endpoint string) error {
+	for _, warning := range result.Warnings {
+		tell(cmd, slog.LevelWarn, warning)
+	}
+	for _, text := range result.Errors {
+		tell(cmd, slog.LevelError, text)
+	}
+	// A container often inherits these variables without their files.
+	for _, err := range []error{
+		appendToStepFile("GITHUB_STEP_SUMMARY", result.WriteMarkdown),
+		appendToStepFile("GITHUB_OUTPUT", func(w io.Writer) error { return result.WriteOutputs(w, endpoint) }),
+	} {
+		if err != nil {
+			tell(cmd, slog.LevelWarn, err.Error())
+		}
+	}
+	if err := errors.Join(f.print(cmd.OutOrStdout(), result), f.writeRecords(result)); err != nil || result.OK {
+		return err
+	}
+	return &exitError{code: exitNotDone}
+}
+
+// tell writes a warning or an error that may hold untrusted text: as a sentence
+// for a person, or as a record in a JSON log.
+func tell(cmd *cobra.Command, level slog.Level, text string) {
+	log, label := newLogger(cmd), "warning"
+	if level == slog.LevelError {
+		label = "error"
+	}
+	if logsJSON(cmd) {
+		log.Log(cmd.Context(), level, prefetch.PlainText(text))
+	} else if log.Enabled(cmd.Context(), level) {
+		fmt.Fprintf(os.Stderr, "hfcache: %s: %s\n", label, prefetch.PlainText(text))
+	}
+}
+
+func logsJSON(cmd *cobra.Command) bool { return cmd.Flag("log-format").Value.String() == "json" }
+
+func (f *prefetchOutput) print(w io.Writer, result *prefetch.Result) error {
+	switch {
+	case f.json:
+		return printJSON(w, result)
+	case f.markdown:
+		return result.WriteMarkdown(w)
+	}
+	return result.WriteText(w)
+}
+
+func (f *prefetchOutput) writeRecords(result *prefetch.Result) error {
+	if f.records == "" {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(f.records), os.ModePerm)
+	if err == nil {
+		err = writeTo(f.records, os.O_TRUNC, func(w io.Writer) error { return printJSON(w, result.Records()) })
+	}
+	if err != nil {
+		return fmt.Errorf("--benchmark-records: %w", err)
+	}
+	return nil
+}
+
+// appendToStepFile adds to the file that a variable of GitHub Actions names, if it is set.
+func appendToStepFile(variable string, write func(io.Writer) error) error {
+	if path := os.Getenv(variable); path != "" {
+		if err := writeTo(path, os.O_APPEND, write); err != nil {
+			return fmt.Errorf("%s: %w", variable, err)
+		}
+	}
+	return nil
+}
+
+func writeTo(path string, mode int, write func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|mode, 0o644)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(file), file.Close())
+}
