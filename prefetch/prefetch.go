@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +27,9 @@ type Options struct {
 	Client *api.Client
 	Keep   time.Duration // how long the files are safe from eviction
 	DryRun bool
+	// AnyDisk makes a dry run only warn of a plan that does not fit: the real
+	// run will be on another machine.
+	AnyDisk bool
 
 	HFHome string // also write the clients' own cache here
 	Lock   string // the lock file
@@ -71,6 +75,9 @@ func (r *run) do(ctx context.Context, in Input) (err error) {
 	if r.Lock != "" {
 		if r.locked, err = readLock(r.Lock); err != nil {
 			return err
+		}
+		if info, err := os.Stat(r.Lock); err == nil && info.Size() == 0 && !r.Update {
+			r.warnf("%s is empty, so today's commits are used", r.Lock)
 		}
 		if r.HFHome == "" && r.Client.Job() == "" {
 			r.warnf("a lock file binds a job only through --hf-home or --job: without either, the job gets what its branches name when it runs")

@@ -119,7 +119,7 @@ func why(origins []pick.Origin) string {
 }
 
 func (r *Result) summary() string {
-	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", english.Plural(len(r.Repos), "repo", ""), english.Plural(r.Files, "file", ""), size(r.Bytes), size(r.CachedBytes))
+	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", english.Plural(len(r.Repos), "repo", "repos"), english.Plural(r.Files, "file", ""), size(r.Bytes), size(r.CachedBytes))
 	if r.DryRun {
 		text = "Dry run of " + text + size(r.Bytes-r.CachedBytes) + " to fetch."
 	} else {

@@ -114,7 +114,9 @@ func (r *run) snapshot(ctx context.Context, t *target) {
 	if !r.Update {
 		req.Commit = r.locked[lockKey{t.repo.Key(), t.revision}].Commit
 	}
-	t.locked = req.Commit != ""
+	if t.locked = req.Commit != ""; !t.locked && !r.Update && len(r.locked) > 0 && !hub.IsCommit(t.revision) {
+		t.note(r.Lock + " does not have it yet, so today's commit is used")
+	}
 	t.refusal = r.retry(ctx, t.name(), func() (err error) {
 		t.snapshot, err = r.Client.Snapshot(ctx, req)
 		return err

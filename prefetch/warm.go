@@ -29,6 +29,10 @@ func (r *run) plan(ctx context.Context) error {
 	}); err != nil {
 		return fmt.Errorf("the cache did not take the plan: %w", explain(err))
 	}
+	if !plan.Fits && r.DryRun && r.AnyDisk {
+		r.warnf("the plan would not fit on this machine: %s", plan.Reason)
+		return nil
+	}
 	if !plan.Fits {
 		return fmt.Errorf("the plan does not fit, so no weights were fetched: %s", plan.Reason)
 	}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -78,6 +79,7 @@ func (f *prefetchFlags) run(cmd *cobra.Command, names []string) error {
 	result := prefetch.Run(ctx, input, prefetch.Options{
 		Client: cache.client, Keep: f.keep, DryRun: f.dryRun,
 		HFHome: expand(f.hfHome), Lock: f.lock, Update: f.update,
+		AnyDisk:   cache.own != nil && !slices.ContainsFunc([]string{"dir", "max-size", "min-free", "hf-home"}, cmd.Flags().Changed),
 		CacheDir:  cache.dir,
 		LocalBlob: func(key string) (string, bool) { return storage.LocalBlob(cache.dir, key) },
 		Log:       newLogger(cmd), Terminal: progressTerminal(cmd),

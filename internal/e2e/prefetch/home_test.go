@@ -83,6 +83,7 @@ func TestHomeFromARemoteCacheDownloadsOnce(t *testing.T) {
 func TestLockHoldsCommitsWithoutMovingMain(t *testing.T) {
 	w := newWorld(t)
 	repo := w.hub.AddRepo("org/m", hubtest.Files{"w": hubtest.Text("first")})
+	repo.Tag("old", "main")
 	endpoint := w.serve("--ref-ttl", "1ms")
 	w.prefetch(0, "org/m", "--lock", "lock", "--dry-run", "--hf-home", "home")
 	if w.exists("lock") || w.exists("home") {
@@ -106,6 +107,8 @@ func TestLockHoldsCommitsWithoutMovingMain(t *testing.T) {
 	if w.contains(w.read("lock"), second); w.offline("models--org--m", "w") != "second" {
 		t.Error("a failed update moved the ref")
 	}
+
+	w.contains(w.prefetch(0, "org/m@old", "--lock", "lock").Stderr, "org/m@old: lock does not have it yet")
 
 	w.write("lock", "{\n<<<<<<< HEAD\n")
 	w.contains(w.prefetch(1, "org/m", "--lock", "lock", "--update").Stderr, "lock:2: not valid JSON")

@@ -79,7 +79,7 @@ func TestReportsNameTheCauseAndKeepTextInert(t *testing.T) {
 	w.env = []string{"GITHUB_OUTPUT=output", "GITHUB_STEP_SUMMARY=summary"}
 
 	dry := w.prefetch(1, "--benchmark-configs-dir", "configs", "--dry-run")
-	w.contains(dry.Stdout, w.hub.Repo("org/m").Head("main")[:12], "4.0 MiB", "model, tokenizer by configs/a.json, test good")
+	w.contains(dry.Stdout, w.hub.Repo("org/m").Head("main")[:12], "4.0 MiB", "2 repos", "model, tokenizer by configs/a.json, test good")
 	w.contains(dry.Stderr, "org/typo: repo not found", "configs/a.json, test x|", "configs/b.json:3")
 	if w.weightBytes() > 0 {
 		t.Errorf("a dry run fetched %d bytes of weights", w.weightBytes())

@@ -134,6 +134,15 @@ func TestPlanThatCannotFitIsRefused(t *testing.T) {
 	}
 }
 
+func TestDryRunOnAnyMachineOnlyWarnsOfRoom(t *testing.T) {
+	w := newWorld(t)
+	w.hub.AddRepo("org/huge", hubtest.Files{"w.bin": hubtest.Stated(1, 1<<50, strings.Repeat("a", 64))})
+	w.prefetch(1, "org/huge", "--dry-run")
+	w.target = []string{"--upstream", w.hub.URL}
+	w.contains(w.prefetch(0, "org/huge", "--dry-run").Stderr, "warning: the plan would not fit on this machine")
+	w.prefetch(1, "org/huge")
+}
+
 func TestInterruptIsAFailure(t *testing.T) {
 	w := newWorld(t)
 	w.hub.AddRepo("org/m", model("m"))
