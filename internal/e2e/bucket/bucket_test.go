@@ -102,6 +102,7 @@ func TestBucketDoesNotHoldABranchBack(t *testing.T) {
 }
 
 func TestGatedModelGoesToTheSameTokenOnly(t *testing.T) {
+	t.Parallel() // it mostly waits for timeouts
 	f := newFleet(t)
 	f.repo.SetVisibility(hubtest.Gated).Grant(alice)
 	f.hub.AddToken("hf_bob")
@@ -142,6 +143,7 @@ func TestGatedModelGoesToTheSameTokenOnly(t *testing.T) {
 }
 
 func TestBrokenBucketCostsNoJob(t *testing.T) {
+	t.Parallel() // it mostly waits for timeouts
 	for name, breakIt := range map[string]func(*s3test.Front){
 		"down":   (*s3test.Front).Close,
 		"silent": func(front *s3test.Front) { front.Set(s3test.Silent) },

@@ -36,7 +36,9 @@ class App:
             def remote(*args):
                 print("started", gpu or "CPU", flush=True)
                 for name, value in image.variables.items():
-                    os.environ[name] = os.environ["VOLUME"] if value in volumes else value
+                    os.environ[name] = (
+                        os.environ["VOLUME"] if value in volumes else value
+                    )
                 function(*args)
 
             return SimpleNamespace(remote=remote)
