@@ -22,10 +22,10 @@ const (
 func (x *exchange) serveStatus() error {
 	space, visible := x.store.Space(), x.visibility()
 	status := api.Status{
-		Version: x.cfg.Version, Endpoint: x.root(), Started: x.started, Offline: x.cfg.Hub.Offline(),
+		Version: x.cfg.Version, Endpoint: x.base(), Started: x.started, Offline: x.cfg.Hub.Offline(),
 		Totals: x.usage.Totals(), History: x.usage.History(), Jobs: x.usage.RecentJobs(statusRows),
 		Disk:      api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
-		Downloads: []api.Download{}, Repos: []api.RepoSize{},
+		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.RepoSize{},
 	}
 	for _, health := range x.cfg.Hub.Health() {
 		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State})
