@@ -145,7 +145,11 @@ type view struct {
 // answer runs op for a caller's view of a revision, again after an outage, and
 // again if the job has meanwhile bound the revision to another commit.
 func answer[T any](v view, op func(*view) (T, error)) (T, error) {
-	return hub.Retry(v.req.Ctx, v.req.Start.Add(retryFor), func() (result T, err error) {
+	deadline := v.req.Start.Add(retryFor)
+	if v.req.Caller.Via != "" {
+		deadline = v.req.Start // another cache retries by itself, and may have a fallback
+	}
+	return hub.Retry(v.req.Ctx, deadline, func() (result T, err error) {
 		v := v
 		v.key, v.caller, v.start = v.repo.Key(), v.req.Caller, time.Now()
 		if err := v.admit(); err != nil {

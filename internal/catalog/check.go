@@ -12,21 +12,22 @@ import (
 	"hfcache/internal/hub"
 )
 
+// anonymousPatience leaves time, within patience, to ask with the caller's token.
+const anonymousPatience = patience * 8 / 10
+
 // checkAccess asks upstream whether the repo is public, and if not, whether the
 // caller may read it. Its only errors are outages.
 func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
-	anonymous := v.caller
-	anonymous.Token = ""
-	check := accessCheck{view: v, ctx: ctx, name: v.canonical()}
+	check := accessCheck{view: v, name: v.canonical()}
 
-	err := check.authCheck(anonymous)
+	err := check.anonymous(ctx)
 	public, askInfo := err == nil, err != nil && !deniesRepo(err)
+	anonymousFailed := hub.IsOutage(err)
 	if deniesRepo(err) {
 		v.closeRepo(err)
 	}
-	// Anonymous callers share one quota, which must not hold up those with a token.
-	if !public && v.caller.Token != "" && (!hub.IsOutage(err) || hub.StatusOf(err) == http.StatusTooManyRequests) {
-		err = check.authCheck(v.caller)
+	if !public && v.caller.Token != "" {
+		_, err = check.ask(ctx, v.caller, "auth-check")
 		askInfo = askInfo || err != nil
 	}
 	if hub.IsOutage(err) {
@@ -34,7 +35,7 @@ func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
 	}
 	origin := check.origin
 	if !deniesRepo(err) && (askInfo || v.cfg.Policy.restricts() || !v.cfg.Policy.Lend.Empty()) {
-		open, infoErr := check.info()
+		open, infoErr := check.info(ctx)
 		if hub.IsOutage(infoErr) && err != nil {
 			return verdict{}, hub.Origin{}, infoErr
 		}
@@ -45,6 +46,7 @@ func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
 			err = infoErr
 		}
 		public = public || open && askInfo
+		check.unsure = anonymousFailed && infoErr != nil
 	}
 	return check.conclude(public, err, origin), origin, nil
 }
@@ -52,14 +54,14 @@ func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
 // accessCheck gathers what the requests of one check reveal.
 type accessCheck struct {
 	*view
-	ctx    context.Context
 	name   hub.Repo
 	origin hub.Origin
 	exists bool
+	unsure bool // whether it is public
 }
 
-func (a *accessCheck) ask(caller hub.Caller, parts ...string) (*hub.Reply, error) {
-	reply, err := a.hub.Ask(a.ctx, caller, hub.Query{Target: a.repo.APIPath(parts...)})
+func (a *accessCheck) ask(ctx context.Context, caller hub.Caller, parts ...string) (*hub.Reply, error) {
+	reply, err := a.hub.Ask(ctx, caller, hub.Query{Target: a.repo.APIPath(parts...)})
 	if err != nil {
 		a.exists = a.exists || hub.CodeOf(err) == hub.CodeGatedRepo
 		return nil, err
@@ -72,14 +74,24 @@ func (a *accessCheck) ask(caller hub.Caller, parts ...string) (*hub.Reply, error
 	return reply, nil
 }
 
-func (a *accessCheck) authCheck(caller hub.Caller) error {
-	_, err := a.ask(caller, "auth-check")
+// anonymous asks whether anyone may read the repo. A caller with a token has
+// another way in, and is held up neither by the quota that anonymous callers
+// share nor by a cache that is waiting for the Hub.
+func (a *accessCheck) anonymous(ctx context.Context) error {
+	caller := a.caller
+	if caller.Token != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, anonymousPatience)
+		defer cancel()
+	}
+	caller.Token = ""
+	_, err := a.ask(ctx, caller, "auth-check")
 	return err
 }
 
 // info reports whether the repo's info calls it neither private nor gated.
-func (a *accessCheck) info() (open bool, err error) {
-	reply, err := a.ask(a.caller)
+func (a *accessCheck) info(ctx context.Context) (open bool, err error) {
+	reply, err := a.ask(ctx, a.caller)
 	if err != nil {
 		return false, err
 	}
@@ -96,7 +108,7 @@ func (a *accessCheck) info() (open bool, err error) {
 // conclude records the result. err is nil if auth-check allowed the caller.
 func (a *accessCheck) conclude(public bool, err error, origin hub.Origin) verdict {
 	now := time.Now()
-	if _, known := a.repos.reread(a.key); known || a.exists {
+	if _, known := a.repos.reread(a.key); known && !a.unsure || !known && a.exists {
 		a.repos.put(a.key, repoRecord{Repo: a.name, Public: public, Checked: cmp.Or(origin.Admitted, now)})
 	}
 	if public {

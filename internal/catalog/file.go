@@ -132,7 +132,7 @@ func (v *view) recallFile(path string, r reach) (located, error) {
 	return located{}, v.recallAbsence(commit, path, r)
 }
 
-func entryNotFound(commit, path string) error {
+func entryNotFound(commit, path string) *hub.Error {
 	return &hub.Error{Status: http.StatusNotFound, Code: hub.CodeEntryNotFound, Commit: commit, Message: "Entry not found: " + path}
 }
 
@@ -179,7 +179,7 @@ func (v *view) missing(path string, err error) error {
 		return err
 	}
 	if v.commit == "" && e.Commit != "" && e.Code == hub.CodeEntryNotFound {
-		v.learn(e.Commit, hub.Origin{})
+		v.learn(e.Commit, e.Origin)
 		v.commit = e.Commit
 	}
 	// Clients probe for many absent files. A listing answers for them all, in
@@ -187,7 +187,9 @@ func (v *view) missing(path string, err error) error {
 	if v.whole && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
 		if listing, ok := v.tryListing(v.commit); ok {
 			if entry, ok := listing.entry(path); !ok || entry.Type != typeFile {
-				return entryNotFound(v.commit, path)
+				absent := entryNotFound(v.commit, path)
+				absent.Origin = e.Origin
+				return absent
 			}
 		}
 	}

@@ -60,6 +60,9 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 	own.req = &Request{Ctx: c.ctx, Caller: v.caller, Start: f.started}
 	c.tasks.Go(func() {
 		f.value, f.origin, f.err = ask(c.ctx, &own)
+		if e, ok := errors.AsType[*hub.Error](f.err); ok {
+			f.origin = e.Origin
+		}
 		if hub.IsOutage(f.err) {
 			time.AfterFunc(failureMemory, forget)
 		} else {

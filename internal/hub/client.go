@@ -182,6 +182,7 @@ func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer
 func (c *Client) nextHop(up *upstream, a *answer) (*url.URL, error) {
 	if a.StatusCode >= http.StatusBadRequest {
 		failure := responseError(a.Response)
+		failure.Origin = a.origin()
 		// A CDN that turns down a signed URL says nothing about the caller.
 		if a.hub.Get(HeaderCommit) != "" && !up.owns(a.Request.URL) && !IsOutage(failure) {
 			return nil, Errorf(http.StatusBadGateway, "upstream's file host answered %d", failure.Status)

@@ -23,7 +23,8 @@ type Error struct {
 	Commit  string    `json:"commit,omitempty"` // with EntryNotFound
 	RetryAt time.Time `json:"-"`                // when upstream said to come back
 	// Hopeless marks an outage that asking again will not end.
-	Hopeless bool `json:"-"`
+	Hopeless bool   `json:"-"`
+	Origin   Origin `json:"-"`
 }
 
 func (e *Error) Error() string { return e.Message }
