@@ -126,7 +126,10 @@ func (f *serveFlags) listener() (net.Listener, string, error) {
 		}
 		config, endpoint.Scheme = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, "https"
 	}
-	ln, err := listen(f.listen)
+	ln, err := listen(f.formerAddress())
+	if err != nil {
+		ln, err = listen(f.listen)
+	}
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: choose another address with --listen", err)
 	}
@@ -135,6 +138,17 @@ func (f *serveFlags) listener() (net.Listener, string, error) {
 		ln = tls.NewListener(ln, config)
 	}
 	return ln, endpoint.String(), nil
+}
+
+// formerAddress is --listen, with port 0 replaced by the port in --endpoint-file:
+// a sidecar that restarts should come back where its job knows it.
+func (f *serveFlags) formerAddress() string {
+	host, port, _ := net.SplitHostPort(f.listen)
+	former, _ := readLine(f.endpointFile)
+	if u, err := url.Parse(former); port == "0" && err == nil && u.Port() != "" {
+		return net.JoinHostPort(host, u.Port())
+	}
+	return f.listen
 }
 
 // listen turns Multipath TCP off, which Go offers by default and no client of ours uses.

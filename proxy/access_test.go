@@ -1,0 +1,210 @@
+package proxy_test
+
+import (
+	"bytes"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
+	"hfcache/internal/hubtest"
+)
+
+const (
+	alice  = "hf_alice_secret"
+	bob    = "hf_bob_secret"
+	config = "/org/model/resolve/main/config.json"
+	shard  = "/org/model/resolve/main/model.safetensors"
+)
+
+// refused checks that no route gives a token the model's files.
+func refused(c *cache, repo *hubtest.Repo, token string) {
+	c.t.Helper()
+	commit := repo.Head("main")
+	for _, target := range []string{
+		config, shard, repo.ResolvePath(commit, "model.safetensors"), "/ORG/MODEL/resolve/main/config.json", "/-/jobs/j" + shard,
+		"/api/resolve-cache/models/org/model/" + commit + "/config.json", "/api/models/org/model/xet-read-token/" + commit,
+		"/api/models/org/model/auth-check",
+	} {
+		for _, r := range []response{c.get(target, as(token)...), c.head(target, as(token)...)} {
+			if r.StatusCode < 400 {
+				c.t.Errorf("%s as %q: status %d", r.what, token, r.StatusCode)
+			}
+		}
+	}
+	if _, err := c.prefetch("org/model", token); err == nil {
+		c.t.Errorf("%q may prefetch", token)
+	}
+}
+
+func TestAGatedFileGoesOnlyToATokenThatUpstreamAllows(t *testing.T) {
+	files := smallModel()
+	upstream, repo, c := setup(t, options{}, files)
+	repo.SetVisibility(hubtest.Gated).Grant(alice)
+	upstream.AddToken(bob)
+	must(c.prefetch("org/model", alice))
+	c.get(shard, as(alice)...).holds(files["model.safetensors"].Bytes())
+	for _, token := range []string{"", bob, "hf_invalid"} {
+		if token != "hf_invalid" {
+			c.get("/org/model/resolve/main/README.md", as(token)...).is(200)
+			c.get("/api/models/org/model", as(token)...).is(200)
+			if tree := c.get("/api/models/org/model/tree/main?recursive=true", as(token)...).is(200); bytes.Contains(tree.body, []byte(files["model.safetensors"].XetHash())) {
+				t.Error("a hash that the Hub masks was shown")
+			}
+		}
+		refused(c, repo, token)
+	}
+	c.get("/api/models/org/model/tree/main", as(alice)...).says(files["model.safetensors"].SHA256())
+
+	if leaked := upstream.LeakedTokens(); len(leaked) > 0 {
+		t.Errorf("tokens reached the CDN: %v", leaked)
+	}
+	c.stop()
+	written := c.log.String()
+	_ = filepath.WalkDir(c.dir, func(path string, _ fs.DirEntry, _ error) error {
+		content, _ := os.ReadFile(path)
+		written += path + string(content)
+		return nil
+	})
+	if strings.Contains(written, "_secret") {
+		t.Error("a token is in the log or on the disk")
+	}
+}
+
+func TestPrivateListingsStayPrivate(t *testing.T) {
+	upstream, repo, c := setup(t, options{}, smallModel())
+	repo.SetVisibility(hubtest.Private).Grant(alice)
+	upstream.AddToken(bob)
+	api := "/api/models/org/model"
+	for _, target := range []string{api, api + "/revision/" + repo.Head("main"), api + "/tree/main", api + "/tree/main?expand=true", api + "/refs", api + "?blobs=true"} {
+		c.get(target, as(alice)...).is(200)
+		c.get(target).is(401)
+		c.get(target, as(bob)...).is(404)
+	}
+	c.head("/org/model/resolve/main/absent", as(alice)...).has("X-Error-Code", "EntryNotFound")
+	c.head("/org/model/resolve/main/absent", as(bob)...).has("X-Error-Code", "RepoNotFound")
+	refused(c, repo, bob)
+}
+
+func TestAccessIsAskedAgainAfterItsTTL(t *testing.T) {
+	upstream, repo, c := setup(t, options{authTTL: brief}, smallModel())
+	must(c.prefetch("org/model", ""))
+	repo.SetVisibility(hubtest.Gated).Grant(alice)
+	expire()
+	c.get(shard, as(alice)...).is(200)
+	refused(c, repo, "")
+	repo.Revoke(alice)
+	expire()
+	refused(c, repo, alice)
+
+	offline := start(t, upstream.URL, options{dir: c.dir, offline: true})
+	for _, token := range []string{"", alice} {
+		offline.get(shard, as(token)...).is(503)
+	}
+}
+
+func TestANewlyApprovedTokenWorksAtOnce(t *testing.T) {
+	upstream, repo, c := setup(t, options{}, smallModel())
+	repo.SetVisibility(hubtest.Gated)
+	upstream.AddToken(alice)
+	c.get(shard, as(alice)...).is(403)
+	repo.Grant(alice)
+	c.get(shard, as(alice)...).is(200)
+	must(c.prefetch("org/model", alice))
+}
+
+func TestAMirrorWithoutAuthCheckGrantsFileByFile(t *testing.T) {
+	t.Parallel()
+	upstream := hubtest.StartMirror(t, hubtest.Mirror{MissingStatus: 403, MissingRoutes: []string{"auth-check"}})
+	repo := upstream.AddRepo("org/model", smallModel()).SetVisibility(hubtest.Gated).Grant(alice)
+	upstream.AddToken(bob)
+	c := start(t, upstream.URL, shortTTLs)
+	must(c.prefetch("org/model", alice))
+	c.get("/org/model/resolve/main/README.md", as(bob)...).is(200)
+	for _, token := range []string{"", bob} {
+		c.get(shard, as(token)...).has("X-Error-Code", "GatedRepo")
+	}
+	upstream.Down()
+	expire()
+	c.get(shard, as(alice)...).is(200).has("X-Hfcache", "stale")
+
+	if err := upstream.Up(); err != nil {
+		t.Fatal(err)
+	}
+	repo.Revoke(alice)
+	eventually(t, "the refusal arrives", func() bool { return c.get(config, as(alice)...).StatusCode == 403 })
+	c.stop()
+	start(t, upstream.URL, options{dir: c.dir, offline: true}).get(shard, as(alice)...).is(503)
+}
+
+func patterns(list ...string) hub.Patterns { return must(hub.CompilePatterns(list...)) }
+
+func TestAllowAndDenyHoldOnEveryRouteAndUnderAnyAlias(t *testing.T) {
+	t.Parallel()
+	for name, policy := range map[string]catalog.Policy{"deny": {Deny: patterns("org/model")}, "allow": {Allow: patterns("good/*")}} {
+		t.Run(name, func(t *testing.T) {
+			upstream, repo, open := setup(t, options{}, smallModel())
+			repo.Alias("bare").Alias("good/former")
+			upstream.AddRepo("good/one", smallModel()).Alias("one")
+			must(open.prefetch("org/model", ""))
+			open.get("/bare/resolve/main/config.json").is(200)
+			open.stop()
+			c := start(t, upstream.URL, options{dir: open.dir, policy: policy})
+			for _, id := range []string{"org/model", "ORG/Model", "bare", "good/former", "%6frg/model"} {
+				for _, target := range []string{
+					"/ID/resolve/main/config.json", "/-/jobs/j/ID/resolve/main/config.json", "/ID/raw/main/config.json", "/ID.git/info/refs", "/ID/info/refs",
+					"/api/models/ID", "/api/models/ID/tree/main", "/api/models/ID/commits/main", "/api/models/ID/xet-read-token/main", "/v2/ID/manifests/latest",
+					"/api/resolve-cache/models/ID/" + repo.Head("main") + "/config.json",
+				} {
+					c.get(strings.Replace(target, "ID", id, 1)).is(403).has("X-Error-Code", "RepoNotServed")
+				}
+				c.do("POST", "/"+id+".git/info/lfs/objects/batch", `{"operation":"download","objects":[]}`).is(403)
+			}
+			if _, err := c.prefetch("bare", ""); err == nil {
+				t.Error("prefetch got round the policy")
+			}
+			c.get("/good/one/resolve/main/config.json").is(200)
+			c.get("/one/resolve/main/config.json").is(200)
+			c.get("/good/one/raw/main/nothing").has("X-Hfcache", "pass-through").is(404)
+			upstream.AddToken(alice)
+			c.get("/api/whoami-v2", as(alice)...).is(200)
+		})
+	}
+}
+
+func TestALentTokenServesOnlyDownloadsOfNamedRepos(t *testing.T) {
+	upstream, repo, c := setup(t, options{policy: catalog.Policy{Lend: patterns("org/model", "org/alias"), LendToken: alice}}, smallModel())
+	repo.SetVisibility(hubtest.Gated).Grant(alice)
+	upstream.AddRepo("org/other", smallModel()).SetVisibility(hubtest.Gated).Grant(alice).Alias("org/alias")
+	for _, token := range []string{"", "hf_placeholder"} {
+		c.get(shard, as(token)...).is(200)
+		must(c.prefetch("org/model", token))
+	}
+	c.get("/org/other/resolve/main/config.json").is(401)
+	c.get("/org/alias/resolve/main/config.json").is(401)
+	upstream.Reset()
+	c.get("/api/whoami-v2").is(401)
+	c.do("POST", "/api/models/org/model/commit/main", "{}").is(401)
+	if used := upstream.Requests(hubtest.Match{Token: alice}); len(used) > 0 {
+		t.Errorf("the lent token passed through: %v", used)
+	}
+}
+
+func TestAGrantOutlivesAnOutageOnlyForItsGrace(t *testing.T) {
+	upstream, repo, c := setup(t, options{authTTL: brief, authGrace: time.Hour}, smallModel())
+	repo.SetVisibility(hubtest.Gated).Grant(alice).Grant(bob)
+	must(c.prefetch("org/model", alice))
+	upstream.Down()
+	expire()
+	c.get(shard, as(alice)...).is(200).has("X-Hfcache", "stale")
+	c.stop()
+	offline := start(t, upstream.URL, options{dir: c.dir, offline: true, authTTL: brief, authGrace: time.Hour})
+	offline.get(shard, as(alice)...).is(200)
+	offline.get(shard, as(bob)...).is(503)
+	offline.get(shard).is(503)
+	start(t, upstream.URL, options{dir: c.dir, offline: true, authTTL: brief, authGrace: brief}).get(shard, as(alice)...).is(503)
+}
