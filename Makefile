@@ -17,9 +17,10 @@ install:
 dist:
 	VERSION='$(VERSION)' deploy/dist.sh
 
-# Needs only Go. Add the race detector with TESTFLAGS=-race.
+# Needs only Go. Most tests wait more than they compute, so many run at once.
+# Add the race detector with TESTFLAGS=-race.
 test:
-	go test $(TESTFLAGS) ./...
+	go test -parallel 16 $(TESTFLAGS) ./...
 
 lint:
 	TAGS=$(TAGS) .ci/lint

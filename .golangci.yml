@@ -1,0 +1,77 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+linters:
+  default: standard
+  enable: [depguard, errorlint, misspell, nilerr, nolintlint, unconvert]
+  settings:
+    errcheck:
+      exclude-functions:
+        # A write that matters is checked where its file is closed or synced.
+        - (io.Closer).Close
+        - (*os.File).Close
+        - os.Remove
+        - os.RemoveAll
+    # Imports run downwards only, and each fixed library has one owner.
+    depguard:
+      rules:
+        storage:
+          files: ["**/storage/**/*.go", "**/storage/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/proxy, desc: storage is below the proxy }
+            - { pkg: hfcache/prefetch, desc: storage is below prefetch }
+            - { pkg: hfcache/internal/catalog, desc: storage is below the catalog }
+            - { pkg: hfcache/internal/hub, desc: storage knows no Hub }
+            - { pkg: hfcache/internal/api, desc: storage knows no HTTP }
+        hub:
+          files: ["**/internal/hub/*.go", "**/internal/api/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/proxy, desc: the proxy is above }
+            - { pkg: hfcache/prefetch, desc: prefetch is above }
+            - { pkg: hfcache/internal/catalog, desc: the catalog is above }
+            - { pkg: hfcache/storage, desc: clients store nothing }
+        catalog:
+          files: ["**/internal/catalog/*.go", "**/internal/usage/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/proxy, desc: the proxy is above }
+            - { pkg: hfcache/prefetch, desc: prefetch is above }
+        proxy:
+          files: ["**/proxy/**/*.go", "**/proxy/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/prefetch, desc: prefetch is a client of the proxy }
+        prefetch:
+          files: ["**/prefetch/**/*.go", "**/prefetch/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/proxy, desc: prefetch reaches the proxy only over HTTP }
+            - { pkg: hfcache/internal/catalog, desc: prefetch reaches the catalog only over HTTP }
+        fake-hub:
+          files: ["**/internal/hubtest/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/, desc: the fake Hub shares no code with the product }
+        fiber:
+          files: ["$all", "!**/proxy/*.go"]
+          deny:
+            - { pkg: github.com/gofiber, desc: only proxy uses Fiber }
+            - { pkg: github.com/valyala/fasthttp, desc: only proxy uses Fiber }
+        badger:
+          files: ["$all", "!**/storage/*.go"]
+          deny:
+            - { pkg: github.com/dgraph-io/badger, desc: only storage uses Badger }
+        s3:
+          files: ["$all", "!**/storage/s3/*.go", "!**/internal/s3test/*.go"]
+          deny:
+            - { pkg: github.com/minio, desc: only storage/s3 uses the S3 client }
+        cobra:
+          files: ["$all", "!**/cmd/hfcache/*.go"]
+          deny:
+            - { pkg: github.com/spf13, desc: only cmd reads flags }
+  exclusions:
+    rules:
+      - linters: [errcheck]
+        source: '^\s*defer .*\.Close\(\)$'
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
