@@ -59,11 +59,11 @@ func TestCredentialSources(t *testing.T) {
 		expiry := time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
 		switch {
 		case r.FormValue("WebIdentityToken") == "proof":
-			fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult><Credentials>
+			_, _ = fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult><Credentials>
 <AccessKeyId>web</AccessKeyId><SecretAccessKey>s</SecretAccessKey><Expiration>%s</Expiration>
 </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`, expiry)
 		case r.Header.Get("Authorization") == "proof":
-			fmt.Fprintf(w, `{"AccessKeyId": "pod", "SecretAccessKey": "s", "Expiration": %q}`, expiry)
+			_, _ = fmt.Fprintf(w, `{"AccessKeyId": "pod", "SecretAccessKey": "s", "Expiration": %q}`, expiry)
 		default:
 			w.WriteHeader(http.StatusForbidden)
 		}
