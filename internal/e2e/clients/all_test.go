@@ -5,7 +5,9 @@ package clients
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"hfcache/internal/e2e/harness"
 	"hfcache/internal/hubtest"
@@ -32,9 +34,12 @@ func rust(mode string, xet bool) client {
 		if err != nil {
 			j.t.Fatal(err)
 		}
+		if mode == "0-blocking" {
+			j.env = nil // it would use the proxy variables even for loopback
+		}
 		return printedFolder(j.t, j.run(filepath.Join(dir, "target/debug/download"), mode, repo.ID()))
 	}
-	return client{name: "rust-" + mode, xet: xet, plainNames: true, download: download}
+	return client{name: "rust-" + mode, xet: xet, ranged: mode == "0-tokio", plainNames: true, download: download}
 }
 
 func TestMoreDownloads(t *testing.T) {
@@ -47,6 +52,20 @@ func TestMoreDownloads(t *testing.T) {
 
 func TestMoreCorruption(t *testing.T) {
 	each(t, []client{rust("0-blocking", false), rust("0-tokio", false), rust("1", true), hub1.plain(), hub1.withXet()}, testCorruption)
+}
+
+// For a minute after bad bytes went out, a range could be a resume, and is refused.
+func TestRangesReturnAfterCorruption(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.downloadCorrupted(curl(), r.job(), 1)
+	resume := r.job().run("curl", "--fail", "--range", "10000000-", "--output", "tail", r.cache.URL+r.repo.ResolvePath("main", bigShard))
+	if !strings.Contains(resume.Stderr, "error: 409") {
+		t.Errorf("want a resume to be refused: %v", resume)
+	}
+	time.Sleep(61 * time.Second)
+	aria2c().fetch(r.job(), r.repo)
+	hub0.withTransfer().fetch(r.job(), r.repo)
 }
 
 func TestTransformers4(t *testing.T) { testTransformers(t, hub034) }

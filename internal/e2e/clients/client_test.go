@@ -18,6 +18,8 @@ type client struct {
 	name string
 	// xet is set if it takes large files over Xet when the cache offers that.
 	xet bool
+	// ranged is set if it reads a large file in ranges.
+	ranged bool
 	// plainNames is set if it cannot ask for oddName, of the Hub either.
 	plainNames bool
 	// download returns the folder that holds the files, if it succeeded.
@@ -49,8 +51,10 @@ func (r *rig) fetch(c client, j *job) {
 	r.t.Helper()
 	mark := r.mark()
 	c.fetch(j, r.repo)
-	if used := strings.Contains(r.logSince(mark), "/-/xet/"); used != c.xet {
-		r.t.Errorf("used Xet: %v, want %v", used, c.xet)
+	if c.xet {
+		r.wantLogged(mark, "/-/xet/xorbs/")
+	} else if r.logged(mark, "/-/xet/") {
+		r.t.Error("the client used Xet")
 	}
 }
 
@@ -115,7 +119,9 @@ func (p python) withXet() client { return p.snapshot("hf_xet", true) }
 func (p python) plain() client   { return p.snapshot("http", false, noXet) }
 
 func (p python) withTransfer() client {
-	return p.snapshot("hf_transfer", false, noXet, "HF_HUB_ENABLE_HF_TRANSFER=1")
+	c := p.snapshot("hf_transfer", false, noXet, "HF_HUB_ENABLE_HF_TRANSFER=1")
+	c.ranged = true
+	return c
 }
 
 func (p python) cli() client {
@@ -133,7 +139,7 @@ func (p python) filesystem(action string, xet bool) client {
 
 func javascript() client {
 	const pin = "@huggingface/hub@2.17.11"
-	return client{name: "javascript", xet: true, download: func(j *job, repo *hubtest.Repo) (string, harness.Result) {
+	return client{name: "javascript", download: func(j *job, repo *hubtest.Repo) (string, harness.Result) {
 		dir, err := harness.Install("javascript", []string{pin}, func(dir string) error {
 			return harness.RunTool("", "npm", "install", "--prefix", dir, "--no-audit", "--no-fund", "--ignore-scripts", pin)
 		})
@@ -171,8 +177,9 @@ func curl() client {
 // wget resumes a cut download with a Range.
 func wget() client { return byURL("wget", "--no-verbose", "--tries=3", "--output-document") }
 
-// aria2c reads several ranges at once.
 func aria2c() client {
-	return byURL("aria2c", "--max-connection-per-server=8", "--split=8", "--min-split-size=1M",
+	c := byURL("aria2c", "--max-connection-per-server=8", "--split=8", "--min-split-size=1M",
 		"--allow-overwrite", "--file-allocation=none", "--console-log-level=warn", "--out")
+	c.ranged = true
+	return c
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"hfcache/internal/e2e/harness"
 	"hfcache/internal/hubtest"
 )
 
@@ -24,26 +25,37 @@ func testCorruption(t *testing.T, c client) {
 	t.Run("once", func(t *testing.T) {
 		t.Parallel()
 		r := c.rig(t)
-		folder, succeeded := r.downloadCorrupted(c, 1)
+		j := r.job()
+		folder, succeeded := r.downloadCorrupted(c, j, 1)
+		if !succeeded { // a second run finds what the first left in the client's cache
+			var result harness.Result
+			folder, result = c.download(j, r.repo)
+			succeeded = result.Code == 0
+			t.Logf("exit %d from a second run", result.Code)
+		}
 		if succeeded {
 			wantFiles(t, folder, r.repo.Files("main"))
 		}
-		curl().fetch(r.job(), r.repo)
+		fresh := c
+		if c.ranged { // ranges are refused for a minute
+			fresh = curl()
+		}
+		fresh.fetch(r.job(), r.repo)
 	})
 	t.Run("always", func(t *testing.T) {
 		t.Parallel()
 		r := c.rig(t)
-		if _, succeeded := r.downloadCorrupted(c, 0); succeeded {
+		if _, succeeded := r.downloadCorrupted(c, r.job(), 0); succeeded {
 			t.Error("the download succeeded")
 		}
-		hub2.plain().fetch(r.job(), r.repo)
+		curl().fetch(r.job(), r.repo)
 	})
 }
 
 // downloadCorrupted flips an early byte of the big shard in so many of the Hub's
 // answers (0: all). The shard's end is held back for a while, so that the bad byte
 // has reached the client when the cache finds out.
-func (r *rig) downloadCorrupted(c client, answers int) (folder string, succeeded bool) {
+func (r *rig) downloadCorrupted(c client, j *job, answers int) (folder string, succeeded bool) {
 	r.t.Helper()
 	flip := r.hub.Inject(hubtest.Match{Path: bigShard, Count: answers}, hubtest.CorruptAt(2<<20))
 	gate := r.hub.Inject(hubtest.Match{Path: bigShard}, hubtest.HoldAt(model[bigShard].Size()-1))
@@ -55,7 +67,7 @@ func (r *rig) downloadCorrupted(c client, answers int) (folder string, succeeded
 		case <-r.t.Context().Done():
 		}
 	}()
-	folder, result := c.download(r.job(), r.repo)
+	folder, result := c.download(j, r.repo)
 	if flip.Hits() == 0 {
 		r.t.Fatalf("the client never got as far as the bad byte: %v", result)
 	}

@@ -107,7 +107,7 @@ func TestUpload(t *testing.T) {
 				for name, f := range files {
 					writeFile(t, filepath.Join(folder, name), f.Bytes())
 				}
-				commit := printed[string](t, p.run(r.job().as(member).with(noXet), "upload", "me/new", folder))
+				commit := printed[string](t, p.run(r.job().as(member).with(noXet), "upload", "me/new", folder, r.hub.URL))
 				if head := r.hub.Repo("me/new").Head("main"); commit != head {
 					t.Errorf("the client made commit %s, the Hub is at %s", commit, head)
 				}
@@ -123,7 +123,7 @@ func TestXetUploadGoesToTheHubsStore(t *testing.T) {
 	t.Parallel()
 	r, folder := newRig(t), t.TempDir()
 	writeFile(t, filepath.Join(folder, "weights.bin"), hubtest.Generated(1, 1<<20).Bytes())
-	result := hub2.run(r.job().as(member), "upload", "me/new", folder)
+	result := hub2.run(r.job().as(member), "upload", "me/new", folder, r.hub.URL)
 	if r.hub.Count(hubtest.Match{Class: hubtest.CAS, Method: "POST", Path: "/xorb", Token: "xet-store-token"}) == 0 {
 		t.Errorf("no data reached the Xet store: %v\n%v", r.hub.Requests(hubtest.Match{}), result)
 	}

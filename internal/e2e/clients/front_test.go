@@ -16,6 +16,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -65,33 +66,64 @@ func TestTLS(t *testing.T) {
 	})
 }
 
-// The ingress strips its prefix, and tells the cache nothing: only --public-url does.
-func TestIngressWithPrefix(t *testing.T) {
-	each(t, []client{hub2.withXet(), hub0.withXet(), javascript()}, func(t *testing.T, c client) {
-		const prefix = "/team/hf"
-		ingress := httptest.NewUnstartedServer(nil)
-		t.Cleanup(ingress.Close)
-		public := "http://" + ingress.Listener.Addr().String() + prefix
-		r := newRig(t, "--public-url", public)
-		backend := must(url.Parse(r.cache.URL))
-		forward := http.StripPrefix(prefix, &httputil.ReverseProxy{Rewrite: func(p *httputil.ProxyRequest) {
-			p.SetURL(backend)
-			p.Out.URL.RawQuery = p.In.URL.RawQuery
-		}})
-		var sent atomic.Int64
-		ingress.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if !strings.HasPrefix(request.URL.Path, prefix+"/") && request.URL.Path != "/v1/telemetry" {
-				t.Errorf("%s lost the prefix", request.URL)
-			}
-			forward.ServeHTTP(countingWriter{w, &sent}, request)
-		})
-		ingress.Start()
+// ingress is a reverse proxy that serves the cache under a path prefix.
+type ingress struct {
+	strips    bool // removes the prefix before it forwards
+	announces bool // sends X-Forwarded-*, in place of --public-url
+}
 
-		r.fetch(c, newJob(t, public))
-		if sent.Load() < model[bigShard].Size() {
-			t.Errorf("only %d bytes came through the ingress", sent.Load())
+func TestIngressWithPrefix(t *testing.T) {
+	each(t, []client{hub2.withXet(), hub0.withXet(), javascript()}, ingress{strips: true}.test)
+}
+
+func TestIngressThatKeepsItsPrefix(t *testing.T) {
+	each(t, []client{hub2.withXet()}, ingress{}.test)
+}
+
+func TestIngressThatAnnouncesItself(t *testing.T) {
+	each(t, []client{hub2.withXet()}, ingress{strips: true, announces: true}.test)
+}
+
+func (i ingress) test(t *testing.T, c client) {
+	const prefix = "/team/hf"
+	front := httptest.NewUnstartedServer(nil)
+	t.Cleanup(front.Close)
+	public := "http://" + front.Listener.Addr().String() + prefix
+	flags := []string{"--public-url", public}
+	if i.announces {
+		flags = nil
+	}
+	r := newRig(t, flags...)
+	r.wantLogged(0, `"address":`)
+	backend := &url.URL{Scheme: "http", Host: regexp.MustCompile(`"address":"(.*?)"`).FindStringSubmatch(r.cache.Log())[1]}
+
+	var forward http.Handler = &httputil.ReverseProxy{Rewrite: func(p *httputil.ProxyRequest) {
+		if p.SetURL(backend); i.announces {
+			p.SetXForwarded()
+			p.Out.Header.Set("X-Forwarded-Prefix", prefix)
+		}
+	}}
+	if i.strips {
+		forward = http.StripPrefix(prefix, forward)
+	}
+	var sent atomic.Int64
+	front.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		switch path := request.URL.Path; {
+		case strings.HasPrefix(path, prefix+"/"):
+			forward.ServeHTTP(countingWriter{w, &sent}, request)
+		case path == "/v1/telemetry": // hf_xet posts to the host's root, and ignores the answer
+			http.NotFound(w, request)
+		default:
+			t.Errorf("%s lost the prefix", path)
+			http.NotFound(w, request)
 		}
 	})
+	front.Start()
+
+	r.fetch(c, newJob(t, public))
+	if sent.Load() < model[bigShard].Size() {
+		t.Errorf("only %d bytes came through the ingress", sent.Load())
+	}
 }
 
 type countingWriter struct {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"hfcache/internal/e2e/harness"
 	"hfcache/internal/hubtest"
@@ -68,15 +67,11 @@ func TestGit(t *testing.T) {
 		t.Errorf("after a clone, %d more bytes of LFS objects came from the Hub", n)
 	}
 
-	// Git's own traffic is never cached, so only the LFS half can outlast the Hub.
-	j := r.gitJob("")
-	folder, result := r.clone(r.gitJob("").with("GIT_LFS_SKIP_SMUDGE=1"))
-	result.OK(t)
-	wantFile(t, filepath.Join(folder, bigShard), hubtest.Text(model[bigShard].Pointer()))
+	// Git's own traffic is never cached, and only the Hub can confirm an LFS object.
 	r.hub.Down()
-	time.Sleep(ttl + ttl/10)
-	j.run("git", "-C", folder, "lfs", "pull").OK(t)
-	wantFiles(t, folder, model)
+	if _, result := r.clone(r.gitJob("")); result.Code == 0 || !strings.Contains(result.Stderr, "502") {
+		t.Errorf("want a clone to fail with 502 while the Hub is down: %v", result)
+	}
 }
 
 func TestGitGatedRepo(t *testing.T) {

@@ -120,22 +120,17 @@ func (r *rig) coldWarmDown(use func()) {
 	time.Sleep(ttl + ttl/10)
 	mark := r.mark()
 	use()
-	if !strings.Contains(r.logSince(mark), `"stale"`) {
-		r.t.Error("the cache's log calls nothing stale")
-	}
+	r.wantLogged(mark, `"result":"stale"`)
 }
 
-// mark is a place in the cache's log after all that finished requests wrote.
-func (r *rig) mark() int {
-	r.t.Helper()
-	time.Sleep(200 * time.Millisecond)
-	return len(r.cache.Log())
-}
+// mark is the present end of the cache's log.
+func (r *rig) mark() int { return len(r.cache.Log()) }
 
-func (r *rig) logSince(mark int) string {
+func (r *rig) logged(mark int, text string) bool { return strings.Contains(r.cache.Log()[mark:], text) }
+
+func (r *rig) wantLogged(mark int, text string) {
 	r.t.Helper()
-	end := r.mark()
-	return r.cache.Log()[mark:end]
+	harness.Eventually(r.t, text+" in the cache's log", func() bool { return r.logged(mark, text) })
 }
 
 // job is one run of a client, with nothing in its own cache.
@@ -171,6 +166,7 @@ func (j *job) command(program string, args ...string) *exec.Cmd {
 	cmd.Env = harness.CleanEnv(append([]string{
 		"HOME=" + j.home, "HF_HOME=" + j.home, "HF_ENDPOINT=" + j.endpoint,
 		"HF_HUB_DISABLE_UPDATE_CHECK=1", "HF_UPDATE_DOWNLOAD_COUNTS=0", "HF_HUB_DISABLE_PROGRESS_BARS=1",
+		"PYTHONDONTWRITEBYTECODE=", // compiling anew would be most of each run
 	}, j.env...)...)
 	if j.token != "" {
 		cmd.Env = append(cmd.Env, "HF_TOKEN="+j.token)

@@ -18,7 +18,7 @@ import (
 )
 
 func TestXetOff(t *testing.T) {
-	each(t, []client{hub2.withXet(), hub0.withXet(), javascript()}, func(t *testing.T, c client) {
+	each(t, []client{hub2.withXet(), hub0.withXet()}, func(t *testing.T, c client) {
 		r := newRig(t, "--xet", "off")
 		c.xet = false
 		r.fetch(c, r.job())

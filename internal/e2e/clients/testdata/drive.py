@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
+from huggingface_hub import constants
 
 
 def stay_on_loopback(event: str, args: tuple[Any, ...]) -> None:
@@ -96,7 +97,9 @@ def dataset(repo: str, mode: str) -> str:
     return rows_digest(datasets.load_dataset(repo, split="train", streaming=mode == "streaming"))
 
 
-def upload(repo: str, folder: str) -> Any:
+def upload(repo: str, folder: str, hub_url: str) -> Any:
+    # The client moves the Hub's own URLs in replies over to the endpoint. Here the Hub is the fake.
+    constants._HF_DEFAULT_ENDPOINT = hub_url
     hub.create_repo(repo, exist_ok=True)
     return hub.upload_folder(repo_id=repo, folder_path=folder).oid
 
