@@ -168,6 +168,9 @@ func TestBadRequestsAreRefusedWithoutAskingUpstream(t *testing.T) {
 	c.do("POST", "/-/snapshot", `{"repo":"org/model"}`, "Content-Type", "text/plain").is(415)
 	c.do("POST", "/-/warm", `{"repo":"org/model","commit":"main"}`, "Content-Type", "application/json").is(400)
 	c.get("/api/agent-harnesses").is(200)
+	if got := rawRequest(t, c, config, "no colon\r\n"); got != 400 {
+		t.Errorf("a malformed request gets %d", got)
+	}
 	quiet(t, upstream)
 }
 

@@ -6,8 +6,11 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/url"
 	"runtime/debug"
 	"sync/atomic"
@@ -15,6 +18,7 @@ import (
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/recover"
+	"github.com/valyala/fasthttp"
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
@@ -103,10 +107,23 @@ func New(cfg Config) *Server {
 	})
 	s.app.Server().CloseOnShutdown = true
 	s.app.Server().SecureErrorLogMessage = true // a malformed request may hold a token
+	s.app.Server().ErrorHandler = refuseUnreadable
 	s.app.Use(recover.New(recover.Config{EnableStackTrace: true, StackTraceHandler: func(_ fiber.Ctx, cause any) {
 		s.log.Error("a request made hfcache panic", "cause", cause, "stack", string(debug.Stack()))
 	}}), s.handle)
 	return s
+}
+
+// refuseUnreadable answers what never became a request. Fiber's own handler
+// would run ours on the half that was read.
+func refuseUnreadable(wire *fasthttp.RequestCtx, err error) {
+	if _, tooLarge := errors.AsType[*fasthttp.ErrSmallBuffer](err); tooLarge {
+		wire.Error(fmt.Sprintf("the request's headers are larger than %d KiB\n", maxHeaderBytes>>10), http.StatusRequestHeaderFieldsTooLarge)
+	} else if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		wire.Error(fmt.Sprintf("no request arrived within %s\n", headerTimeout), http.StatusRequestTimeout)
+	} else {
+		wire.Error("this is not an HTTP request\n", http.StatusBadRequest)
+	}
 }
 
 // Serve serves on ln until Close. Wrapping TCP connections, as TLS must, turns sendfile off.

@@ -37,6 +37,8 @@ type ticket struct {
 	Expires int64 `json:"e"` // in Unix seconds
 }
 
+func (t ticket) route() hub.Route { return hub.Route{Repo: t.Repo, Revision: t.Commit} }
+
 type ticketer struct{ aead cipher.AEAD }
 
 func newTicketer(secret []byte) ticketer {
@@ -53,14 +55,16 @@ func (k ticketer) seal(purpose string, t ticket) string {
 	return base64.RawURLEncoding.EncodeToString(k.aead.Seal(nil, nil, plain, []byte(purpose)))
 }
 
-// open fails with the status that makes a client get a new ticket.
-func (k ticketer) open(purpose, text string) (ticket, error) {
+// redeem makes a ticket's bearer the caller. It fails with the status that
+// makes a client get a new ticket.
+func (x *exchange) redeem(purpose, text string) (ticket, error) {
 	var t ticket
 	sealed, err := base64.RawURLEncoding.DecodeString(text)
 	if err == nil {
-		sealed, err = k.aead.Open(nil, nil, sealed, []byte(purpose))
+		sealed, err = x.tickets.aead.Open(nil, nil, sealed, []byte(purpose))
 	}
 	if err == nil && json.Unmarshal(sealed, &t) == nil && time.Now().Unix() < t.Expires {
+		x.req.Caller.Token = t.Token
 		return t, nil
 	}
 	status := http.StatusForbidden

@@ -60,13 +60,12 @@ func (x *exchange) serveXet() error {
 }
 
 func (x *exchange) serveReconstruction(version int, hash string) error {
-	t, err := x.tickets.open(forXetToken, x.req.Caller.Token)
+	t, err := x.redeem(forXetToken, x.req.Caller.Token)
 	if err != nil {
 		return err
 	}
-	x.req.Caller.Token = t.Token
 	f, err := x.catalog.FileByXetHash(&x.req, t.Repo, t.Commit, hash)
-	if x.lookedUp(hub.Route{Repo: t.Repo, Revision: t.Commit}); err != nil {
+	if x.lookedUp(t.route()); err != nil {
 		return err
 	}
 	part, err := x.rangeOf(x.header("Range"), f.Size)
@@ -91,13 +90,12 @@ func (x *exchange) serveReconstruction(version int, hash string) error {
 
 func (x *exchange) serveXorb(rest string) error {
 	sealed, number, _ := strings.Cut(rest, "/")
-	t, err := x.tickets.open(forXorbs, sealed)
+	t, err := x.redeem(forXorbs, sealed)
 	if err != nil {
 		return err
 	}
-	x.req.Caller.Token = t.Token
 	f, err := x.catalog.File(&x.req, t.Repo, t.Commit, t.Path, catalog.Continue)
-	if x.lookedUp(hub.Route{Repo: t.Repo, Revision: t.Commit}); err != nil {
+	if x.lookedUp(t.route()); err != nil {
 		return err
 	}
 	index, err := strconv.ParseInt(number, 10, 64)

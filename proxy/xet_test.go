@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"hfcache/internal/hub"
 	"hfcache/internal/hubtest"
@@ -168,4 +169,12 @@ func TestLFSObjectsComeFromTheCacheIfUpstreamConfirmsThem(t *testing.T) {
 	c.get(strings.Replace(href, f.SHA256(), secret.SHA256(), 1)).holds(f.Bytes())
 	c.settle()
 	c.get(weights).holds(f.Bytes()).has("X-Hfcache", "hit")
+
+	// Only what was confirmed for this very repo is offered without upstream.
+	upstream.Inject(hubtest.Match{}, hubtest.RateLimited(time.Minute))
+	confirmed := fmt.Sprintf(`{"operation":"download","objects":[{"oid":%q,"size":%d}]}`, f.SHA256(), f.Size())
+	batch = decoded[hub.LFSBatch](c.do("POST", "/org/model.git/info/lfs/objects/batch", confirmed).has("X-Hfcache", "stale"))
+	c.get(batch.Objects[0].Actions["download"].Href).holds(f.Bytes())
+	c.do("POST", "/org/model.git/info/lfs/objects/batch", body).is(429)
+	c.do("POST", "/org/private.git/info/lfs/objects/batch", confirmed, as(alice)...).is(429)
 }

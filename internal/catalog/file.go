@@ -239,11 +239,3 @@ func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string
 func (c *Catalog) namedFiles(key hub.Repo, commit string) []Entry {
 	return slices.Collect(maps.Values(readAll[Entry](c, commitFolder(key, commit)+"/files")))
 }
-
-// LFSObject is the file for an object that upstream has confirmed to the caller.
-func LFSObject(caller hub.Caller, repo hub.Repo, oid string, size int64) File {
-	return File{
-		Name: Name{Repo: repo, Path: oid}, Blob: storage.Blob{Key: storage.SHA256(oid), Size: size},
-		ETag: oid, Verified: true, caller: caller, lfs: true,
-	}
-}

@@ -27,7 +27,13 @@ type LFSObject struct {
 	Size          int64                `json:"size"`
 	Authenticated bool                 `json:"authenticated,omitempty"`
 	Actions       map[string]LFSAction `json:"actions,omitempty"`
-	Error         json.RawMessage      `json:"error,omitempty"`
+	Error         *LFSError            `json:"error,omitempty"`
+}
+
+// LFSError says why an object cannot be transferred.
+type LFSError struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
 }
 
 // LFSAction says where to transfer an object.
@@ -40,37 +46,43 @@ type LFSAction struct {
 // LFSDownload names the operation and the action that download.
 const LFSDownload = "download"
 
-// Confirmed reports whether upstream offers the object for download.
-func (o LFSObject) Confirmed() bool {
-	return IsHex(o.OID, 64) && o.Size >= 0 && o.Actions[LFSDownload].Href != "" && (len(o.Error) == 0 || string(o.Error) == "null")
-}
-
-// RememberLFS notes where upstream has told a caller to get a confirmed object.
-func (c *Client) RememberLFS(caller Caller, o LFSObject) { _, _ = c.rememberLFS(caller, o) }
-
-func (c *Client) rememberLFS(caller Caller, o LFSObject) (location, error) {
-	action := o.Actions[LFSDownload]
-	href, err := url.Parse(action.Href)
-	if err != nil || href.Host == "" {
-		return location{}, protocolError("upstream gave no usable URL for the LFS object %s", o.OID)
+// ConfirmLFS asks once which objects a caller may download from a repo. Each
+// that comes back without an Error is confirmed, and Open can fetch it.
+func (c *Client) ConfirmLFS(ctx context.Context, caller Caller, repo Repo, batch LFSBatch) ([]LFSObject, Origin, error) {
+	batch.Operation, batch.Transfers = LFSDownload, []string{"basic"}
+	body, err := json.Marshal(batch)
+	if err != nil {
+		return nil, Origin{}, err
 	}
-	found := location{url: href, header: action.Header, until: time.Now().Add(locationTTL)}
-	c.locations.Put(File{Caller: caller, LFS: o.OID}.locationKey(), found, 1)
-	return found, nil
+	reply, err := c.Ask(ctx, caller, Query{Target: "/" + repo.String() + ".git/info/lfs/objects/batch", Body: body, ContentType: LFSContentType})
+	if err != nil {
+		return nil, Origin{}, err
+	}
+	var answer LFSBatch
+	if err := json.Unmarshal(reply.Body, &answer); err != nil {
+		return nil, Origin{}, protocolError("cannot read upstream's LFS batch: %v", err)
+	}
+	for i, o := range answer.Objects {
+		action := o.Actions[LFSDownload]
+		href, err := url.Parse(action.Href)
+		if o.Error == nil && (err != nil || href.Host == "" || !IsHex(o.OID, 64) || o.Size < 0) {
+			o.Error = &LFSError{http.StatusNotFound, "upstream offers no download of this object"}
+		}
+		if o.Error == nil {
+			c.locations.Put(File{Caller: caller, LFS: o.OID}.locationKey(), location{href, action.Header, time.Now().Add(locationTTL)}, 1)
+		}
+		answer.Objects[i] = LFSObject{OID: o.OID, Size: o.Size, Error: o.Error}
+	}
+	return answer.Objects, reply.Origin, nil
 }
 
 func (c *Client) locateLFS(ctx context.Context, f File) (location, error) {
-	body, err := json.Marshal(LFSBatch{Operation: LFSDownload, Transfers: []string{"basic"}, Objects: []LFSObject{{OID: f.LFS, Size: f.Size}}})
-	if err != nil {
+	if _, _, err := c.ConfirmLFS(ctx, f.Caller, f.Repo, LFSBatch{Objects: []LFSObject{{OID: f.LFS, Size: f.Size}}}); err != nil {
 		return location{}, err
 	}
-	reply, err := c.Ask(ctx, f.Caller, Query{Target: "/" + f.Repo.String() + ".git/info/lfs/objects/batch", Body: body, ContentType: LFSContentType})
-	if err != nil {
-		return location{}, err
+	found, ok := c.locations.Get(f.locationKey())
+	if !ok {
+		return found, Errorf(http.StatusNotFound, "upstream does not offer the LFS object %s in %s", f.LFS, f.Repo)
 	}
-	var batch LFSBatch
-	if json.Unmarshal(reply.Body, &batch) != nil || len(batch.Objects) != 1 || !batch.Objects[0].Confirmed() {
-		return location{}, Errorf(http.StatusNotFound, "upstream does not offer the LFS object %s in %s", f.LFS, f.Repo)
-	}
-	return c.rememberLFS(f.Caller, batch.Objects[0])
+	return found, nil
 }
