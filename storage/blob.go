@@ -143,7 +143,7 @@ func (s *Store) load(k Key) (*stored, error) {
 		st.seal = result.(seal)
 	}
 	if st.seal.size <= inlineSize {
-		f, err := st.open()
+		f, err := s.open(st)
 		if err != nil {
 			return nil, err
 		}
@@ -156,13 +156,16 @@ func (s *Store) load(k Key) (*stored, error) {
 	return st, nil
 }
 
-// open opens the blob and shields it from eviction until it is closed.
-func (st *stored) open() (*os.File, error) {
+// open opens a blob and shields it from eviction until it is closed.
+func (s *Store) open(st *stored) (*os.File, error) {
 	f, err := os.Open(st.path)
+	if errors.Is(err, fs.ErrPermission) && s.Remove(st.key) == nil {
+		err = fs.ErrNotExist // the other owner of a hard link has made it private
+	}
 	if err != nil {
 		return nil, err
 	}
-	tryLock(f, syscall.LOCK_SH)
+	lockSoon(f, syscall.LOCK_SH)
 	if !st.intact(f) {
 		return nil, errors.Join(fs.ErrNotExist, f.Close())
 	}
@@ -193,7 +196,7 @@ func (s *Store) OpenBlob(b Blob) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return st.open()
+	return s.open(st)
 }
 
 // rehash checks a stored blob against its key. It seals a good one and removes a bad one.

@@ -174,6 +174,24 @@ func tryLock(f *os.File, how int) bool {
 	return !errors.Is(err, syscall.EWOULDBLOCK)
 }
 
+// lockSoon is tryLock that outwaits those who only test whether the lock is free.
+func lockSoon(f *os.File, how int) bool {
+	for range 20 {
+		if tryLock(f, how) {
+			return true
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return false
+}
+
+// isAt reports whether path still leads to the open file f.
+func isAt(f *os.File, path string) bool {
+	open, err := f.Stat()
+	named, pathErr := os.Stat(path)
+	return err == nil && pathErr == nil && os.SameFile(open, named)
+}
+
 // inspectVolume finds out what can be relied on in dir.
 func inspectVolume(dir string) (domain string, local, locksWork bool) {
 	info, err := os.Stat(dir)

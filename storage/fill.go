@@ -81,6 +81,7 @@ type fill struct {
 	data     *os.File
 	journal  *journal // nil when data is the published blob
 	got      []int64  // per chunk, the bytes that readers may see
+	seen     []view   // the earlier data and got, if a client may have had some of them
 	waits    map[int]*wait
 	ranged   bool  // some client is reading it in ranges
 	exposed  bool  // unverified bytes have gone to a client of this process
@@ -90,6 +91,11 @@ type fill struct {
 	err      error
 	users    int        // readers, and the driving goroutine
 	files    []*os.File // closed when the last user leaves
+}
+
+type view struct {
+	data *os.File
+	got  []int64
 }
 
 // wait is shared by all who wait for one chunk to grow.
@@ -172,12 +178,11 @@ func (f *fill) own(files ...*os.File) {
 func (f *fill) show(data *os.File, j *journal, got []int64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.exposed && j != nil && j.Lineage != f.journal.Lineage {
+	if f.exposed && j.Lineage != f.journal.Lineage {
 		f.store.taint(f.blob.Key)
 		return ErrTainted
 	}
-	f.data, f.journal, f.got = data, j, slices.Clone(got)
-	f.wakeAll()
+	f.replaceView(data, j, slices.Clone(got))
 	return nil
 }
 
@@ -237,6 +242,14 @@ func (f *fill) urgentChunks() map[int]time.Time {
 }
 
 // The methods below need f.mu.
+
+func (f *fill) replaceView(data *os.File, j *journal, got []int64) {
+	if f.exposed {
+		f.seen = append(f.seen, view{f.data, f.got})
+	}
+	f.data, f.journal, f.got = data, j, got
+	f.wakeAll()
+}
 
 // frontier returns where the bytes present from off end, looking as far as limit.
 func (f *fill) frontier(off, limit int64) int64 {

@@ -107,6 +107,11 @@ func (b *fillBody) Next(limit int64) (Piece, error) {
 		if cannotStore(err) {
 			b.rest, err = b.passRest()
 		} else if err == nil && piece.Len > 0 {
+			// The fill that has been verified may not be the one that gave this
+			// client its earlier bytes.
+			if b.off == b.fill.size && b.req.Off > 0 {
+				return piece, b.fill.store.checkTaint(b.req)
+			}
 			return piece, nil
 		} else if err == nil {
 			err = b.wait(change, trickleEvery/4)
@@ -142,8 +147,8 @@ func (b *fillBody) take(limit int64) (Piece, <-chan struct{}, error) {
 		return Piece{}, change, nil
 	}
 	if !f.exposed && !f.verified && f.journal != nil {
-		if err := f.journal.setFlag(atExposed); err != nil {
-			return Piece{}, nil, err
+		if ok, err := f.journal.expose(); err != nil || !ok {
+			return Piece{}, f.waitFor(verdictSlot).wake, err
 		}
 		f.exposed = true
 	}

@@ -18,6 +18,8 @@ const (
 	pinFolder  = "pins"
 	keepFolder = "keeps"
 	maxKeeps   = 2000
+	// For arrivalTime, what a keep names counts towards the cap before it is cached.
+	arrivalTime = time.Hour
 )
 
 // hold shields blobs from eviction, whether they are cached yet or not.
@@ -25,6 +27,7 @@ type hold struct {
 	Owner string    `json:"owner,omitempty"` // of a pin
 	Until time.Time `json:"until,omitzero"`  // of a keep
 	Keys  []Key     `json:"keys"`
+	Sizes []int64   `json:"sizes,omitempty"` // of a keep: the space for each key
 }
 
 func (h hold) expired() bool { return !h.Until.IsZero() && time.Now().After(h.Until) }
@@ -146,12 +149,57 @@ func (s *Store) heldBytes(except map[Key]bool) (pinned, kept int64) {
 	return pinned, kept
 }
 
+// awaitedBytes sums what recent keeps name and is not cached yet, except some.
+func (s *Store) awaitedBytes(except map[Key]bool) (bytes int64) {
+	awaited := map[Key]int64{}
+	keeps, _ := s.Records(keepFolder) // see heldBlobs
+	for _, entry := range keeps {
+		if time.Since(entry.Modified) > arrivalTime {
+			continue
+		}
+		if h, ok := s.readHold(keepFolder, entry.Name); ok && !h.expired() && len(h.Sizes) == len(h.Keys) {
+			for i, key := range h.Keys {
+				awaited[key] = h.Sizes[i]
+			}
+		}
+	}
+	for key, size := range awaited {
+		if _, cached := s.stat(key); !cached && !except[key] {
+			bytes += size
+		}
+	}
+	return bytes
+}
+
+// Release takes keys out of every keep.
+func (s *Store) Release(keys map[Key]bool) error {
+	keeps, err := s.Records(keepFolder)
+	for _, entry := range keeps {
+		h, _ := s.readHold(keepFolder, entry.Name)
+		left := hold{Until: h.Until}
+		for i, key := range h.Keys {
+			if keys[key] {
+				continue
+			}
+			if left.Keys = append(left.Keys, key); i < len(h.Sizes) {
+				left.Sizes = append(left.Sizes, h.Sizes[i])
+			}
+		}
+		if name := keepFolder + "/" + entry.Name; len(left.Keys) == 0 {
+			err = errors.Join(err, s.DeleteRecords(name))
+		} else if len(left.Keys) < len(h.Keys) {
+			err = errors.Join(err, s.writeHold(name, left))
+		}
+	}
+	return err
+}
+
 // Plan is the size of a set of blobs.
 type Plan struct {
 	Bytes  int64
 	Cached int64
 
-	keep []Key // as many as may be kept
+	keep hold // as many as may be kept
 	all  []Key
 }
 
@@ -185,11 +233,11 @@ func (s *Store) Plan(blobs []Blob) (Plan, error) {
 			"free disk space, raise --max-size, lower --min-free, or release models with `hfcache rm`",
 			ErrNoSpace, size(need), size(capacity), size(pinned), size(kept))
 	}
-	allowance := s.cfg.MaxKept.of(capacity) - kept
+	allowance := s.cfg.MaxKept.of(capacity) - kept - s.awaitedBytes(inPlan)
 	for i, key := range plan.all {
 		if costs[i] <= allowance {
 			allowance -= costs[i]
-			plan.keep = append(plan.keep, key)
+			plan.keep.Keys, plan.keep.Sizes = append(plan.keep.Keys, key), append(plan.keep.Sizes, costs[i])
 		}
 	}
 	return plan, nil
@@ -203,17 +251,19 @@ func (s *Store) Keep(plan Plan, duration time.Duration) error {
 			(&stored{path: blobPath(s.cfg.Dir, key)}).touch()
 		}
 	}
-	if duration <= 0 || len(plan.keep) == 0 {
+	h := plan.keep
+	if duration > 0 && len(h.Keys) < len(plan.all) {
+		s.log.Warn("a prefetch is kept only in part: see --max-keep-size", "files", len(plan.all), "kept", len(h.Keys))
+	}
+	if duration <= 0 || len(h.Keys) == 0 {
 		return nil
 	}
-	if len(plan.keep) < len(plan.all) {
-		s.log.Warn("a prefetch is kept only in part: see --max-keep-size", "files", len(plan.all), "kept", len(plan.keep))
-	}
 	var id strings.Builder
-	for _, key := range slices.Sorted(slices.Values(plan.keep)) {
+	for _, key := range slices.Sorted(slices.Values(h.Keys)) {
 		id.WriteString(string(key))
 	}
-	name, h := holdName(id.String()), hold{Until: time.Now().Add(duration), Keys: plan.keep}
+	name := holdName(id.String())
+	h.Until = time.Now().Add(duration)
 	if earlier, ok := s.readHold(keepFolder, name); ok && earlier.Until.After(h.Until) {
 		return nil
 	}

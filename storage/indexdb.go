@@ -30,8 +30,9 @@ const (
 type indexDB struct {
 	*badger.DB
 	store *Store
-	dir   string   // "" in memory
-	lock  *os.File // keeps other processes out of dir
+	dir   string      // "" in memory
+	lock  *os.File    // keeps other processes out of dir
+	home  fs.FileInfo // of dir when it was opened
 	sums  map[string]tableSum
 	bytes int64 // of dir, as last entered in the ledger
 }
@@ -104,6 +105,9 @@ func (db *indexDB) open() (err error) {
 		}
 	}()
 	if err := db.store.mkdirAll(db.dir); err != nil {
+		return err
+	}
+	if db.home, err = os.Stat(db.dir); err != nil {
 		return err
 	}
 	recorded := map[string]tableSum{}
@@ -187,9 +191,15 @@ func (db *indexDB) writable() bool {
 	return db.dir == "" || free >= indexFreeFloor
 }
 
+// vanished reports whether the directory has been deleted. By now another
+// process may have made a new one of the same name.
 func (db *indexDB) vanished() bool {
-	_, err := os.Stat(filepath.Join(db.dir, badger.ManifestFilename))
-	return db.dir != "" && err != nil
+	if db.dir == "" {
+		return false
+	}
+	home, err := os.Stat(db.dir)
+	_, manifestErr := os.Stat(filepath.Join(db.dir, badger.ManifestFilename))
+	return err != nil || manifestErr != nil || !os.SameFile(home, db.home)
 }
 
 func (db *indexDB) full() bool {

@@ -34,7 +34,7 @@ const (
 	journalMagic = "hfcfill1"
 	atHeader     = 8
 	atPhase      = 48
-	atSuperseded = 49 // set by a successor: nothing entered from now on counts
+	atSuperseded = 49 // set by a successor, or on resigning: nothing entered from now on counts
 	atExposed    = 50 // set by whoever first sends a client an unverified byte
 	atHeartbeat  = 56
 	atWants      = 64
@@ -50,7 +50,6 @@ const (
 	inheriting       // still copying its predecessor's bytes
 	verified
 	rejected // the hash did not match
-	released // the leader has stopped; anyone may take over
 )
 
 const (
@@ -116,6 +115,16 @@ func (j *journal) write(at int64, raw []byte) error {
 func (j *journal) setPhase(p phase) error { return j.write(atPhase, []byte{byte(p)}) }
 
 func (j *journal) setFlag(at int64) error { return j.write(at, []byte{1}) }
+
+// expose records that a client is about to see unverified bytes. It is false if
+// the one who has to answer for them, a successor or a failed hash, may have missed that.
+func (j *journal) expose() (bool, error) {
+	if err := j.setFlag(atExposed); err != nil {
+		return false, err
+	}
+	st, err := j.state()
+	return !st.superseded && st.phase != rejected, err
+}
 
 func (j *journal) beat() error {
 	return j.write(atHeartbeat, le.AppendUint64(nil, uint64(time.Now().UnixNano())))

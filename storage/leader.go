@@ -6,7 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -26,12 +26,13 @@ var errWhole = errors.New("the source ignores ranges")
 // leader downloads a blob into a data file that it alone writes.
 type leader struct {
 	*fill
+	term    int
 	journal *journal
 	file    *os.File
 	source  Source
 
 	// What a predecessor entered in its own file, estate, is copied, not fetched.
-	estate    *os.File
+	estate    *reign
 	inherited []int64
 
 	digester *digester
@@ -52,27 +53,24 @@ func (l *leader) run(ctx context.Context) error {
 		err = l.transfer(ctx)
 	}
 	if err != nil {
-		if l.estate == nil {
-			_ = l.journal.setPhase(released) // else the heartbeat's end says the same
-		}
-		tryLock(l.file, syscall.LOCK_UN)
-		l.dropIfEmpty(err)
+		l.resign()
 		return err
 	}
 	key, err := l.digester.verdict()
 	if err != nil {
 		l.store.Counters.HashFailures.Add(1)
+		_ = l.journal.setPhase(rejected) // first, so that nobody exposes it after our look
 		st, stateErr := l.journal.state()
 		err = l.reject(st.exposed || stateErr != nil)
-		_ = l.journal.setPhase(rejected)
 	} else {
 		_ = l.journal.setPhase(verified)
+		tryLock(l.file, syscall.LOCK_SH) // from now on it only shields from eviction
 		l.accept(l.file)
 		// A missing file was collected or succeeded while this process was frozen.
 		if err = l.store.publishOwn(l.file, l.blob.Key, key); errors.Is(err, fs.ErrNotExist) {
+			l.clearOut()
 			return nil
 		}
-		tryLock(l.file, syscall.LOCK_SH)
 	}
 	l.clearOut()
 	if l.source.Done != nil {
@@ -81,22 +79,15 @@ func (l *leader) run(ctx context.Context) error {
 	return err
 }
 
-// dropIfEmpty gives back the space of a fill that failed before its first byte.
-func (l *leader) dropIfEmpty(err error) {
-	if l.describe().Bytes == 0 && l.estate == nil && !errors.Is(err, errSuperseded) {
+// resign leaves the fill to whoever wants it next. One that failed before its
+// first byte gives back its space.
+func (l *leader) resign() {
+	if l.estate == nil && slices.Max(l.entered) == 0 {
 		l.clearOut()
 	}
-}
-
-// clearOut removes the files of this reign and of earlier ones. A successor's stay.
-func (l *leader) clearOut() {
-	folder := filepath.Dir(l.file.Name())
-	if st, err := l.journal.state(); err == nil && !st.superseded && st.phase == verified {
-		_ = l.store.removeTree(folder) // what is left is collected later
-		return
-	}
-	_, _ = l.store.removeTree(l.file.Name()), l.store.removeTree(l.journal.file.Name())
-	_ = l.store.removeEmpty(folder)
+	// The phase stays, since a successor must know of an unfinished inheritance.
+	_ = l.journal.setFlag(atSuperseded) // else the heartbeat's end says the same
+	tryLock(l.file, syscall.LOCK_UN)
 }
 
 // transfer fills and hashes the data file.
@@ -120,6 +111,7 @@ func (l *leader) download(ctx context.Context) error {
 	if err := l.inherit(ctx); err != nil {
 		return err
 	}
+	l.removePredecessors()
 	err := l.fetchAll(ctx)
 	l.mu.Lock()
 	spare := l.spare
@@ -138,14 +130,14 @@ func (l *leader) inherit(ctx context.Context) error {
 	}
 	l.resetClaims()
 	for chunk, ok := l.claim(false); ok && ctx.Err() == nil; chunk, ok = l.claim(false) {
-		if err := l.write(chunk, io.NewSectionReader(l.estate, l.start(chunk), l.inherited[chunk]), l.inherited[chunk]); err != nil {
+		if err := l.write(chunk, io.NewSectionReader(l.estate.data, l.start(chunk), l.inherited[chunk]), l.inherited[chunk]); err != nil {
 			return err
 		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	_ = l.store.removeTree(l.estate.Name())
+	l.estate.close()
 	l.estate = nil
 	return l.journal.setPhase(filling)
 }

@@ -18,7 +18,8 @@ type ledger struct {
 	file *os.File
 	last balance // all there is while the file cannot be written
 	// stuck is set while someone sits on the lock, so that only one call waits.
-	stuck bool
+	stuck  bool
+	closed bool
 }
 
 type balance struct {
@@ -32,12 +33,9 @@ func (s *Store) updateLedger(change func(*balance)) balance {
 	l := &s.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file == nil {
-		// Not openShared, which may come back here to account for a directory.
-		if f, err := os.OpenFile(s.path("usage"), os.O_RDWR|os.O_CREATE, sharedMode); err == nil {
-			s.share(f, sharedMode)
-			l.file = f
-		}
+	if !l.closed && (l.file == nil || !isAt(l.file, s.path("usage"))) {
+		_ = l.file.Close()
+		l.file = s.openLedger()
 	}
 	if l.file == nil {
 		change(&l.last)
@@ -51,16 +49,40 @@ func (s *Store) updateLedger(change func(*balance)) balance {
 	l.stuck = !locked
 	defer tryLock(l.file, syscall.LOCK_UN)
 
-	var raw [24]byte
-	if _, err := l.file.ReadAt(raw[:], 0); err == nil {
-		_, _ = binary.Decode(raw[:], binary.LittleEndian, &l.last) // the size is right
+	start, raw := time.Now(), make([]byte, binary.Size(l.last))
+	if _, err := l.file.ReadAt(raw, 0); err == nil {
+		_, _ = binary.Decode(raw, le, &l.last) // the size is right
+	}
+	if l.last.Used < 0 || l.last.Scanned < 0 || l.last.Scanned > start.Add(time.Hour).UnixNano() {
+		l.last = balance{} // damaged
 	}
 	before := l.last
-	if change(&l.last); l.last != before {
-		_, _ = binary.Encode(raw[:], binary.LittleEndian, l.last)
-		_, _ = l.file.WriteAt(raw[:], 0)
+	if change(&l.last); l.last == before {
+		return l.last
+	}
+	l.save(raw)
+	if time.Since(start) > ledgerPatience {
+		// Others have stopped waiting for the lock, and we may have undone their changes.
+		l.last.Scanned = 0
+		l.save(raw)
 	}
 	return l.last
+}
+
+// openLedger does not use openShared, which may come back to account for a directory.
+func (s *Store) openLedger() *os.File {
+	f, err := os.OpenFile(s.path("usage"), os.O_RDWR, 0)
+	if err != nil {
+		if f, err = os.OpenFile(s.path("usage"), os.O_RDWR|os.O_CREATE, sharedMode); err == nil {
+			s.share(f, sharedMode)
+		}
+	}
+	return f
+}
+
+func (l *ledger) save(raw []byte) {
+	_, _ = binary.Encode(raw, le, l.last)
+	_, _ = l.file.WriteAt(raw, 0)
 }
 
 // account adds bytes, which may be negative, to the total.
@@ -74,7 +96,6 @@ func (s *Store) account(bytes int64) balance {
 func (l *ledger) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.file != nil {
-		_ = l.file.Close()
-	}
+	_ = l.file.Close()
+	l.file, l.closed = nil, true
 }

@@ -72,14 +72,16 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 	if st.content != nil {
 		return Cached{Bytes: st.content[req.Off : req.Off+req.Len]}, nil
 	}
-	f, err := st.open()
+	f, err := s.open(st)
 	if err != nil {
 		return Cached{}, err
 	}
-	return Cached{Body: &fileBody{stored: st, file: f, off: req.Off, end: req.Off + req.Len}}, nil
+	return Cached{Body: &fileBody{store: s, name: req.Key, stored: st, file: f, off: req.Off, end: req.Off + req.Len}}, nil
 }
 
 type fileBody struct {
+	store    *Store
+	name     Key // as it was asked for
 	stored   *stored
 	file     *os.File
 	off, end int64
@@ -93,7 +95,10 @@ func (b *fileBody) Next(limit int64) (Piece, error) {
 	}
 	// The other owner of a hard link may have written to it meanwhile.
 	if b.off += piece.Len; b.off == b.end && b.started && !b.stored.intact(b.file) {
-		return Piece{}, ErrCorrupt
+		if _, err := digest(Blob{b.stored.key, b.stored.seal.size}, b.file); err != nil {
+			b.store.taint(b.name)
+			return Piece{}, err
+		}
 	}
 	b.started = true
 	return piece, nil
@@ -111,7 +116,7 @@ func (s *Store) Read(ctx context.Context, req Request, miss Miss) (body Body, er
 			return nil, err
 		}
 		// Content that failed before a byte went out can be fetched again unseen.
-		if body, err = s.read(ctx, req, miss, deadline); !errors.Is(err, ErrCorrupt) {
+		if body, err = s.read(ctx, req, miss, deadline); !isBadContent(err) {
 			break
 		}
 	}

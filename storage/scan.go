@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,13 +27,9 @@ const (
 	unusedIndexAfter = 7 * 24 * time.Hour
 )
 
-// candidate is something that eviction may remove: a blob, or else the tree at path.
-type candidate struct {
-	key   Key
-	path  string
-	bytes int64
-	used  time.Time
-}
+// ownName matches what hfcache puts into tmp, partial and index. Nothing else
+// there is ever removed, in case the directory is not hfcache's alone.
+var ownName = regexp.MustCompile(`^([A-Z2-7]{26,}|[a-z0-9]+-[0-9a-f]+\.\d+\.\w{8}|\d+-\d+)$`)
 
 // charge is what a file counts towards the size limit. A hard-linked one is its
 // other owner's, and the index's files are sparse by design.
@@ -118,25 +115,30 @@ func (s *Store) scanBlobs(visit func(BlobInfo) error, stray func(path string)) (
 func (s *Store) survey() (garbage []string) {
 	start, before, held := time.Now(), s.account(0), s.heldBlobs()
 	e := &s.evictor
-	e.candidates, e.evictable = nil, 0
+	e.candidates, e.beyond, e.added = nil, 0, before.Added
 	trim := func() {
-		slices.SortFunc(e.candidates, func(a, b candidate) int { return a.used.Compare(b.used) })
-		e.candidates = e.candidates[:min(len(e.candidates), maxCandidates)]
+		sortByUse(e.candidates)
+		kept := min(len(e.candidates), maxCandidates)
+		for _, c := range e.candidates[kept:] {
+			e.beyond += c.bytes
+		}
+		e.candidates = e.candidates[:kept]
 	}
 	offer := func(c candidate) {
-		e.evictable += c.bytes
 		if e.candidates = append(e.candidates, c); len(e.candidates) >= 2*maxCandidates {
 			trim()
 		}
 	}
 
 	// Files move from these folders into blobs, so in this order none is missed.
-	used := int64(8 * blockSize) // the root with its small files
+	used := int64(9 * blockSize) // the root with its folders and small files
 	for _, folder := range []string{"tmp", "partial", "index", "records"} {
 		_ = eachEntry(s.path(folder), func(info fs.FileInfo) error { // see treeUse
 			path := s.path(folder, info.Name())
 			bytes, changed := s.use(path, info)
-			used += bytes
+			if used += bytes; !ownName.MatchString(info.Name()) {
+				return nil
+			}
 			idle := time.Since(changed)
 			if folder == "tmp" && isLinked(info) {
 				idle = time.Since(changeTime(info)) // an import's link has its source's age
@@ -197,10 +199,13 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 			errs = append(errs, err)
 		}
 	}
+	evict := s.evict
+	if dryRun {
+		evict = s.isIdle
+	}
 	for surveys := 0; need > 0; surveys++ {
-		more := len(e.candidates) == maxCandidates
 		for _, c := range e.candidates {
-			if need <= 0 || slices.Contains(garbage, c.path) || !dryRun && !s.evict(c) {
+			if need <= 0 || slices.Contains(garbage, c.path) || !evict(c) {
 				continue
 			}
 			if need -= c.bytes; c.key == "" {
@@ -211,12 +216,12 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 				done.BlobBytes += c.bytes
 			}
 		}
-		if !more || need <= 0 || dryRun || surveys == maxSurveys {
+		if e.beyond == 0 || need <= 0 || dryRun || surveys == maxSurveys {
 			break
 		}
 		s.survey()
 	}
-	e.candidates, e.evictable, e.freshUntil = nil, 0, time.Time{}
+	e.candidates, e.freshUntil = nil, time.Time{}
 	done.Over = max(0, need)
 	if !dryRun {
 		errs = append(errs, s.collectRecords())
@@ -248,7 +253,7 @@ func (s *Store) discard(path string, dryRun bool) (int64, error) {
 func (s *Store) collectRecords() error {
 	var errs []error
 	for folder, obsolete := range map[string]func(RecordEntry) bool{
-		"taints": func(r RecordEntry) bool { return time.Since(r.Modified) > TaintMemory },
+		taintFolder: func(r RecordEntry) bool { return time.Since(r.Modified) > TaintMemory },
 		"aliases": func(r RecordEntry) bool {
 			_, cached := s.stat(Key(r.Name))
 			return !cached && time.Since(r.Modified) > strayAfter

@@ -3,9 +3,8 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
-	"sync"
-	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,10 +18,6 @@ const (
 
 	defaultFreePercent = 5
 	maxDefaultFree     = 10 << 30
-
-	// A scan is reused for scanReuse times as long as it took, so that a large
-	// cache spends little time scanning and a small one is always exact.
-	scanReuse = 30
 )
 
 // Space is the directory's use of its volume, in bytes.
@@ -91,15 +86,6 @@ func (s *Store) createSized(path string, size int64) (*os.File, error) {
 	return f, nil
 }
 
-// evictor is what a process remembers between evictions. Its lock also orders
-// the process's reservations.
-type evictor struct {
-	mu         sync.Mutex
-	candidates []candidate // least recently used first
-	evictable  int64       // bytes, including blobs that candidates had no place for
-	freshUntil time.Time
-}
-
 // reserve makes room for size bytes more and books them. If f is not nil, it
 // is given that size and the disk blocks for it.
 func (s *Store) reserve(size int64, f *os.File) error {
@@ -111,31 +97,43 @@ func (s *Store) reserve(size int64, f *os.File) error {
 	defer s.evictor.mu.Unlock()
 	// Another process may take the room between making it and booking it.
 	for try := 0; try < 8 && s.makeRoom(bytes); try++ {
-		limit, booked := s.limits().blobLimit, false
-		var err error
-		s.updateLedger(func(b *balance) {
-			if booked = b.Used+bytes <= limit; !booked {
-				return
-			}
-			b.Used += bytes
-			b.Added += bytes
-			// Under the ledger's lock, a scan sees either the booking or the size.
-			if f != nil {
-				err = f.Truncate(size)
-			}
-		})
+		booked, err := s.book(size, f)
 		if !booked {
 			continue
 		}
 		if f != nil && err == nil {
 			err = allocate(f, size)
 		}
-		if err != nil {
-			s.account(-bytes)
+		// Free space is not booked, so others may have counted on the same.
+		if l := s.limits(); err == nil && (l.free >= l.minFree || s.makeRoom(0)) {
+			return nil
 		}
-		return err
+		if f != nil {
+			_ = f.Truncate(0) // the caller removes it if this was the last try
+		}
+		if s.account(-bytes); err != nil && !isFull(err) {
+			return err
+		}
+		time.Sleep(rand.N(10 * time.Millisecond))
 	}
 	return s.noRoom(size)
+}
+
+// book adds size bytes to the total and gives f that size, if the limit allows.
+func (s *Store) book(size int64, f *os.File) (booked bool, err error) {
+	bytes, limit := roundUp(size), s.limits().blobLimit
+	s.updateLedger(func(b *balance) {
+		if booked = b.Used+bytes <= limit; !booked {
+			return
+		}
+		b.Used += bytes
+		b.Added += bytes
+		// Under the ledger's lock, a scan sees either the booking or the size.
+		if f != nil {
+			err = f.Truncate(size)
+		}
+	})
+	return booked, err
 }
 
 func (s *Store) noRoom(bytes int64) error {
@@ -160,61 +158,4 @@ func (s *Store) reserveMetadata(bytes int64) error {
 	}
 	s.account(-bytes)
 	return ErrNoSpace
-}
-
-// makeRoom evicts until bytes more would fit. It evicts nothing if that cannot
-// be reached. The caller holds the evictor's lock.
-func (s *Store) makeRoom(bytes int64) bool {
-	e := &s.evictor
-	excess := func() int64 { return s.limits().excess(s.account(0).Used+bytes, bytes) }
-	if excess() <= 0 {
-		return true
-	}
-	if time.Now().After(e.freshUntil) {
-		s.survey()
-	}
-	for surveys := 0; ; {
-		need := excess()
-		if need <= 0 || need > e.evictable {
-			return need <= 0
-		}
-		if len(e.candidates) == 0 {
-			if surveys++; surveys > maxSurveys {
-				return false
-			}
-			s.survey()
-			continue
-		}
-		held := s.heldBlobs()
-		for need > 0 && len(e.candidates) > 0 {
-			c := e.candidates[0]
-			e.candidates = e.candidates[1:]
-			e.evictable -= c.bytes
-			if _, kept := held[c.key]; !kept && s.evict(c) {
-				need -= c.bytes
-			}
-		}
-	}
-}
-
-// evict removes a candidate unless it has been used since the scan or is being read.
-func (s *Store) evict(c candidate) bool {
-	if !c.key.valid() {
-		return !s.isLive(c.path, abandonedUnderPressure) && s.removeTree(c.path) == nil
-	}
-	info, ok := s.Info(c.key)
-	if !ok || info.Linked || info.LastUsed.After(c.used) {
-		return false
-	}
-	f, err := os.Open(blobPath(s.cfg.Dir, c.key))
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	if !tryLock(f, syscall.LOCK_EX) || s.Remove(c.key) != nil {
-		return false
-	}
-	s.Counters.Evictions.Add(1)
-	s.log.Debug("evicted", "blob", c.key, "bytes", info.Size)
-	return true
 }

@@ -1,7 +1,7 @@
 // Package storage owns the cache directory: blobs named by digest, the fills
 // that produce them, small records, the limits on space, and the index. Any
 // number of processes may use one directory at once. It knows no HTTP and no
-// Hub; docs/design.md describes the format.
+// Hub; docs/format.md describes the format.
 package storage
 
 import (
@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -131,15 +132,63 @@ func Open(cfg Config) (*Store, error) {
 	return s, nil
 }
 
-// Init makes dir usable by every member of a group. The caller must own it or be root.
+// Init makes dir, and the cache that it may hold, usable by every member of a
+// group. The caller must own it or be root.
 func Init(dir string, group int) error {
-	if err := os.MkdirAll(dir, rootMode); err != nil {
+	if err := Recognize(dir); errors.Is(err, fs.ErrNotExist) {
+		if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+			return err
+		}
+	} else if err != nil {
 		return err
 	}
-	if err := os.Chown(dir, -1, group); err != nil {
+	if err := os.Mkdir(dir, rootMode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	info, err := os.Stat(dir)
+	if err == nil && group >= 0 && int(sysStat(info).Gid) != group {
+		err = regroup(dir, group)
+	}
+	if err != nil {
 		return err
 	}
 	return os.Chmod(dir, rootMode)
+}
+
+// regroup gives a cache to a group: the root last, so that it can be repeated.
+func regroup(dir string, group int) error {
+	for _, name := range rootNames {
+		err := filepath.Walk(filepath.Join(dir, name), func(path string, info fs.FileInfo, err error) error {
+			if err == nil && (info.IsDir() || !isLinked(info)) {
+				err = os.Lchown(path, -1, group)
+			}
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return os.Chown(dir, -1, group)
+}
+
+var rootNames = []string{"format", "secret", "usage", "blobs", "partial", "records", "index", "tmp"}
+
+// Recognize fails unless dir is empty or a cache that this release can use. It writes nothing.
+func Recognize(dir string) error {
+	s := &Store{cfg: Config{Dir: dir}}
+	if err := s.checkFormat(); err != nil || s.formatted.Load() {
+		return err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); !slices.Contains(rootNames, name) && name != "lost+found" && name[0] != '.' {
+			return fmt.Errorf("%s is not a cache directory, and not empty: it holds %q; choose another --dir", dir, name)
+		}
+	}
+	return err
 }
 
 // Close stops running fills, leaving them to be resumed, and closes the index.
@@ -148,10 +197,8 @@ func (s *Store) Close() {
 	s.stop()
 	s.fillsMu.Unlock()
 	s.tasks.Wait()
-	s.indexOnce.Do(func() {})
-	if s.index != nil {
-		s.index.close()
-	}
+	s.indexOnce.Do(func() { s.index = &Index{store: s} })
+	s.index.close()
 	s.ledger.close()
 }
 
@@ -186,9 +233,6 @@ func (s *Store) checkFormat() error {
 
 func (s *Store) prepare() error {
 	if _, err := os.Stat(s.cfg.Dir); errors.Is(err, fs.ErrNotExist) {
-		if err := os.MkdirAll(filepath.Dir(s.cfg.Dir), 0o755); err != nil {
-			return err
-		}
 		if err := Init(s.cfg.Dir, -1); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return err
 		}

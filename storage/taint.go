@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"os"
 	"time"
 )
 
@@ -13,20 +14,25 @@ const (
 	TaintWindow = time.Minute
 	// TaintMemory is how long a taint can be held against Request.Began.
 	TaintMemory = 2 * time.Hour
+
+	taintFolder = "taints"
 )
 
 // ErrTainted refuses a range of a blob whose earlier bytes may have been bad.
 var ErrTainted = errors.New("a download of this file has just failed its hash check, so it cannot be resumed for one minute: download it from the start")
 
+// taint leaves an empty record, for which even a full disk has room. Its
+// modification time is the taint's.
 func (s *Store) taint(k Key) {
-	now := time.Now()
+	now, path := time.Now(), s.taintPath(k)
 	s.taints.Put(k, now, 1)
-	text, _ := now.MarshalText()
-	// Not PutRecord: this must not wait for, or fail on, the size limit.
-	if err := s.replaceFile(s.path("records", "taints", string(k)), text, sharedMode); err != nil {
+	if err := s.replaceFile(path, nil, sharedMode); err != nil {
 		s.log.Error("cannot tell other processes about a bad download", "blob", k, "err", err)
 	}
+	_ = os.Chtimes(path, now, now) // the kernel's own time is a few milliseconds behind
 }
+
+func (s *Store) taintPath(k Key) string { return s.path("records", taintFolder, string(k)) }
 
 // checkTaint fails if req may continue a download that holds bad bytes.
 func (s *Store) checkTaint(req Request) error {
@@ -38,11 +44,7 @@ func (s *Store) checkTaint(req Request) error {
 		since = time.Now().Add(-TaintWindow)
 	}
 	at, _ := s.taints.Get(req.Key)
-	var recorded time.Time
-	if text, err := s.Record("taints/" + string(req.Key)); err == nil {
-		_ = recorded.UnmarshalText(text) // a damaged record is none
-	}
-	if at.After(since) || recorded.After(since) {
+	if record, err := os.Stat(s.taintPath(req.Key)); at.After(since) || err == nil && record.ModTime().After(since) {
 		return ErrTainted
 	}
 	return nil

@@ -12,7 +12,7 @@ func newInitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Make a cache directory that a group of users can share",
-		Long: `Make a cache directory, or open an existing empty one, to the members of a group and to nobody else.
+		Long: `Make a cache directory, or open an existing one or an empty directory, to the members of a group and to nobody else.
 
 Run it as root where the directory is root's, as a Kubernetes hostPath is.`,
 		Example: "  hfcache init --dir /var/cache/hfcache --group 65532",

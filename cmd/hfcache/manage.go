@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -42,8 +42,12 @@ func directoryCommand(cmd *cobra.Command, run func(d *directory, args []string) 
 		if err != nil {
 			return err
 		}
-		if _, err := os.Stat(cfg.Dir); err != nil && flags.dir != "" && cmd.Annotations[createsDirectory] == "" {
-			return fmt.Errorf("there is no cache at --dir: %w", err)
+		if err := storage.Recognize(cfg.Dir); err != nil && cmd.Annotations[createsDirectory] == "" {
+			if !errors.Is(err, fs.ErrNotExist) {
+				return err
+			} else if flags.dir != "" {
+				return fmt.Errorf("there is no cache at --dir: %w", err)
+			}
 		}
 		if d.store, err = storage.Open(cfg); err != nil {
 			return err

@@ -153,7 +153,7 @@ func (c *Catalog) Unpin(h Holding) error { return c.store.Unpin(h.pinOwner()) }
 // Remove forgets commits, and deletes those of their blobs that no other commit
 // has. It returns the bytes that this has freed.
 func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
-	orphans := map[storage.Blob]bool{}
+	orphans, released := map[storage.Blob]bool{}, map[storage.Key]bool{}
 	for _, h := range holdings {
 		if err := c.forget(h); err != nil {
 			return 0, err
@@ -161,22 +161,31 @@ func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
 		for _, blob := range h.Blobs {
 			orphans[blob] = true
 		}
+		for _, key := range h.keys {
+			released[key] = true
+		}
 	}
 	err = c.Holdings(func(other Holding) {
 		for _, blob := range other.Blobs {
 			delete(orphans, blob)
 		}
+		for _, key := range other.keys {
+			delete(released, key)
+		}
 	})
+	if err != nil {
+		return 0, err
+	}
 	for blob := range orphans {
 		info, ok := c.store.Info(blob.Key)
-		if err == nil {
-			err = c.store.Remove(blob.Key)
+		if err := c.store.Remove(blob.Key); err != nil {
+			return freed, err
 		}
-		if err == nil && ok && !info.Linked {
+		if ok && !info.Linked {
 			freed += blob.Size
 		}
 	}
-	return freed, err
+	return freed, c.store.Release(released)
 }
 
 func (c *Catalog) forget(h Holding) error {

@@ -1,0 +1,209 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math"
+	"math/rand/v2"
+	"os"
+	"syscall"
+	"time"
+)
+
+// A candidate creates its journal and only then looks for its predecessor, and
+// completes the journal and only then looks for a successor. So of any two, at
+// least one knows of the other, however long either was frozen in between.
+
+// lead stands for a term and, if it wins, downloads the blob.
+func (f *fill) lead(ctx context.Context, term int, src Source) error {
+	file, err := f.store.create(f.journalPath(term), sharedMode)
+	if errors.Is(err, fs.ErrExist) {
+		return errSuperseded
+	}
+	if err != nil {
+		return err
+	}
+	l := &leader{fill: f, term: term, journal: &journal{file: file}, source: src, digester: newDigester(f.blob), entered: make([]int64, f.chunks())}
+	defer func() { l.estate.close() }()
+	// Making room can take long, and nobody may think us dead meanwhile.
+	stop := every(heartbeatEvery, func() { _ = l.journal.beat() })
+	defer stop()
+	if err := l.takeOffice(); err != nil {
+		l.removeJournal()
+		_, _ = file.Close(), l.file.Close()
+		return err
+	}
+	f.own(file, l.file)
+	return l.run(ctx)
+}
+
+// takeOffice sets up the leader's files with all that its predecessor entered.
+func (l *leader) takeOffice() error {
+	s := l.store
+	if _, err := s.find(l.blob); err == nil || !l.inOffice() {
+		return errSuperseded // someone got ahead between our look and our claim
+	}
+	l.journal.journalHeader = journalHeader{Size: l.size, ChunkSize: l.chunkSize, Data: rand.Uint64(), Lineage: rand.Uint64(), Locked: s.locksWork}
+	start, exposed := filling, l.succeed()
+	if l.estate != nil {
+		start = inheriting
+	}
+	fresh := l.file == nil
+	if fresh {
+		if err := l.createData(); err != nil {
+			if exposed {
+				s.taint(l.blob.Key) // a client that resumes would be passed through unchecked
+			}
+			l.removePredecessors()
+			return err
+		}
+	}
+	err := l.journal.begin(start, exposed, l.entered)
+	s.account(roundUp(int64(atProgress + 8*l.chunks())))
+	if err == nil && !l.inOffice() {
+		err = errSuperseded
+	}
+	if err != nil && fresh {
+		_ = s.removeTree(l.file.Name())
+	}
+	return err
+}
+
+// succeed ends the previous reign and either adopts its data file or makes it
+// the estate. It reports whether clients have seen any of what it took over.
+func (l *leader) succeed() (exposed bool) {
+	for below := l.term; ; {
+		_, previous, _ := l.latest(below)
+		if previous == nil {
+			break
+		}
+		entered, st, err := previous.abdicate(l.chunks())
+		if err == nil && previous.data != nil && st.phase != rejected && st.phase != inheriting {
+			l.journal.Lineage = previous.Lineage
+			l.hashed, l.digester = previous.loadCheckpoint(l.blob)
+			if l.file = previous.adopt(); l.file != nil {
+				l.journal.Data, l.entered = previous.Data, entered
+				previous.close()
+			} else {
+				l.estate, l.inherited = previous, entered
+			}
+			return exposed || st.exposed
+		}
+		previous.close()
+		exposed = err != nil || st.phase != verified && (exposed || st.exposed)
+		if err != nil || st.phase != inheriting {
+			break
+		}
+		below = previous.term // it had entered nothing that its own predecessor lacks
+	}
+	if exposed {
+		l.store.taint(l.blob.Key) // what clients have seen is bad, or lost and beyond checking
+	}
+	return false
+}
+
+func (l *leader) createData() (err error) {
+	s, path := l.store, l.dataPath(l.journal.Data)
+	l.file, err = s.createSized(path, l.size)
+	if isFull(err) && l.estate != nil {
+		// There is no room for both, and the estate can still be read without a name.
+		_ = s.removeTree(l.estate.data.Name())
+		l.file, err = s.createSized(path, l.size)
+	}
+	if err == nil {
+		tryLock(l.file, syscall.LOCK_EX)
+	}
+	return err
+}
+
+// abdicate ends a reign, whether its leader knows it or not, and returns what it had entered.
+func (r *reign) abdicate(chunks int) ([]int64, journalState, error) {
+	flagErr := r.setFlag(atSuperseded)
+	progress, err := r.progress(chunks)
+	st, stateErr := r.state()
+	return progress, st, errors.Join(flagErr, err, stateErr)
+}
+
+// adopt opens the data file for writing if it is certain that nobody else can
+// write to it, and returns nil otherwise.
+func (r *reign) adopt() *os.File {
+	if !r.trustLocks {
+		return nil
+	}
+	f, err := os.OpenFile(r.data.Name(), os.O_RDWR, 0)
+	if err != nil {
+		return nil
+	}
+	// Followers take the lock for an instant to see whether it is free.
+	if !lockSoon(f, syscall.LOCK_EX) {
+		_ = f.Close()
+		return nil
+	}
+	return f
+}
+
+// hasJournal reports whether the leader's journal is in place. A folder that
+// was cleared while this process was frozen may hold another of the same name.
+func (l *leader) hasJournal() bool { return isAt(l.journal.file, l.journal.file.Name()) }
+
+// inOffice reports whether the leader's journal is the latest.
+func (l *leader) inOffice() bool {
+	terms, _ := l.terms(math.MaxInt)
+	return len(terms) > 0 && terms[0] == l.term && l.hasJournal()
+}
+
+// removePredecessors removes the files of earlier reigns, oldest first, unless
+// a successor may be looking for them.
+func (l *leader) removePredecessors() {
+	terms, _ := l.terms(l.term)
+	for i := len(terms) - 1; i >= 0 && l.inOffice(); i-- {
+		if j, err := openJournal(l.journalPath(terms[i])); err == nil {
+			if _ = j.file.Close(); j.Data != l.journal.Data {
+				_ = l.store.removeTree(l.dataPath(j.Data))
+			}
+		}
+		_ = l.store.removeTree(l.journalPath(terms[i])) // what is left is collected later
+	}
+}
+
+func (l *leader) removeJournal() {
+	if l.hasJournal() {
+		_ = l.store.removeTree(l.journal.file.Name())
+	}
+	if syscall.Rmdir(l.store.fillFolder(l.blob)) == nil {
+		l.store.account(-blockSize)
+	}
+}
+
+// clearOut removes the files of this reign and of earlier ones. A successor
+// does that itself, once it has taken over what it needs.
+func (l *leader) clearOut() {
+	if l.inOffice() {
+		l.removePredecessors()
+		_ = l.store.removeTree(l.file.Name())
+		l.removeJournal()
+	}
+}
+
+// every calls task at intervals until stop is called, which waits for it.
+func every(interval time.Duration, task func()) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		tick := time.NewTicker(interval)
+		defer tick.Stop()
+		for {
+			select {
+			case <-tick.C:
+				task()
+			case <-quit:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-done
+	}
+}
