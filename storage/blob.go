@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -184,10 +182,7 @@ func (st *stored) touch() {
 		return
 	}
 	st.touched.Store(now.UnixNano())
-	// Only the owner may set a precise time; the group may set the kernel's coarse one.
-	if os.Chtimes(st.path+useSuffix, now, now) != nil {
-		_ = unix.Utimes(st.path+useSuffix, nil)
-	}
+	_ = setTime(st.path+useSuffix, now) // at worst it is evicted early
 }
 
 // OpenBlob opens a cached blob for reading, or fails with fs.ErrNotExist.

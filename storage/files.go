@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Modes are set explicitly, whatever the umask, so that the users of one group
@@ -152,6 +154,15 @@ func (s *Store) createOnce(path string, data []byte, mode fs.FileMode) ([]byte, 
 		}
 	}
 	return os.ReadFile(path)
+}
+
+// setTime marks a file as changed now. Only the owner may set a precise time;
+// the group may set the kernel's coarse one.
+func setTime(path string, now time.Time) error {
+	if os.Chtimes(path, now, now) == nil {
+		return nil
+	}
+	return unix.Utimes(path, nil)
 }
 
 // syncPath makes a file, or a directory's entries, survive a power cut.

@@ -47,9 +47,9 @@ type Body interface {
 	Close()
 }
 
-// Cached is a range of a published blob.
+// Cached is a range of a verified blob.
 type Cached struct {
-	// Bytes is the whole range if the blob is small. Otherwise it is nil and Body is set.
+	// Bytes is the whole range if the blob is in memory. Otherwise it is nil and Body is set.
 	Bytes []byte
 	Body  Body
 }
@@ -57,6 +57,16 @@ type Cached struct {
 // ReadCached serves a request from the disk, or fails with fs.ErrNotExist or ErrTainted.
 func (s *Store) ReadCached(req Request) (Cached, error) {
 	st, err := s.find(req.Blob)
+	if err != nil {
+		if body := s.verifiedFill(req); body != nil {
+			if err := s.checkTaint(req); err != nil {
+				body.Close()
+				return Cached{}, err
+			}
+			return Cached{Body: body}, nil
+		}
+		st, err = s.find(req.Blob) // its fill may have ended since the first look
+	}
 	if err != nil && req.Off+req.Len < req.Size {
 		if st, err = s.find(Blob{req.Key.Head(), anySize}); err == nil && st.seal.size < req.Off+req.Len {
 			err = fs.ErrNotExist
@@ -77,6 +87,23 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 		return Cached{}, err
 	}
 	return Cached{Body: &fileBody{store: s, name: req.Key, stored: st, file: f, off: req.Off, end: req.Off + req.Len}}, nil
+}
+
+// verifiedFill reads from a fill that only has to be published, if there is one.
+// That takes a sync, which may last seconds.
+func (s *Store) verifiedFill(req Request) Body {
+	f, err := s.join(req.Blob, nil)
+	if err != nil {
+		return nil
+	}
+	f.mu.Lock()
+	ready := f.verified && !f.spoiled
+	f.mu.Unlock()
+	if !ready {
+		f.leave()
+		return nil
+	}
+	return &fillBody{fill: f, ctx: s.ctx, req: req, off: req.Off, end: req.Off + req.Len}
 }
 
 type fileBody struct {

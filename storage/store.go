@@ -253,7 +253,7 @@ func (s *Store) prepare() error {
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-// markFormat writes the format file. It precedes every other write, since a
+// markFormat writes the format file. It precedes every write of data, since a
 // full disk may have prevented it at the start.
 func (s *Store) markFormat() error {
 	if !s.formatted.CompareAndSwap(false, true) {

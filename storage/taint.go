@@ -26,10 +26,17 @@ var ErrTainted = errors.New("a download of this file has just failed its hash ch
 func (s *Store) taint(k Key) {
 	now, path := time.Now(), s.taintPath(k)
 	s.taints.Put(k, now, 1)
-	if err := s.replaceFile(path, nil, sharedMode); err != nil {
+	err := s.inDir(path, func() error {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, sharedMode)
+		if err == nil {
+			s.share(f, sharedMode)
+			err = errors.Join(f.Close(), setTime(path, now))
+		}
+		return err
+	})
+	if err != nil {
 		s.log.Error("cannot tell other processes about a bad download", "blob", k, "err", err)
 	}
-	_ = os.Chtimes(path, now, now) // the kernel's own time is a few milliseconds behind
 }
 
 func (s *Store) taintPath(k Key) string { return s.path("records", taintFolder, string(k)) }
