@@ -23,7 +23,7 @@ func (x *exchange) serveStatus() error {
 	space, visible := x.store.Space(), x.visibility()
 	status := api.Status{
 		Version: x.cfg.Version, Endpoint: x.base(), Started: x.started, Offline: x.cfg.Hub.Offline(),
-		Totals: x.usage.Totals(), History: x.usage.History(), Jobs: x.usage.RecentJobs(statusRows),
+		Totals: x.usage.Totals(), History: x.usage.History(), Jobs: x.usage.RecentJobs(),
 		Disk:      api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
 		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.RepoSize{},
 	}

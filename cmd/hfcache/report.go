@@ -106,13 +106,25 @@ func (f *reportFlags) present(out, warnings io.Writer, report api.Report) error 
 			err = os.WriteFile(f.writeList, list.Bytes(), 0o644)
 		}
 		if gaps := reportGaps(report); gaps != "" {
-			_, _ = fmt.Fprintf(warnings, "warning: %s is incomplete. %s\n", f.writeList, gaps)
+			printWarning(warnings, fmt.Errorf("%s is incomplete. %s", f.writeList, gaps))
 		}
 	}
 	if f.failOnMiss && report.Misses > 0 {
 		err = errors.Join(err, fmt.Errorf("%s not cached (--fail-on-miss): prefetch what the report names", count(report.Misses, "download was", "downloads were")))
 	}
 	return err
+}
+
+// absent is the error of flags that cannot do without a report.
+func (f *reportFlags) absent() error {
+	if f.failOnMiss || f.writeList != "" {
+		return errors.New("--fail-on-miss and --write-list need the job's report, and there is none")
+	}
+	return nil
+}
+
+func printWarning(stderr io.Writer, err error) {
+	_, _ = fmt.Fprintf(stderr, "warning: %s\n", plainLines(err.Error()))
 }
 
 func count[N int | int64](n N, one, many string) string {

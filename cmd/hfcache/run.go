@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -58,35 +59,46 @@ func runJob(cmd *cobra.Command, args []string, where *targetFlags, reporting *re
 	if isUsage(err) {
 		return err
 	}
-	var report api.Report
-	var status error
+	var status, failure error
 	if err != nil {
-		_, _ = fmt.Fprintf(stderr, "warning: running without the cache: %s\n", plainLines(err.Error()))
-		dead, _ := where.choose(cmd)
-		status = runChild(args, slices.DeleteFunc(os.Environ(), func(entry string) bool {
-			return dead != "" && strings.HasPrefix(entry, "HF_ENDPOINT="+dead)
-		}))
+		printWarning(stderr, fmt.Errorf("running without the cache: %w", err))
+		status, failure = runChild(args, directEnvironment(cmd, where)), reporting.absent()
 	} else {
 		defer t.close()
 		status = runChild(args, jobEnvironment(t.client, t.own != nil))
-		report, err = fetchReport(t.client)
-		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
-			report, err = api.Report{Job: where.job, Missed: []api.UsedFile{}, Used: []api.UsedFile{}}, nil // it asked for nothing
-		} else if err != nil {
-			_, _ = fmt.Fprintf(stderr, "warning: %s\n", plainLines(err.Error()))
+		if exit, ok := errors.AsType[*exitError](status); ok && exit.err != nil {
+			return status // it never started
 		}
+		failure = reportOn(stderr, t.client, reporting)
 	}
-	if err == nil {
-		err = reporting.present(stderr, stderr, report)
-	} else if reporting.failOnMiss || reporting.writeList != "" {
-		err = errors.New("--fail-on-miss and --write-list need the job's report, and there is none")
-	} else {
-		err = nil
+	if status != nil && failure != nil {
+		printWarning(stderr, failure)
 	}
-	if status != nil {
-		return status
+	return cmp.Or(status, failure)
+}
+
+// reportOn presents the report of a job that has ended.
+func reportOn(stderr io.Writer, client *api.Client, reporting *reportFlags) error {
+	report, err := fetchReport(client)
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+		report = api.Report{Job: client.Job(), Missed: []api.UsedFile{}, Used: []api.UsedFile{}} // it asked for nothing
+	} else if err != nil {
+		printWarning(stderr, err)
+		return reporting.absent()
 	}
-	return err
+	return reporting.present(stderr, stderr, report)
+}
+
+// directEnvironment leads Hub clients past a cache that does not work, to its
+// upstream if that is known.
+func directEnvironment(cmd *cobra.Command, where *targetFlags) []string {
+	if len(where.upstreams) > 0 {
+		return append(os.Environ(), "HF_ENDPOINT="+strings.TrimRight(where.upstreams[0], "/"))
+	}
+	dead, _ := where.choose(cmd) // its error has been reported
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return dead != "" && strings.HasPrefix(entry+"/", "HF_ENDPOINT="+dead+"/")
+	})
 }
 
 // jobEnvironment points Hub clients, and any hfcache among them, at the scope.
@@ -107,7 +119,10 @@ func runChild(args, env []string) error {
 	child := exec.Command(args[0], args[1:]...)
 	child.Env, child.Stdin, child.Stdout, child.Stderr = env, os.Stdin, os.Stdout, os.Stderr
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	if !signal.Ignored(syscall.SIGHUP) { // under nohup, the child is to inherit that
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	defer signal.Stop(signals)
 	if err := child.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return &exitError{exitNotFound, err}

@@ -8,8 +8,14 @@ import (
 	"hfcache/storage"
 )
 
-// sameDownload is how long after a miss further cold ranges still belong to it.
-const sameDownload = time.Minute
+const (
+	// maxDownloads are followed at a time.
+	maxDownloads = 4096
+	// givenUpAfter so long without a transfer, a download is over.
+	givenUpAfter = 10 * time.Minute
+	// stragglersFor so long after a cold range, another belongs to the same miss.
+	stragglersFor = time.Minute
+)
 
 // Transfer is one GET of a file, or of a range of it.
 type Transfer struct {
@@ -24,77 +30,144 @@ type Transfer struct {
 func (t Transfer) whole() bool { return t.Len == t.File.Size }
 
 type downloadKey struct {
-	job    *Job
-	client string
-	blob   storage.Key
+	job, client string
+	blob        storage.Key
+}
+
+func (t Transfer) downloadKey() downloadKey {
+	key := downloadKey{client: t.Client, blob: t.Key}
+	if t.Job != nil {
+		key.job = t.Job.id
+	}
+	return key
 }
 
 // download joins the transfers of one client and file, so that a download
 // counts once whether it takes one request or a thousand.
 type download struct {
-	mu       sync.Mutex
-	bytes    int64
-	tail     bool      // the last byte has been sent
-	missed   bool      // it has been counted, as a miss
-	inWhole  int       // cold transfers of the whole file that are running
-	lastCold time.Time // of a range
+	mu        sync.Mutex
+	running   int // transfers
+	coldWhole int // of those, the cold ones of the whole file
+	lastEnd   time.Time
+	lastCold  time.Time // when a cold range last began
+	progress
+}
+
+// progress is what has been sent towards a whole file. Ranges may overlap, so
+// their bytes alone could add up to more files than the client has got.
+type progress struct {
+	bytes        int64
+	heads, tails int  // how often the first and the last byte have been sent
+	missed       bool // the download has been counted, as a miss
+	surplus      bool // this is what a finished download has left over
+}
+
+// forgetIfGivenUp needs d.mu.
+func (d *download) forgetIfGivenUp() {
+	if d.running == 0 && time.Since(d.lastEnd) > givenUpAfter {
+		d.progress = progress{}
+	}
 }
 
 func (t *Tracker) download(tr Transfer) *download {
-	return t.downloads.Ensure(downloadKey{tr.Job, tr.Client, tr.Key}, func() *download { return &download{} })
+	return t.downloads.Ensure(tr.downloadKey(), func() *download { return &download{} })
 }
+
+// plain transfers are nearly all, and leave no state behind if they succeed.
+func (t Transfer) plain() bool { return t.whole() && !t.Cold }
 
 // Begin counts a miss at once, so that a download that is given up still shows.
 func (t *Tracker) Begin(tr Transfer) {
-	tr.Job.note(tr.File, tr.kind(), tr.Cold)
-	if !tr.Cold {
-		return
+	if tr.Job != nil {
+		tr.Job.transfers.Add(1)
+		tr.Job.note(tr.File, tr.kind(), tr.Cold)
 	}
-	d := t.download(tr)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	isNew := !d.missed && time.Since(d.lastCold) > sameDownload
-	if tr.whole() {
-		// A probe that went before is part of this download; another whole GET is not.
-		isNew = !d.missed || d.inWhole > 0
-		d.inWhole++
-	} else {
-		d.lastCold = time.Now()
-	}
-	if isNew {
-		d.missed = true
+	if !tr.plain() && t.download(tr).begin(tr) {
 		t.each(tr.Job, func(c *counters) { c.misses.Add(1) })
 	}
 }
 
-// End counts a hit once all of a file's bytes have been sent without a miss.
-func (t *Tracker) End(tr Transfer, sent int64) {
-	t.each(tr.Job, func(c *counters) { c.served.Add(sent) })
-	hit := func(c *counters) { c.hits.Add(1) }
-	if tr.whole() && sent == tr.Len && !tr.Cold {
-		t.each(tr.Job, hit)
-		return
-	}
-	d := t.download(tr)
+func (d *download) begin(tr Transfer) (isMiss bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if tr.whole() && tr.Cold {
-		d.inWhole--
+	d.forgetIfGivenUp()
+	d.running++
+	switch {
+	case !tr.Cold:
+	case tr.whole():
+		// A probe that went before is part of this download; another whole GET is not.
+		isMiss = !d.missed || d.coldWhole > 0
+		d.coldWhole++
+	default:
+		isMiss = !d.missed && time.Since(d.lastCold) > stragglersFor
+		d.lastCold = time.Now()
 	}
-	d.bytes += sent
-	d.tail = d.tail || tr.Off+sent == tr.File.Size
-	if !d.tail || d.bytes < tr.File.Size {
-		return
+	d.missed = d.missed || isMiss
+	return isMiss
+}
+
+// End counts a hit once all of a file's bytes have been sent without a miss.
+func (t *Tracker) End(tr Transfer, sent int64) {
+	var isHit bool
+	if tr.plain() && sent == tr.Len {
+		d, followed := t.downloads.Get(tr.downloadKey())
+		isHit = !followed || !d.completeMiss()
+	} else {
+		isHit = t.download(tr).end(tr, sent)
 	}
-	if !d.missed && !tr.Cold {
-		t.each(tr.Job, hit)
+	t.each(tr.Job, func(c *counters) {
+		if c.served.Add(sent); isHit {
+			c.hits.Add(1)
+		}
+	})
+	if tr.Job != nil {
+		tr.Job.transfers.Add(-1)
 	}
-	d.bytes, d.missed = d.bytes-tr.File.Size, false
-	d.tail = d.bytes > 0
+}
+
+// completeMiss reports whether a whole file from the cache has ended a download
+// that began with a miss: a cold probe, or an attempt that broke off.
+func (d *download) completeMiss() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.forgetIfGivenUp(); d.running > 0 {
+		return false
+	}
+	missed := d.missed
+	d.progress = progress{}
+	return missed
+}
+
+func (d *download) end(tr Transfer, sent int64) (isHit bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// The counts start at zero if the download was crowded out meanwhile.
+	if tr.plain() {
+		d.forgetIfGivenUp()
+	} else if d.running = max(0, d.running-1); tr.whole() {
+		d.coldWhole = max(0, d.coldWhole-1)
+	}
+	d.lastEnd, d.bytes = time.Now(), d.bytes+sent
+	if sent > 0 && tr.Off == 0 {
+		d.heads++
+	}
+	if sent > 0 && tr.Off+sent == tr.File.Size {
+		d.tails++
+	}
+	if d.heads > 0 && d.tails > 0 && d.bytes >= tr.File.Size {
+		isHit = !d.missed && !tr.Cold
+		d.progress = progress{bytes: d.bytes - tr.File.Size, heads: d.heads - 1, tails: d.tails - 1, surplus: true}
+	}
+	if d.running == 0 && d.surplus {
+		if d.surplus = false; d.heads == 0 || tr.whole() {
+			d.progress = progress{missed: d.missed} // the rest was overlap, or a probe
+		}
+	}
+	return isHit
 }
 
 func (t Transfer) kind() useKind {
-	if t.whole() || t.Len > storage.ProbeSize {
+	if t.whole() || t.Off+t.Len > storage.ProbeSize {
 		return read
 	}
 	return probed

@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"compress/gzip"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+	"weak"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
@@ -27,6 +30,7 @@ const (
 	filesInMemory = 100_000
 	jobWeight     = 20
 	maxRevisions  = 1000
+	sweepEvery    = 1000
 )
 
 // useKind is how a job has used a file. A later kind replaces an earlier.
@@ -62,8 +66,11 @@ type Job struct {
 	// Meter counts the job's work upstream.
 	Meter hub.Meter
 
+	id      string
 	tracker *Tracker
 	counters
+	transfers atomic.Int64 // running
+	saveMu    sync.Mutex   // keeps an older snapshot from replacing a newer
 
 	mu        sync.Mutex
 	saved     savedJob // Usage is that of earlier processes; Files is not used
@@ -84,25 +91,41 @@ func (t *Tracker) load(id string, create bool) (*Job, bool) {
 	}
 	t.jobsMu.Lock()
 	defer t.jobsMu.Unlock()
-	if job, ok := t.jobs.Get(id); ok {
+	if job := t.alive[id].Value(); job != nil {
+		job.mu.Lock()
+		defer job.mu.Unlock()
+		job.keepInMemory()
 		return job, true
 	}
-	job := &Job{tracker: t, files: map[fileKey]*usedFile{}, revisions: map[fileKey]string{}}
+	job := &Job{id: strings.Clone(id), tracker: t, files: map[fileKey]*usedFile{}, revisions: map[fileKey]string{}}
 	data, _ := t.index.Get(jobPrefix + id)
 	unzipped, err := gzip.NewReader(bytes.NewReader(data))
 	if err != nil || json.NewDecoder(unzipped).Decode(&job.saved) != nil {
 		if !create {
 			return nil, false
 		}
-		job.saved = savedJob{JobSummary: api.JobSummary{Job: strings.Clone(id)}, Started: time.Now()}
+		job.saved = savedJob{JobSummary: api.JobSummary{Job: job.id, LastUsed: time.Now()}, Started: time.Now()}
+		defer job.touch()
 	}
 	for _, f := range job.saved.Files {
 		job.files[fileKey{f.Repo, f.Commit, f.Path}] = &f
 	}
 	job.saved.Files = nil
-	t.jobs.Put(job.saved.Job, job, jobWeight+len(job.files))
+	t.alive[job.id] = weak.Make(job)
+	t.sweep()
+	job.keepInMemory()
 	return job, true
 }
+
+// sweep drops the ids of collected jobs, now and then. It needs t.jobsMu.
+func (t *Tracker) sweep() {
+	if t.loaded++; t.loaded%sweepEvery == 0 {
+		maps.DeleteFunc(t.alive, func(_ string, job weak.Pointer[Job]) bool { return job.Value() == nil })
+	}
+}
+
+// keepInMemory needs j.mu.
+func (j *Job) keepInMemory() { j.tracker.jobs.Put(j.id, j, jobWeight+len(j.files)) }
 
 // Resolved notes that a branch or tag has led the job to a commit.
 func (j *Job) Resolved(repo hub.Repo, revision, commit string) {
@@ -136,7 +159,7 @@ func (j *Job) note(f api.UsedFile, kind useKind, missed bool) {
 		f.Revision = cmp.Or(j.revisions[fileKey{repo: f.Repo, commit: f.Commit}], f.Commit)
 		used = &usedFile{UsedFile: f}
 		j.files[key] = used
-		j.tracker.jobs.Put(j.saved.Job, j, jobWeight+len(j.files))
+		j.keepInMemory()
 	}
 	used.Kind, used.Missed = max(used.Kind, kind), used.Missed || missed
 }
@@ -176,6 +199,8 @@ func (j *Job) snapshot() savedJob {
 }
 
 func (j *Job) save() {
+	j.saveMu.Lock()
+	defer j.saveMu.Unlock()
 	j.mu.Lock()
 	due := j.timer != nil
 	if due {
@@ -204,45 +229,4 @@ func (t *Tracker) compress(job savedJob) []byte {
 	t.zip.Reset(&data)
 	_, _ = json.NewEncoder(t.zip).Encode(job), t.zip.Close() // plain data, into memory
 	return data.Bytes()
-}
-
-// Report describes a job, leaving out the files of repos that are not visible.
-func (t *Tracker) Report(id string, visible func(hub.Repo) bool) (api.Report, bool) {
-	job, ok := t.load(id, false)
-	if !ok {
-		return api.Report{}, false
-	}
-	s := job.snapshot()
-	report := api.Report{
-		Job: s.Job, Started: s.Started, LastUsed: s.LastUsed, Usage: s.Usage, Truncated: s.Truncated,
-		Missed: []api.UsedFile{}, Used: []api.UsedFile{},
-	}
-	for _, f := range s.Files {
-		if !visible(f.Repo) {
-			report.HiddenFiles++
-			continue
-		}
-		f.Probed = f.Kind == probed
-		if report.Used = append(report.Used, f.UsedFile); f.Missed {
-			report.Missed = append(report.Missed, f.UsedFile)
-		}
-	}
-	return report, true
-}
-
-// RecentJobs returns the latest jobs, most recent first.
-func (t *Tracker) RecentJobs(limit int) []api.JobSummary {
-	jobs, running := []api.JobSummary{}, map[string]bool{}
-	for _, job := range t.jobs.Values() {
-		summary := job.summary()
-		jobs, running[summary.Job] = append(jobs, summary), true
-	}
-	for _, data := range t.index.Values(summaryPrefix) {
-		var summary api.JobSummary
-		if json.Unmarshal(data, &summary) == nil && !running[summary.Job] {
-			jobs = append(jobs, summary)
-		}
-	}
-	slices.SortFunc(jobs, func(a, b api.JobSummary) int { return b.LastUsed.Compare(a.LastUsed) })
-	return jobs[:min(limit, len(jobs))]
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
@@ -53,8 +54,17 @@ type Tracker struct {
 	total    counters
 
 	downloads *lru.Map[downloadKey, *download]
-	jobsMu    sync.Mutex // orders loading
-	jobs      *lru.Map[string, *Job]
+
+	// jobs keeps the latest jobs in memory. alive also finds those that have left
+	// it while a transfer or a pending save holds them, so that no id has two.
+	jobs   *lru.Map[string, *Job]
+	jobsMu sync.Mutex // orders loading, and guards alive and loaded
+	alive  map[string]weak.Pointer[Job]
+	loaded int
+
+	savedMu   sync.Mutex
+	saved     []api.JobSummary // the latest in the index, as of savedRead
+	savedRead time.Time
 
 	zipMu sync.Mutex // one writer serves all jobs, since each is large
 	zip   *gzip.Writer
@@ -69,16 +79,21 @@ type Tracker struct {
 func New(index *storage.Index, upstream *hub.Meter) *Tracker {
 	return &Tracker{
 		index: index, upstream: upstream, zip: gzip.NewWriter(nil),
-		downloads: lru.New[downloadKey, *download](4096),
+		downloads: lru.New[downloadKey, *download](maxDownloads),
 		jobs:      lru.New[string, *Job](filesInMemory),
+		alive:     map[string]weak.Pointer[Job]{},
 	}
 }
 
 // Close writes what is pending to the index.
 func (t *Tracker) Close() {
 	t.sample(time.Now())
-	for _, job := range t.jobs.Values() {
-		job.save()
+	t.jobsMu.Lock()
+	defer t.jobsMu.Unlock()
+	for _, pointer := range t.alive {
+		if job := pointer.Value(); job != nil {
+			job.save()
+		}
 	}
 }
 

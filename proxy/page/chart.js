@@ -9,7 +9,7 @@ const SPANS = [
 ];
 
 // In pixels from the chart's top left corner.
-const PLOT = { left: 54, rateTop: 8, rateBottom: 72, trafficTop: 98, trafficBottom: 224, times: 243 };
+const PLOT = { left: 60, rateTop: 8, rateBottom: 72, trafficTop: 98, trafficBottom: 224, times: 243 };
 
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -39,8 +39,8 @@ const isBusy = (step) => step.hits + step.misses + step.bytes_served + step.byte
 
 // axisTop is a round number of bytes, at least the most, whose half is round too.
 function axisTop(most) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(most, 1000)));
-  return [1, 2, 3, 4, 6, 8, 10].map((n) => n * power).find((top) => top >= most);
+  const unit = 1024 ** Math.max(1, Math.floor(Math.log2(most) / 10));
+  return [1, 2, 3, 4, 6, 8, 10, 20, 30, 40, 60, 80, 100, 200, 300, 400, 600, 800, 1024].map((n) => n * unit).find((top) => top >= most);
 }
 
 class Chart {

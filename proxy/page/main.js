@@ -32,11 +32,11 @@ function showTotals({ totals, disk }) {
   setText("rate", percent(hitRate(totals)));
   setText("rate-note", `${count(totals.hits, "hit")}, ${count(totals.misses, "miss", "misses")}`);
   setText("served", size(totals.bytes_served));
-  setText("served-note", `${size(Math.max(0, totals.bytes_served - totals.bytes_fetched))} saved upstream`);
+  setText("served-note", `${size(Math.max(0, totals.bytes_served - totals.bytes_fetched))} saved`);
   setText("fetched", size(totals.bytes_fetched));
   setText("fetched-note", count(totals.upstream_requests, "upstream request"));
   setText("disk", size(disk.used));
-  setText("disk-note", `of ${size(disk.capacity)}, ${size(disk.free)} free`);
+  setText("disk-note", `of ${size(disk.capacity)} usable`);
   setChildren("disk-bar", [bar(disk.used > disk.capacity ? "full" : "rate", disk.used / disk.capacity)]);
 }
 
@@ -76,7 +76,7 @@ function showUpstreams({ upstreams, offline }) {
 function showJobs({ jobs }, now) {
   byId("jobs-table").hidden = jobs.length === 0;
   setChildren("jobs", jobs.map((job) => withAttributes(element("tr", "",
-    element("td", "", nameOf(job.job), element("div", "muted", ago(job.last_used, now))),
+    element("td", "", element("div", "job", nameOf(job.job), element("span", "muted", ago(job.last_used, now)))),
     element("td", "", number(job.hits)),
     element("td", job.misses > 0 ? "warn" : "", number(job.misses)),
     element("td", "", size(job.bytes_served)),

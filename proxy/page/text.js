@@ -43,9 +43,9 @@ function nameOf(text) {
 }
 
 function size(bytes) {
-  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   let unit = 0;
-  for (; bytes >= 999.5 && unit < units.length - 1; unit++) bytes /= 1000;
+  for (; bytes >= 1023.5 && unit < units.length - 1; unit++) bytes /= 1024;
   return `${Number(bytes.toFixed(bytes < 100 ? 1 : 0))} ${units[unit]}`;
 }
 

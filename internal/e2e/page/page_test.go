@@ -108,8 +108,8 @@ func (b *tab) checkLooks(name string) {
 func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 	hostile := `<img src=x onerror="document.title='taken'"><script>alert(1)<` + "\u202e" + strings.Repeat("w", 120) + ".bin"
 	hub := hubtest.Start(t)
-	public := hub.AddRepo("org/model", hubtest.Files{"weights.bin": hubtest.Generated(1, 3e6), hostile: hubtest.Generated(2, 4e6)})
-	private := hub.AddRepo("org/secret-plan", hubtest.Files{"secret-a.bin": hubtest.Generated(3, 2e6), "secret-b.bin": hubtest.Generated(4, 5e6)})
+	public := hub.AddRepo("org/model", hubtest.Files{"weights.bin": hubtest.Generated(1, 3<<20), hostile: hubtest.Generated(2, 4<<20)})
+	private := hub.AddRepo("org/secret-plan", hubtest.Files{"secret-a.bin": hubtest.Generated(3, 2<<20), "secret-b.bin": hubtest.Generated(4, 5<<20)})
 	private.SetVisibility(hubtest.Private).Grant(token)
 	cache := harness.Serve(t, "--upstream", hub.URL)
 
@@ -125,23 +125,23 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 		download(t, cache.URL+"/-/jobs/nightly-1"+public.ResolvePath("main", "weights.bin"), "")
 	}
 	download(t, cache.URL+"/-/jobs/"+longJob+private.ResolvePath("main", "secret-a.bin"), token)
-	gate := hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(2e6))
+	gate := hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(2<<20))
 	startDownload(t, cache.URL+public.ResolvePath("main", hostile), "")
 	startDownload(t, cache.URL+private.ResolvePath("main", "secret-b.bin"), token)
 
 	b.waitText("#downloads", "org/model/"+strings.ReplaceAll(hostile, "\u202e", `\u{202e}`))
 	b.waitText("#downloads", "A private or gated file")
-	b.waitText("#downloads", "% of 4 MB")
+	b.waitText("#downloads", "% of 4 MiB")
 	b.want(`document.querySelectorAll("#downloads [role=progressbar]").length`, "2")
 	b.waitText("#rate-note", "3 hits, 4 misses")
 	b.waitText("#rate", "43%")
-	b.waitText("#served", "14 MB")
+	b.waitText("#served", "14 MiB")
 	b.waitText("#repos", "org/model 1 file")
-	b.waitText("#repos-note", "1 private or gated repo, 2 MB")
-	b.waitText("#jobs", "3 1 12 MB 3 MB")
+	b.waitText("#repos-note", "1 private or gated repo, 2 MiB")
+	b.waitText("#jobs", "3 1 12 MiB 3 MiB")
 	b.waitText("#jobs", longJob)
 	b.waitText("#upstreams", hub.URL+" Healthy")
-	b.waitText("#readout", "Hit rate 43% Served 14 MB")
+	b.waitText("#readout", "Hit rate 43% Served 14 MiB")
 	b.want(`document.title + document.images.length + document.scripts.length`, "hfcache01")
 	b.want(`document.documentElement.outerHTML.includes("secret")`, "false")
 	b.checkLooks("hostile")
@@ -251,9 +251,9 @@ func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.RepoSize{}, Jobs: []api.JobSummary{},
 	}
 	for age := 24*60 - 1; age >= 0; age-- {
-		sample := api.Sample{Time: now.Truncate(time.Minute).Add(-time.Duration(age) * time.Minute), Usage: api.Usage{Hits: 4, BytesServed: 1e9}}
+		sample := api.Sample{Time: now.Truncate(time.Minute).Add(-time.Duration(age) * time.Minute), Usage: api.Usage{Hits: 4, BytesServed: 1 << 30}}
 		if age/60%2 == 1 {
-			sample.Usage = api.Usage{Hits: 1, Misses: 3, BytesServed: 2e9, BytesFetched: 1e9}
+			sample.Usage = api.Usage{Hits: 1, Misses: 3, BytesServed: 2 << 30, BytesFetched: 1 << 30}
 		}
 		if age/60 != 10 && age/60 != 11 {
 			status.History = append(status.History, sample)
@@ -267,8 +267,8 @@ func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 	}))
 	b.waitText("#about", "1.0 · up 3 days")
 	b.waitText("#export", "export HF_ENDPOINT='http://[::1]:8484'")
-	b.waitText("#readout", "Last 24 h Hit rate 63% Served 2 TB Fetched 660 GB")
-	b.want(`document.querySelector("#chart[role=img]").ariaLabel`, "Chart of the last 24 h: hit rate 63%, 2 TB served, 660 GB fetched from upstream")
+	b.waitText("#readout", "Last 24 h Hit rate 63% Served 1.9 TiB Fetched 660 GiB")
+	b.want(`document.querySelector("#chart[role=img]").ariaLabel`, "Chart of the last 24 h: hit rate 63%, 1.9 TiB served, 660 GiB fetched from upstream")
 	b.want(`["rect.served", "rect.fetched", "polyline"].map(s => document.querySelectorAll("#chart " + s).length).join()`, "44,22,2")
 	b.want(`(bars => bars.at(-3) / bars.at(-1))([...document.querySelectorAll("rect.served")].map(e => e.height.baseVal.value))`, "2")
 	b.checkLooks("day")
@@ -277,11 +277,11 @@ func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 	for range 3 {
 		b.press("ArrowLeft")
 	}
-	b.waitText("#readout", "17:00–17:30 Hit rate 25% Served 60 GB Fetched 30 GB")
+	b.waitText("#readout", "17:00–17:30 Hit rate 25% Served 60 GiB Fetched 30 GiB")
 	b.click("#spans button")
-	b.waitText("#readout", "Last 15 min Hit rate 100% Served 15 GB Fetched 0 B")
+	b.waitText("#readout", "Last 15 min Hit rate 100% Served 15 GiB Fetched 0 B")
 	b.click("#chart")
-	b.waitText("#readout", "Hit rate 100% Served 1 GB")
+	b.waitText("#readout", "Hit rate 100% Served 1 GiB")
 	b.click("summary")
-	b.waitText("#chart-rows", "18:28 100% 1 GB 0 B 18:29 100% 1 GB 0 B")
+	b.waitText("#chart-rows", "18:28 100% 1 GiB 0 B 18:29 100% 1 GiB 0 B")
 }

@@ -30,11 +30,11 @@ func TestScreenshots(t *testing.T) {
 	for i, name := range []string{"example/chat-small", "example/embedder", "datasets/example/prompts", "example/draft-model", "example/gated-chat"} {
 		repos = append(repos, hub.AddRepo(name, hubtest.Files{
 			"config.json":       hubtest.Text(fmt.Sprintf(`{"layers": %d}`, i)),
-			"model.safetensors": hubtest.Generated(uint64(i), []int64{96e6, 44e6, 18e6, 62e6, 35e6}[i]),
+			"model.safetensors": hubtest.Generated(uint64(i), []int64{96, 44, 18, 62, 35}[i]<<20),
 		}))
 	}
 	repos[4].SetVisibility(hubtest.Gated).Grant(token)
-	cache := harness.Serve(t, "--upstream", hub.URL, "--max-size", "2GB", "--min-free", "100MB")
+	cache := harness.Serve(t, "--upstream", hub.URL, "--max-size", "2GiB", "--min-free", "100MB")
 
 	const jobs = 42
 	random := rand.New(rand.NewPCG(1, 2))
@@ -49,19 +49,19 @@ func TestScreenshots(t *testing.T) {
 		}
 		<-next
 	}
+	b := newTab(t)
 	large := hub.AddRepo("example/chat-large", hubtest.Files{
-		"model-00001-of-00002.safetensors": hubtest.Generated(10, 160e6),
-		"model-00002-of-00002.safetensors": hubtest.Generated(11, 120e6),
+		"model-00001-of-00002.safetensors": hubtest.Generated(10, 160<<20),
+		"model-00002-of-00002.safetensors": hubtest.Generated(11, 120<<20),
 	})
-	for file, held := range map[string]int64{"model-00001-of-00002.safetensors": 110e6, "model-00002-of-00002.safetensors": 35e6} {
-		hub.Inject(hubtest.Match{Class: hubtest.CDN, Path: file}, hubtest.HoldAt(held))
+	for file, speed := range map[string]int64{"model-00001-of-00002.safetensors": 900e3, "model-00002-of-00002.safetensors": 350e3} {
+		hub.Inject(hubtest.Match{Class: hubtest.CDN, Path: file}, hubtest.Throttle(speed))
 		startDownload(t, cache.URL+large.ResolvePath("main", file), "")
 	}
 
-	b := newTab(t)
 	b.open(cache.URL)
 	b.waitText("#downloads", "00002-of")
-	time.Sleep(3 * time.Second) // the downloads get as far as their gates
+	time.Sleep(7 * time.Second) // the downloads get some way
 	b.screenshot(filepath.Join(*screenshots, "status.png"))
 	b.look(1200, "dark")
 	b.screenshot(filepath.Join(*screenshots, "status-dark.png"))

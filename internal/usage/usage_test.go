@@ -1,0 +1,214 @@
+package usage
+
+import (
+	"crypto/rand"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+	"hfcache/storage"
+)
+
+const fileSize = 100 << 20
+
+func newTracker(t *testing.T) *Tracker {
+	store, err := storage.Open(storage.Config{Dir: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	tracker := New(store.Index(), &hub.Meter{})
+	t.Cleanup(func() {
+		tracker.Close()
+		store.Close()
+	})
+	return tracker
+}
+
+// restarted is the next process on the same index.
+func (t *Tracker) restarted() *Tracker {
+	t.Close()
+	return New(t.index, &hub.Meter{})
+}
+
+func file(path string) api.UsedFile {
+	return api.UsedFile{Repo: hub.Repo{Kind: hub.Model, ID: "org/model"}, Commit: strings.Repeat("c", 40), Path: path, Size: fileSize}
+}
+
+func wholeFile(job *Job) Transfer {
+	return Transfer{Job: job, File: file("f"), Key: "k", Len: fileSize}
+}
+
+func reportOf(t *testing.T, tracker *Tracker, id string) api.Report {
+	t.Helper()
+	report, ok := tracker.Report(id, func(hub.Repo) bool { return true })
+	if !ok {
+		t.Fatalf("no report of %s", id)
+	}
+	return report
+}
+
+func TestTransfersJoinIntoDownloads(t *testing.T) {
+	// A get asks for the MiB from first to end, and is sent so many of them.
+	type get struct {
+		first, end, sent int64
+		cold             bool
+	}
+	warm, cold := get{0, 100, 100, false}, get{0, 100, 100, true}
+	front, back := get{0, 50, 50, false}, get{50, 100, 50, false}
+	probe, coldProbe := get{0, 1, 1, false}, get{0, 1, 1, true}
+	for name, c := range map[string]struct {
+		rounds       [][]get // the gets of a round overlap in time; an empty one is a long pause
+		hits, misses int64
+	}{
+		"cold, then warm":             {[][]get{{cold}, {warm}}, 1, 1},
+		"cold twice at once":          {[][]get{{cold, cold}}, 0, 2},
+		"evicted in between":          {[][]get{{cold}, {cold}}, 0, 2},
+		"ranges, twice":               {[][]get{{back, front}, {front}, {back}}, 2, 0},
+		"ranges, twice at once":       {[][]get{{front, front, back, back}}, 2, 0},
+		"ranges that turn warm":       {[][]get{{{0, 50, 50, true}}, {back}, {front, back}}, 1, 1},
+		"open ranges that overlap":    {[][]get{{{0, 100, 90, false}, {20, 100, 80, false}, {40, 100, 60, false}, {60, 100, 40, false}}, {probe}}, 1, 0},
+		"resumed":                     {[][]get{{{0, 100, 60, false}}, {back}}, 1, 0},
+		"broken off":                  {[][]get{{{0, 100, 60, false}}}, 0, 0},
+		"cold, broken off, restarted": {[][]get{{{0, 100, 10, true}}, {warm}, {warm}}, 1, 1},
+		"only probes":                 {[][]get{{probe}, {{99, 100, 1, false}}}, 0, 0},
+		"cold probe, cold file":       {[][]get{{coldProbe}, {cold}, {front, back}}, 1, 1},
+		"cold probe, warm file":       {[][]get{{coldProbe}, {warm}}, 0, 1},
+		"cold probe long ago":         {[][]get{{coldProbe}, {}, {cold}}, 0, 2},
+		"halves far apart":            {[][]get{{front}, {}, {back}}, 0, 0},
+	} {
+		tracker := New(nil, &hub.Meter{})
+		var served int64
+		for _, round := range c.rounds {
+			if len(round) == 0 {
+				tracker.download(wholeFile(nil)).lastEnd = time.Now().Add(-givenUpAfter - time.Second)
+			}
+			transfers := make([]Transfer, len(round))
+			for i, g := range round {
+				transfers[i] = Transfer{File: file("f"), Key: "k", Off: g.first << 20, Len: (g.end - g.first) << 20, Cold: g.cold}
+				tracker.Begin(transfers[i])
+			}
+			for i, g := range round {
+				tracker.End(transfers[i], g.sent<<20)
+				served += g.sent << 20
+			}
+		}
+		if got, want := tracker.Totals(), (api.Usage{Hits: c.hits, Misses: c.misses, BytesServed: served}); got != want {
+			t.Errorf("%s: got %+v, want %+v", name, got, want)
+		}
+	}
+}
+
+func TestFollowedDownloadsAreBounded(t *testing.T) {
+	tracker := New(nil, &hub.Meter{})
+	for i := range 2 * maxDownloads {
+		tracker.Begin(Transfer{Client: fmt.Sprint(i), File: file("f"), Key: "k", Len: 1, Cold: true})
+	}
+	if followed, misses := len(tracker.downloads.Values()), tracker.Totals().Misses; followed != maxDownloads || misses != 2*maxDownloads {
+		t.Errorf("%d downloads are followed, and %d missed", followed, misses)
+	}
+}
+
+func TestAJobListsBoundedFilesAndCountsAll(t *testing.T) {
+	tracker := newTracker(t)
+	job := tracker.Job("wide")
+	for i := range maxFiles + 5 {
+		transfer := wholeFile(job)
+		transfer.File.Path = fmt.Sprint("shard-", i)
+		job.Resolved(transfer.File.Repo, "main", fmt.Sprint(i))
+		tracker.Begin(transfer)
+		tracker.End(transfer, fileSize)
+	}
+	tracker.Request(job, 0)
+	if len(job.revisions) != maxRevisions {
+		t.Errorf("the job remembers %d revisions", len(job.revisions))
+	}
+	for _, tracker := range []*Tracker{tracker, tracker.restarted()} {
+		if r := reportOf(t, tracker, "wide"); len(r.Used) != maxFiles || !r.Truncated || r.Hits != maxFiles+5 {
+			t.Errorf("%d files, truncated %v, %d hits", len(r.Used), r.Truncated, r.Hits)
+		}
+	}
+}
+
+func TestAReportTooLargeForTheIndexLosesOnlyNames(t *testing.T) {
+	tracker := newTracker(t)
+	job := tracker.Job("long-names")
+	const files = 1000
+	for range files {
+		var path strings.Builder
+		for path.Len() < 1000 {
+			path.WriteString(rand.Text())
+		}
+		job.Asked(file(path.String()))
+	}
+	tracker.Request(job, time.Second)
+	if r := reportOf(t, tracker.restarted(), "long-names"); len(r.Used) == 0 || len(r.Used) >= files || !r.Truncated || r.UpstreamWaitSeconds != 1 {
+		t.Errorf("%d files, truncated %v, %+v", len(r.Used), r.Truncated, r.Usage)
+	}
+}
+
+func TestJobsLeaveMemoryWithoutLosingCounts(t *testing.T) {
+	tracker := newTracker(t)
+	slow := wholeFile(tracker.Job("slow"))
+	tracker.Begin(slow)
+	const inMemory = filesInMemory / jobWeight
+	for i := range inMemory + sweepEvery {
+		tracker.Job(fmt.Sprint("job-", i))
+	}
+	if _, kept := tracker.jobs.Get("slow"); kept || len(tracker.jobs.Values()) > inMemory {
+		t.Fatalf("%d jobs are in memory; the oldest: %v", len(tracker.jobs.Values()), kept)
+	}
+	tracker.Request(tracker.Job("slow"), time.Second)
+	tracker.End(slow, fileSize)
+	if r := reportOf(t, tracker, "slow"); r.Hits != 1 || r.UpstreamWaitSeconds != 1 {
+		t.Errorf("a job that was crowded out during a transfer has %+v", r.Usage)
+	}
+	if recent := tracker.RecentJobs(); len(recent) != recentJobs || recent[0].Job != "slow" {
+		t.Errorf("%d recent jobs, the first %+v", len(recent), recent[0])
+	}
+
+	tracker.Close()
+	for deadline := time.Now().Add(time.Minute); len(tracker.alive) > inMemory; {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d jobs are still reachable", len(tracker.alive))
+		}
+		runtime.GC()
+		for range sweepEvery {
+			tracker.sweep()
+		}
+	}
+}
+
+func TestAReportWaitsForATransferThatIsEnding(t *testing.T) {
+	tracker := newTracker(t)
+	transfer := wholeFile(tracker.Job("quick"))
+	tracker.Begin(transfer)
+	start := time.Now()
+	if r := reportOf(t, tracker, "quick"); r.Hits != 0 || time.Since(start) < settleFor {
+		t.Errorf("with a transfer running, the report came after %v with %+v", time.Since(start), r.Usage)
+	}
+	tracker.End(transfer, fileSize)
+	if _, ok := tracker.Report("unknown", nil); ok || len(tracker.RecentJobs()) != 1 {
+		t.Error("asking for a report has made a job")
+	}
+}
+
+func TestHistoryAddsUpAcrossRestarts(t *testing.T) {
+	tracker := newTracker(t)
+	for i := range 3 {
+		if i > 0 {
+			tracker = tracker.restarted()
+		}
+		tracker.End(wholeFile(nil), fileSize)
+	}
+	var total api.Usage
+	for _, sample := range tracker.History() {
+		total = sum(total, sample.Usage, 1)
+	}
+	if want := (api.Usage{Hits: 3, BytesServed: 3 * fileSize}); total != want {
+		t.Errorf("the history has %+v, want %+v", total, want)
+	}
+}
