@@ -45,6 +45,14 @@ type indexEntry struct {
 	expires time.Time
 }
 
+// live is the value, or nil once it has expired.
+func (e indexEntry) live() []byte {
+	if time.Now().After(e.expires) {
+		return nil
+	}
+	return e.value
+}
+
 // Index opens the index on first use.
 func (s *Store) Index() *Index {
 	s.indexOnce.Do(func() { s.index = &Index{store: s, pending: map[string]indexEntry{}, db: s.openIndexDB()} })
@@ -82,7 +90,8 @@ func (x *Index) Get(key string) (value []byte, ok bool) {
 	}
 	x.mu.Unlock()
 	if ok {
-		return entry.value, entry.value != nil && time.Now().Before(entry.expires)
+		value = entry.live()
+		return value, value != nil
 	}
 	err := x.view(func(txn *badger.Txn) error {
 		item, err := txn.Get([]byte(key))
@@ -101,7 +110,7 @@ func (x *Index) Values(prefix string) [][]byte {
 	for _, batch := range []map[string]indexEntry{x.flushing, x.pending} {
 		for key, entry := range batch {
 			if strings.HasPrefix(key, prefix) {
-				found[key] = entry.value
+				found[key] = entry.live()
 			}
 		}
 	}
