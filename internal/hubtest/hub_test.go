@@ -312,7 +312,7 @@ func TestXetOnlyRecordsAndMountsAreServed(t *testing.T) {
 	if got := f.XetBypasses(); len(got) != 2 {
 		t.Errorf("bypasses: %v", got)
 	}
-	f.Mount("/org/Model", http.RedirectHandler("/", 303))
+	f.Mount("/org/Model", http.RedirectHandler("/", http.StatusSeeOther))
 	get(f.URL+"/org/Model/info/refs").want(t, 303)
 	get(f.resolve("w.bin")).want(t, 302)
 }

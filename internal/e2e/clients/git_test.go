@@ -54,6 +54,19 @@ func (r *rig) wantClone(j *job) {
 	wantFiles(r.t, folder, model)
 }
 
+// pull runs `git lfs pull` in a clone.
+type pull func() (folder string, result harness.Result)
+
+// clonePointers clones without the LFS objects, and returns the step that gets them.
+func (r *rig) clonePointers(token string) pull {
+	folder, result := r.clone(r.gitJob(token).with("GIT_LFS_SKIP_SMUDGE=1"))
+	result.OK(r.t)
+	wantFile(r.t, filepath.Join(folder, bigShard), hubtest.Text(model[bigShard].Pointer()))
+	return func() (string, harness.Result) {
+		return folder, r.gitJob(token).run("git", "-C", folder, "lfs", "pull")
+	}
+}
+
 func TestGit(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -67,8 +80,12 @@ func TestGit(t *testing.T) {
 		t.Errorf("after a clone, %d more bytes of LFS objects came from the Hub", n)
 	}
 
-	// Git's own traffic is never cached, and only the Hub can confirm an LFS object.
-	r.hub.Down()
+	// Git's own traffic is never cached, so only the LFS half outlasts the Hub.
+	pull := r.clonePointers("")
+	r.outage()
+	folder, result := pull()
+	result.OK(t)
+	wantFiles(t, folder, model)
 	if _, result := r.clone(r.gitJob("")); result.Code == 0 || !strings.Contains(result.Stderr, "502") {
 		t.Errorf("want a clone to fail with 502 while the Hub is down: %v", result)
 	}
@@ -80,11 +97,22 @@ func TestGitGatedRepo(t *testing.T) {
 	r.repo.SetVisibility(hubtest.Gated)
 	r.serveGit()
 	r.wantClone(r.gitJob(member))
-	for _, token := range []string{"", outsider} {
-		if _, result := r.clone(r.gitJob(token)); result.Code == 0 {
-			t.Errorf("token %q cloned a gated repo's LFS objects", token)
+	memberPull, otherPulls := r.clonePointers(member), []pull{r.clonePointers(""), r.clonePointers(outsider)}
+	wantRefused := func(when string) {
+		for _, pull := range otherPulls {
+			folder, result := pull()
+			if result.Code == 0 {
+				t.Errorf("%s, a caller without access pulled a gated repo: %v", when, result)
+			}
+			wantFile(t, filepath.Join(folder, bigShard), hubtest.Text(model[bigShard].Pointer()))
 		}
 	}
+	wantRefused("with the Hub up")
+	r.outage()
+	wantRefused("with the Hub down")
+	folder, result := memberPull()
+	result.OK(t)
+	wantFiles(t, folder, model)
 }
 
 // Knowing a cached object's digest, and pointing at it from another repo, opens nothing.

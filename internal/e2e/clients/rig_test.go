@@ -116,11 +116,16 @@ func (r *rig) coldWarmDown(use func()) {
 	}
 
 	r.t.Log("with the Hub down")
-	r.hub.Down()
-	time.Sleep(ttl + ttl/10)
+	r.outage()
 	mark := r.mark()
 	use()
 	r.wantLogged(mark, `"result":"stale"`)
+}
+
+// outage takes the Hub down, and waits until every TTL has run out.
+func (r *rig) outage() {
+	r.hub.Down()
+	time.Sleep(ttl + ttl/10)
 }
 
 // mark is the present end of the cache's log.

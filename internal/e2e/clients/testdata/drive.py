@@ -115,7 +115,7 @@ def errors(cases: str) -> list[str]:
             else:
                 hub.snapshot_download(case["Repo"], **options)
             raised.append("nothing")
-        except Exception as error:
+        except OSError as error:  # the base of every error that the client raises for the Hub
             raised.append(type(error).__name__)
     return raised
 
