@@ -15,6 +15,8 @@ import (
 
 // Read serves a range that the store does not have, from the bucket or upstream.
 func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, error) {
+	c.restoreCommit(revisionKey{f.Repo.Key(), f.revision}, f.Commit)
+	c.files.restore(fileKey{f.Repo.Key(), f.Commit, f.Path})
 	deadline := req.Start.Add(retryFor)
 	source := c.source(f)
 	if r.Len <= storage.ProbeSize && r.Off < probeLength {
@@ -32,6 +34,14 @@ func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, e
 			return time.Until(deadline) < time.Second/4
 		},
 	})
+}
+
+// restoreCommit makes sure that what is about to be cached can be found by its
+// name. Grants are left alone, since deleting one is how a refusal spreads.
+func (c *Catalog) restoreCommit(ref revisionKey, commit string) {
+	c.refs.restore(ref)
+	c.infos.restore(revisionKey{ref.repo, commit})
+	c.listings.restore(revisionKey{ref.repo, commit})
 }
 
 // source fetches a file from the bucket where it can, and else from upstream.

@@ -24,8 +24,9 @@ type File struct {
 	// XetHash is the Hub's own, or else the SHA-256. It is empty for files kept in git.
 	XetHash string
 
-	caller hub.Caller // who fetches it
-	lfs    bool       // Path is the id of an LFS object
+	revision string     // that led to it
+	caller   hub.Caller // who fetches it
+	lfs      bool       // Path is the id of an LFS object
 }
 
 // Name is where a file is on the Hub.
@@ -58,7 +59,7 @@ func blobOf(repo hub.Repo, commit string, e Entry) storage.Blob {
 }
 
 func (v *view) fileOf(commit string, e Entry) File {
-	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), caller: v.caller}
+	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, caller: v.caller}
 	f.ETag, f.Verified = f.Key.Digest()
 	if !f.Verified && safeETag.MatchString(e.ETag) {
 		f.ETag = e.ETag

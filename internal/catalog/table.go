@@ -113,14 +113,23 @@ func (t table[K, V]) save(key K, value V, data []byte) {
 	t.memory.Put(key, row[V]{value: value, unsaved: err != nil}, entryWeight+2*len(data))
 }
 
-// share makes sure that a record which is in use is on the disk and in the bucket.
-func (t table[K, V]) share(key K) {
-	r, ok := t.memory.Get(key)
-	if !ok {
-		r.value, ok = t.reread(key)
+// restore writes back a record that is in use but not on the disk: `hfcache rm`
+// has removed it, or there was no room for it.
+func (t table[K, V]) restore(key K) {
+	if r, ok := t.memory.Get(key); ok {
+		if _, saved := t.c.store.RecordTime(t.name(key)); !saved {
+			t.put(key, r.value)
+		}
 	}
-	if _, saved := t.c.store.RecordTime(t.name(key)); ok && (!saved || t.c.cfg.Bucket != nil) {
-		t.put(key, r.value)
+}
+
+// share puts a record into the bucket, which may be new or may have let it expire.
+func (t table[K, V]) share(key K) {
+	if t.c.cfg.Bucket == nil {
+		return
+	}
+	if data, err := t.c.store.Record(t.name(key)); err == nil {
+		t.c.cfg.Bucket.PutRecord(t.name(key), data)
 	}
 }
 

@@ -115,6 +115,7 @@ func (v *view) leaveRecords() {
 		}
 	}
 	commit := revisionKey{v.key, v.commit}
+	v.restoreCommit(v.refKey(), v.commit)
 	v.repos.share(v.key)
 	v.grants.share(v.grantKey())
 	v.refs.share(v.refKey())
