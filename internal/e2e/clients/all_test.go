@@ -54,16 +54,17 @@ func TestMoreCorruption(t *testing.T) {
 	each(t, []client{rust("0-blocking", false), rust("0-tokio", false), rust("1", true), hub1.plain(), hub1.withXet()}, testCorruption)
 }
 
-// For a minute after bad bytes went out, a range could be a resume, and is refused.
-func TestRangesReturnAfterCorruption(t *testing.T) {
+// A minute after bad bytes went out, closed ranges are served again. A resume is
+// still refused: huggingface_hub 0.x has kept the bad head for its next run.
+func TestAMinuteAfterCorruption(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.downloadCorrupted(curl(), r.job(), 1)
-	resume := r.job().run("curl", "--fail", "--range", "10000000-", "--output", "tail", r.cache.URL+r.repo.ResolvePath("main", bigShard))
-	if !strings.Contains(resume.Stderr, "error: 409") {
-		t.Errorf("want a resume to be refused: %v", resume)
-	}
+	retried := r.job()
+	r.downloadCorrupted(hub0.plain(), retried, 1)
 	time.Sleep(61 * time.Second)
+	if _, result := hub0.plain().download(retried, r.repo); result.Code == 0 || !strings.Contains(result.Stderr, "409") {
+		t.Errorf("want the resume to be refused: %v", result)
+	}
 	aria2c().fetch(r.job(), r.repo)
 	hub0.withTransfer().fetch(r.job(), r.repo)
 }
