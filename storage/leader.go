@@ -133,6 +133,9 @@ func (l *leader) inherit(ctx context.Context) error {
 		if err := l.write(chunk, io.NewSectionReader(l.estate.data, l.start(chunk), l.inherited[chunk]), l.inherited[chunk]); err != nil {
 			return err
 		}
+		if err := l.readJournal(); err != nil {
+			return err
+		}
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

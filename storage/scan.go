@@ -18,9 +18,9 @@ const (
 	maxSurveys    = 100
 
 	// An unfinished fill stays this long after its last change, so that it can
-	// be resumed. Neither is below TaintWindow: no client is still resuming then.
+	// be resumed: at least for as long as a client that was cut off keeps trying.
 	abandonedAfter         = 24 * time.Hour
-	abandonedUnderPressure = TaintWindow
+	abandonedUnderPressure = time.Minute
 	// strayAfter applies to temporary files and to companions without a blob.
 	strayAfter = time.Hour
 	// unusedIndexAfter applies to index directories that no process holds.

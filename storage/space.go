@@ -61,6 +61,14 @@ func (s *Store) Space() Space {
 	return Space{Used: b.Used, Capacity: l.capacity(b.Used), Free: l.free}
 }
 
+// Measure is Space after a scan. Only a scan notices that a hard link elsewhere has come or gone.
+func (s *Store) Measure() Space {
+	s.evictor.mu.Lock()
+	s.survey()
+	s.evictor.mu.Unlock()
+	return s.Space()
+}
+
 // measured returns the balance, scanning first if the total was lost or never taken.
 func (s *Store) measured() balance {
 	if b := s.account(0); b.Scanned != 0 {

@@ -191,3 +191,24 @@ func TestIndexIsBounded(t *testing.T) {
 		})
 	}
 }
+
+func TestTaintWindows(t *testing.T) {
+	s, c := open(t, Config{}), newContent(1, 100)
+	c.fetch(t, s)
+	open(t, Config{Dir: s.cfg.Dir}).taint(c.Key)
+	requests := []Request{{}, {Off: 1}, {Off: 1, Resume: true}, {Resume: true}, {Began: time.Now().Add(-10 * time.Minute)}}
+	for age, want := range map[time.Duration][]bool{
+		time.Second:      {false, true, true, false, true},
+		2 * time.Minute:  {false, false, true, false, true},
+		14 * time.Minute: {false, false, true, false, false},
+		16 * time.Minute: {false, false, false, false, false},
+	} {
+		must(t, setTime(s.taintPath(c.Key), time.Now().Add(-age)))
+		for i, req := range requests {
+			req.Blob, req.Len = c.Blob, 99
+			if _, err := s.ReadCached(req); errors.Is(err, ErrTainted) != want[i] || err != nil && !want[i] {
+				t.Errorf("%v after a taint, request %d: %v", age, i, err)
+			}
+		}
+	}
+}

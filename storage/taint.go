@@ -12,6 +12,9 @@ import (
 const (
 	// TaintWindow is how long ranges are refused then.
 	TaintWindow = time.Minute
+	// resumeWindow applies to requests for the rest of a file. Some clients keep
+	// the broken file, and resume it when their job is tried again.
+	resumeWindow = 15 * time.Minute
 	// TaintMemory is how long a taint can be held against Request.Began.
 	TaintMemory = 2 * time.Hour
 
@@ -19,7 +22,8 @@ const (
 )
 
 // ErrTainted refuses a range of a blob whose earlier bytes may have been bad.
-var ErrTainted = errors.New("a download of this file has just failed its hash check, so it cannot be resumed for one minute: download it from the start")
+var ErrTainted = errors.New("a download of this file has failed its hash check, so it cannot be resumed for 15 minutes, " +
+	"nor read in ranges for one: delete any partial copy and download it from the start")
 
 // taint leaves an empty record, for which even a full disk has room. Its
 // modification time is the taint's.
@@ -47,7 +51,9 @@ func (s *Store) checkTaint(req Request) error {
 		return nil
 	}
 	since := req.Began
-	if since.IsZero() {
+	if since.IsZero() && req.Resume {
+		since = time.Now().Add(-resumeWindow)
+	} else if since.IsZero() {
 		since = time.Now().Add(-TaintWindow)
 	}
 	at, _ := s.taints.Get(req.Key)

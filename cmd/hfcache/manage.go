@@ -120,7 +120,7 @@ func newLsCommand() *cobra.Command {
 		for _, h := range holdings {
 			add(h)
 		}
-		space := d.store.Space()
+		space := d.store.Measure()
 		result := map[string]any{"commits": rows, "used_bytes": space.Used, "capacity_bytes": space.Capacity}
 		return errors.Join(err, d.print(result, "%s%s used of %s\n", commitTable(rows), size(space.Used), size(space.Capacity)))
 	})
@@ -176,6 +176,7 @@ func newRmCommand() *cobra.Command {
 			return h.Pinned
 		})
 		freed, removeErr := d.catalog.Remove(holdings)
+		d.store.Measure() // what has gone may not have been counted yet
 		if removeErr != nil {
 			return errors.Join(err, removeErr)
 		}

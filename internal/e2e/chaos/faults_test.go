@@ -19,9 +19,13 @@ func (w *world) troubleTheHub(ctx context.Context, r *rand.Rand) {
 	defer w.Hub.ClearFaults()
 	// Fills must last long enough to be met by the other faults.
 	w.Hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(12*mib))
-	var recent []*hubtest.Fault
+	type injected struct {
+		*hubtest.Fault
+		name string
+	}
+	var recent []injected
 	for sleep(ctx, upTo(r, 200*time.Millisecond)) {
-		match, at := hubtest.Match{Class: hubtest.CDN, Method: http.MethodGet, Count: 1}, r.Int64N(8*mib)
+		match, at := hubtest.Match{Class: hubtest.CDN, Method: http.MethodGet, Count: 1}, r.Int64N(9*mib)
 		var effect hubtest.Effect
 		var name string
 		switch n := r.IntN(100); {
@@ -44,9 +48,11 @@ func (w *world) troubleTheHub(ctx context.Context, r *rand.Rand) {
 			w.Hub.Reset() // or its log would grow without end
 			continue
 		}
-		w.count(name)
-		if recent = append(recent, w.Hub.Inject(match, effect)); len(recent) > 50 {
-			recent[0].Remove()
+		// Faults that piled up would meet every retry, which is just an outage.
+		if recent = append(recent, injected{w.Hub.Inject(match, effect), name}); len(recent) > 4 {
+			if recent[0].Remove(); recent[0].Hits() > 0 {
+				w.count(recent[0].name)
+			}
 			recent = recent[1:]
 		}
 	}

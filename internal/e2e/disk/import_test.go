@@ -177,6 +177,9 @@ func TestLinkedBlobCountsOnceItIsOurs(t *testing.T) {
 		t.Errorf("a linked blob was counted: %+v", done)
 	}
 	site.Must(t, os.Remove(theirs))
+	if used := site.JSON[listing](s, 0, "ls").Used; used < 10*mib {
+		t.Errorf("%d bytes are said to be used", used)
+	}
 	s.Run("gc", "--max-size", "4MiB").OK(t)
 	s.WantCached(false, linked)
 	s.WantCached(true, own)

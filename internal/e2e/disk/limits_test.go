@@ -69,7 +69,6 @@ func TestMaxSizeHoldsAcrossProcesses(t *testing.T) {
 			t.Errorf("du says %d bytes", s.DiskUse())
 		}
 	}, "--max-size", "24MiB")
-	s.Run("gc").OK(t)
 	if said, used := site.JSON[listing](s, 0, "ls").Used, s.DiskUse(); said < used || said > used+mib {
 		t.Errorf("ls says %d bytes are used, and du %d", said, used)
 	}
