@@ -16,7 +16,7 @@ import (
 
 var (
 	screenshots = flag.String("screenshots", "", "`directory` for pictures of the page")
-	trafficTime = flag.Duration("traffic", 14*time.Minute, "how long jobs run before the pictures are taken")
+	trafficTime = flag.Duration("traffic", 9*time.Minute, "how long jobs run before the pictures are taken")
 )
 
 // TestScreenshots runs jobs against the fake Hub for long enough to fill the
