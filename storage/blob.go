@@ -164,15 +164,10 @@ func (s *Store) open(st *stored) (*os.File, error) {
 		return nil, err
 	}
 	lockSoon(f, syscall.LOCK_SH)
-	if !st.intact(f) {
+	if info, err := f.Stat(); err != nil || sealOf(info) != st.seal {
 		return nil, errors.Join(fs.ErrNotExist, f.Close())
 	}
 	return f, nil
-}
-
-func (st *stored) intact(f *os.File) bool {
-	info, err := f.Stat()
-	return err == nil && sealOf(info) == st.seal
 }
 
 // touch marks the blob used now.

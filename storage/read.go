@@ -86,7 +86,7 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 	if err != nil {
 		return Cached{}, err
 	}
-	return Cached{Body: &fileBody{store: s, name: req.Key, stored: st, file: f, off: req.Off, end: req.Off + req.Len}}, nil
+	return Cached{Body: &fileBody{store: s, name: req.Key, key: st.key, seal: st.seal, file: f, off: req.Off, end: req.Off + req.Len}}, nil
 }
 
 // verifiedFill reads from a fill that only has to be published, if there is one.
@@ -109,7 +109,8 @@ func (s *Store) verifiedFill(req Request) Body {
 type fileBody struct {
 	store    *Store
 	name     Key // as it was asked for
-	stored   *stored
+	key      Key
+	seal     seal
 	file     *os.File
 	off, end int64
 	started  bool
@@ -120,18 +121,33 @@ func (b *fileBody) Next(limit int64) (Piece, error) {
 	if piece.Len == 0 {
 		return piece, io.EOF
 	}
-	// The other owner of a hard link may have written to it meanwhile.
-	if b.off += piece.Len; b.off == b.end && b.started && !b.stored.intact(b.file) {
-		if _, err := digest(Blob{b.stored.key, b.stored.seal.size}, b.file); err != nil {
-			b.store.taint(b.name)
-			return Piece{}, err
-		}
+	if b.off += piece.Len; b.off == b.end && b.started && !b.stillGood() {
+		return Piece{}, ErrCorrupt
 	}
 	b.started = true
 	return piece, nil
 }
 
-func (b *fileBody) Close() { _ = b.file.Close() }
+// stillGood checks, and taints, a blob that has changed while it was being
+// sent. The other owner of a hard link may have written to it, or only touched it.
+func (b *fileBody) stillGood() bool {
+	info, err := b.file.Stat()
+	if err != nil || sealOf(info) == b.seal {
+		return err == nil
+	}
+	_, err = digest(Blob{b.key, b.seal.size}, b.file)
+	if b.seal = sealOf(info); err != nil {
+		b.store.taint(b.name)
+	}
+	return err == nil
+}
+
+func (b *fileBody) Close() {
+	if b.started {
+		b.stillGood() // a client that was cut off will be back for the rest
+	}
+	_ = b.file.Close()
+}
 
 // Read serves a request that ReadCached could not. It joins the blob's one
 // fill, except that a probe is fetched by itself, and that a blob that cannot
