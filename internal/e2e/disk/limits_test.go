@@ -65,8 +65,8 @@ func TestMaxSizeHoldsAcrossProcesses(t *testing.T) {
 	s := site.New(t)
 	churn(t, s, func() {
 		// One pass of du may see both an evicted file and the one that took its place.
-		if s.DiskUse() > 24*mib && s.DiskUse() > 24*mib && s.DiskUse() > 24*mib {
-			t.Errorf("du says %d bytes", s.DiskUse())
+		if used := min(s.DiskUse(), s.DiskUse(), s.DiskUse()); used > 24*mib {
+			t.Errorf("du says %d bytes", used)
 		}
 	}, "--max-size", "24MiB")
 	if said, used := site.JSON[listing](s, 0, "ls").Used, s.DiskUse(); said < used || said > used+mib {
