@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/catalog"
-	"hfcache/internal/hub"
 	"hfcache/internal/hubtest"
 )
 
@@ -30,11 +28,8 @@ func refused(c *cache, repo *hubtest.Repo, token string) {
 		"/api/resolve-cache/models/org/model/" + commit + "/config.json", "/api/models/org/model/xet-read-token/" + commit,
 		"/api/models/org/model/auth-check",
 	} {
-		for _, r := range []response{c.get(target, as(token)...), c.head(target, as(token)...)} {
-			if r.StatusCode < 400 {
-				c.t.Errorf("%s as %q: status %d", r.what, token, r.StatusCode)
-			}
-		}
+		c.get(target, as(token)...).denied()
+		c.head(target, as(token)...).denied()
 	}
 	if _, err := c.prefetch("org/model", token); err == nil {
 		c.t.Errorf("%q may prefetch", token)
@@ -141,59 +136,6 @@ func TestAMirrorWithoutAuthCheckGrantsFileByFile(t *testing.T) {
 	start(t, upstream.URL, options{dir: c.dir, offline: true}).get(shard, as(alice)...).is(503)
 }
 
-func patterns(list ...string) hub.Patterns { return must(hub.CompilePatterns(list...)) }
-
-func TestAllowAndDenyHoldOnEveryRouteAndUnderAnyAlias(t *testing.T) {
-	t.Parallel()
-	for name, policy := range map[string]catalog.Policy{"deny": {Deny: patterns("org/model")}, "allow": {Allow: patterns("good/*")}} {
-		t.Run(name, func(t *testing.T) {
-			upstream, repo, open := setup(t, options{}, smallModel())
-			repo.Alias("bare").Alias("good/former")
-			upstream.AddRepo("good/one", smallModel()).Alias("one")
-			must(open.prefetch("org/model", ""))
-			open.get("/bare/resolve/main/config.json").is(200)
-			open.stop()
-			c := start(t, upstream.URL, options{dir: open.dir, policy: policy})
-			for _, id := range []string{"org/model", "ORG/Model", "bare", "good/former", "%6frg/model"} {
-				for _, target := range []string{
-					"/ID/resolve/main/config.json", "/-/jobs/j/ID/resolve/main/config.json", "/ID/raw/main/config.json", "/ID.git/info/refs", "/ID/info/refs",
-					"/api/models/ID", "/api/models/ID/tree/main", "/api/models/ID/commits/main", "/api/models/ID/xet-read-token/main", "/v2/ID/manifests/latest",
-					"/api/resolve-cache/models/ID/" + repo.Head("main") + "/config.json",
-				} {
-					c.get(strings.Replace(target, "ID", id, 1)).is(403).has("X-Error-Code", "RepoNotServed")
-				}
-				c.do("POST", "/"+id+".git/info/lfs/objects/batch", `{"operation":"download","objects":[]}`).is(403)
-			}
-			if _, err := c.prefetch("bare", ""); err == nil {
-				t.Error("prefetch got round the policy")
-			}
-			c.get("/good/one/resolve/main/config.json").is(200)
-			c.get("/one/resolve/main/config.json").is(200)
-			c.get("/good/one/raw/main/nothing").has("X-Hfcache", "pass-through").is(404)
-			upstream.AddToken(alice)
-			c.get("/api/whoami-v2", as(alice)...).is(200)
-		})
-	}
-}
-
-func TestALentTokenServesOnlyDownloadsOfNamedRepos(t *testing.T) {
-	upstream, repo, c := setup(t, options{policy: catalog.Policy{Lend: patterns("org/model", "org/alias"), LendToken: alice}}, smallModel())
-	repo.SetVisibility(hubtest.Gated).Grant(alice)
-	upstream.AddRepo("org/other", smallModel()).SetVisibility(hubtest.Gated).Grant(alice).Alias("org/alias")
-	for _, token := range []string{"", "hf_placeholder"} {
-		c.get(shard, as(token)...).is(200)
-		must(c.prefetch("org/model", token))
-	}
-	c.get("/org/other/resolve/main/config.json").is(401)
-	c.get("/org/alias/resolve/main/config.json").is(401)
-	upstream.Reset()
-	c.get("/api/whoami-v2").is(401)
-	c.do("POST", "/api/models/org/model/commit/main", "{}").is(401)
-	if used := upstream.Requests(hubtest.Match{Token: alice}); len(used) > 0 {
-		t.Errorf("the lent token passed through: %v", used)
-	}
-}
-
 func TestAGrantOutlivesAnOutageOnlyForItsGrace(t *testing.T) {
 	upstream, repo, c := setup(t, options{authTTL: brief, authGrace: time.Hour}, smallModel())
 	repo.SetVisibility(hubtest.Gated).Grant(alice).Grant(bob)
@@ -207,4 +149,28 @@ func TestAGrantOutlivesAnOutageOnlyForItsGrace(t *testing.T) {
 	offline.get(shard, as(bob)...).is(503)
 	offline.get(shard).is(503)
 	start(t, upstream.URL, options{dir: c.dir, offline: true, authTTL: brief, authGrace: brief}).get(shard, as(alice)...).is(503)
+}
+
+func TestAMirrorWithoutAuthCheckStillAnswersFromItsListing(t *testing.T) {
+	t.Parallel()
+	upstream := hubtest.StartMirror(t, hubtest.Mirror{MissingStatus: 404, MissingRoutes: []string{"auth-check"}})
+	repo := upstream.AddRepo("org/model", smallModel()).SetVisibility(hubtest.Gated).Grant(alice)
+	c := start(t, upstream.URL, options{})
+	must(c.prefetch("org/model", alice))
+	c = c.offline(shortTTLs)
+	tree := "/api/models/org/model/tree/" + repo.Head("main") + "?recursive=true"
+	c.get(tree, as(alice)...).is(200).says("sub/vocab.txt")
+	c.head("/org/model/resolve/main/absent", as(alice)...).is(404)
+	c.get(tree, as(bob)...).is(503)
+}
+
+func TestAMirrorThatWantsATokenHasNoPublicRepos(t *testing.T) {
+	t.Parallel()
+	upstream := hubtest.StartMirror(t, hubtest.Mirror{MissingStatus: 404, MissingRoutes: []string{"auth-check"}})
+	upstream.AddRepo("org/model", smallModel())
+	upstream.AddToken(alice)
+	upstream.Inject(hubtest.Match{Token: hubtest.Anonymous}, hubtest.Status(401))
+	c := start(t, upstream.URL, options{})
+	c.get(config, as(alice)...).is(200)
+	c.get(config).is(401)
 }

@@ -218,3 +218,17 @@ func TestPlanRefusesWhatCannotFit(t *testing.T) {
 		t.Errorf("two files: %v", got)
 	}
 }
+
+func TestInfoByCommitIsNeverABranchsAnswer(t *testing.T) {
+	upstream, repo, c := setup(t, options{}, smallModel())
+	old := repo.Head("main")
+	c.head(config).is(200)
+	repo.Commit("main", hubtest.Files{"config.json": hubtest.Text("new")})
+	gate := upstream.Inject(hubtest.Match{Path: "revision/main"}, hubtest.Silence())
+	var byBranch sync.WaitGroup
+	byBranch.Go(func() { c.get("/api/models/org/model/revision/main").is(200) })
+	<-gate.Reached()
+	c.get("/api/models/org/model/revision/" + old).says(old)
+	gate.Remove()
+	byBranch.Wait()
+}

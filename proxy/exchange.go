@@ -43,6 +43,7 @@ type exchange struct {
 // handle is where every request starts.
 func (s *Server) handle(c fiber.Ctx) error {
 	x := &exchange{Server: s, fiber: c, wire: c.RequestCtx(), method: c.Method()}
+	x.wire.Response.Header.DisableNormalizing() // every name that we set is well formed
 	err := x.parse()
 	if err == nil {
 		err = x.route()
@@ -65,7 +66,7 @@ func (x *exchange) header(name string) string { return string(x.wire.Request.Hea
 func (x *exchange) query() string { return string(x.wire.URI().QueryString()) }
 
 func (x *exchange) parse() error {
-	x.req = catalog.Request{Ctx: x.ctx, Start: x.wire.Time()}
+	x.req = catalog.Request{Ctx: x.ctx, Start: x.wire.Time(), Conn: x.wire.ConnID()}
 	path := x.wire.URI().PathOriginal()
 	if len(path)+len(x.wire.URI().QueryString()) > maxPathBytes {
 		return hub.Errorf(http.StatusRequestURITooLong, "the URL is longer than %d bytes", maxPathBytes)

@@ -134,6 +134,17 @@ func TestABranchMovesAfterItsTTLButNotWithinADownload(t *testing.T) {
 	c.head(weights).has("Content-Length", "9")
 }
 
+func TestTwoClientsAtOneAddressEachGetWhatTheyWereTold(t *testing.T) {
+	_, repo, first := setup(t, shortTTLs, one(hubtest.Text("old")))
+	second := first.another()
+	first.head(weights).is(200)
+	repo.Commit("main", one(hubtest.Text("newer")))
+	expire()
+	second.head(weights).has("Content-Length", "5")
+	first.get(weights).holds([]byte("old"))
+	second.get(weights).holds([]byte("newer"))
+}
+
 // rawRequest sends a request line as it is, which net/http would clean up.
 func rawRequest(t *testing.T, c *cache, target, headers string) int {
 	t.Helper()

@@ -20,6 +20,7 @@ import (
 	"hfcache/internal/hubtest"
 	"hfcache/proxy"
 	"hfcache/storage"
+	"hfcache/storage/s3"
 )
 
 const (
@@ -41,6 +42,7 @@ type options struct {
 	connections                int
 	maxSize                    int64
 	secret                     string
+	bucket                     *s3.Bucket
 	listener                   net.Listener
 }
 
@@ -96,7 +98,7 @@ func start(t *testing.T, upstream string, o options) *cache {
 		secret = []byte(o.secret)
 	}
 	names := catalog.New(catalog.Config{
-		Store: c.store, Hub: client, Policy: o.policy, Secret: secret, Log: log, MaxKeep: time.Hour,
+		Store: c.store, Hub: client, Policy: o.policy, Bucket: o.bucket, Secret: secret, Log: log, MaxKeep: time.Hour,
 		RefTTL: cmp.Or(o.refTTL, time.Hour), AuthTTL: cmp.Or(o.authTTL, time.Hour), AuthGrace: cmp.Or(o.authGrace, time.Hour),
 	})
 	cfg := proxy.Config{Catalog: names, Store: c.store, Hub: client, Xet: !o.noXet, Secret: secret, AccessLog: true, Log: log}
@@ -236,6 +238,28 @@ func (r response) says(text string) response {
 		r.t.Errorf("%s: %.300q lacks %q", r.what, r.body, text)
 	}
 	return r
+}
+
+func (r response) denied() {
+	r.t.Helper()
+	if r.StatusCode < 400 {
+		r.t.Errorf("%s: status %d, want a refusal", r.what, r.StatusCode)
+	}
+}
+
+// offline stops the cache and starts it again without upstream.
+func (c *cache) offline(o options) *cache {
+	c.stop()
+	o.dir, o.offline = c.dir, true
+	return start(c.t, "http://127.0.0.1:1", o)
+}
+
+// another is a second client of the same cache, with connections of its own.
+func (c *cache) another() *cache {
+	other := *c
+	other.client = &http.Client{Transport: &http.Transport{}}
+	c.t.Cleanup(other.client.CloseIdleConnections)
+	return &other
 }
 
 func (r response) succeeded() bool { return r.StatusCode/100 == 2 && r.readErr == nil }

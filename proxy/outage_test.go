@@ -196,3 +196,47 @@ func TestACentralCacheThatDiesMidDownloadIsReplaced(t *testing.T) {
 	central.stop()
 	readSome(t, body, f.Range(mib, f.Size()))
 }
+
+func TestAnonymousTrafficDoesNotHoldUpATokensDownload(t *testing.T) {
+	upstream, repo, c := setup(t, options{}, smallModel())
+	upstream.AddToken(alice)
+	c.get("/api/models/org/model/tree/main").is(200)
+	upstream.Inject(hubtest.Match{Class: hubtest.Resolve, Token: hubtest.Anonymous}, hubtest.RateLimited(5*time.Minute))
+	c.get(shard).is(429)
+	c.get(shard, as(alice)...).holds(repo.Files("main")["model.safetensors"].Bytes())
+}
+
+func TestARateLimitedCentralCacheIsStillAskedForWhatItHas(t *testing.T) {
+	upstream, _, central := setup(t, options{}, smallModel())
+	must(central.prefetch("org/model", ""))
+	outages["429"](upstream)
+	edge := start(t, central.URL, options{})
+	edge.head("/org/cold/resolve/main/config.json").is(429)
+	edge.get(config).is(200)
+}
+
+func TestPatienceReturnsAfterAnOutage(t *testing.T) {
+	upstream, repo, c := setup(t, shortTTLs, smallModel())
+	c.get(config).is(200)
+	outages["silence"](upstream)
+	expire()
+	c.get(config).is(200).has("X-Hfcache", "stale")
+	upstream.Down()
+	upstream.ClearFaults()
+	time.Sleep(time.Second)
+	if err := upstream.Up(); err != nil {
+		t.Fatal(err)
+	}
+	upstream.Inject(hubtest.Match{Count: 1}, hubtest.Latency(200*time.Millisecond))
+	repo.SetVisibility(hubtest.Gated)
+	c.get(config).is(401)
+}
+
+func TestAGatewaysBareErrorForgetsNothing(t *testing.T) {
+	upstream, _, c := setup(t, shortTTLs, smallModel())
+	must(c.prefetch("org/model", ""))
+	upstream.Inject(hubtest.Match{}, hubtest.Status(403))
+	expire()
+	c.get(config).is(403)
+	c.offline(shortTTLs).get(config).is(200)
+}

@@ -36,9 +36,13 @@ func (x *exchange) readJSON(value any) error {
 
 func checkSelections(selections ...api.Selection) error {
 	for _, sel := range selections {
-		invalid := func(path string) bool { return !hub.ValidPath(path) }
+		seen := map[string]bool{}
+		invalid := func(path string) (bad bool) {
+			bad, seen[path] = seen[path] || !hub.ValidPath(path), true
+			return bad
+		}
 		if sel.Repo.ID == "" || !hub.IsCommit(sel.Commit) || slices.ContainsFunc(sel.Files, invalid) || slices.ContainsFunc(sel.Headers, invalid) {
-			return hub.Errorf(http.StatusBadRequest, "a selection needs a repo, a full commit hash and relative paths")
+			return hub.Errorf(http.StatusBadRequest, "a selection needs a repo, a full commit hash and relative paths, each once")
 		}
 	}
 	return nil

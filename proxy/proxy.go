@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,7 @@ const (
 	maxPathBytes   = 4096
 	maxTokenBytes  = 4096
 	maxQueryBody   = 1 << 20
-	maxOwnBody     = 128 << 20
+	maxOwnBody     = 64 << 20
 	maxConnections = 16384
 
 	headerTimeout = 30 * time.Second
@@ -59,16 +60,17 @@ type Config struct {
 
 // Server serves the Hub's routes and hfcache's own.
 type Server struct {
-	cfg     Config
-	catalog *catalog.Catalog
-	store   *storage.Store
-	log     *slog.Logger
-	app     *fiber.App
-	usage   *usage.Tracker
-	metrics *metrics
-	tickets ticketer
-	repos   repoSizes
-	started time.Time
+	cfg       Config
+	catalog   *catalog.Catalog
+	store     *storage.Store
+	log       *slog.Logger
+	app       *fiber.App
+	usage     *usage.Tracker
+	metrics   *metrics
+	tickets   ticketer
+	repos     repoSizes
+	largeBody sync.Mutex // held while a large prefetch request is in memory
+	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.
 	staleWarning occasion
 

@@ -107,7 +107,7 @@ func (f *cacheFlags) policy() (policy catalog.Policy, err error) {
 		for _, list := range set.patterns {
 			// No repo has a comma in its name.
 			for pattern := range strings.SplitSeq(strings.ToLower(list), ",") {
-				lowered = append(lowered, strings.TrimPrefix(strings.TrimSpace(pattern), "models/"))
+				lowered = append(lowered, strings.TrimSpace(pattern))
 			}
 		}
 		if *set.into, err = hub.CompilePatterns(lowered...); err != nil {
@@ -231,7 +231,7 @@ func (c *cache) maintain(ctx context.Context) {
 			return
 		}
 		before := fetched
-		fetched = c.hub.Total.Bytes.Load()
+		fetched = c.catalog.Fetches()
 		due = fetched != before && time.Since(last) > maintainEvery
 	}
 }

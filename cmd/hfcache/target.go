@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -130,7 +131,13 @@ func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
 			return nil, fmt.Errorf("the endpoint %s is unreachable (%w): start the cache there, or pass --upstream to work on the local directory", endpoint, err)
 		}
 	}
-	if endpoint == "" {
+	if endpoint != "" {
+		for _, name := range []string{"upstream", "offline", "max-size", "min-free", "bucket", "allow", "deny", "lend", "xet", "connections"} {
+			if onCommandLine(cmd, name) {
+				tell(cmd, slog.LevelWarn, fmt.Sprintf("--%s has no effect, since the cache at %s does the work: set it there", name, endpoint))
+			}
+		}
+	} else {
 		if t.own, endpoint, err = f.start(cmd); err != nil {
 			return nil, err
 		}

@@ -2,8 +2,8 @@ package catalog
 
 import (
 	"cmp"
-	"crypto/rand"
 	"net/http"
+	"strings"
 	"time"
 
 	"hfcache/internal/hub"
@@ -13,8 +13,8 @@ import (
 // each file and reply must be given to that very caller by upstream.
 type verdict struct {
 	whole   bool
-	refusal error // if upstream said no to the repo; a mirror may be unable to say
-	outage  error // if it could not be asked
+	refusal error   // if upstream said no to the repo; a mirror may be unable to say
+	pending *flight // the check, if it has failed or is taking long
 	at      time.Time
 }
 
@@ -24,28 +24,54 @@ func (v *view) admit() error {
 	if err := policy.Screen(v.repo); err != nil {
 		return err
 	}
-	own := v.caller.Token
-	if matches(policy.Lend, v.repo) {
-		v.caller.Token = policy.LendToken
-		v.verdict = v.judge()
-		if !matches(policy.Lend, v.canonical()) || v.refusal != nil {
-			v.caller.Token = own
-			v.verdict = v.judge()
-		}
-	} else {
-		v.verdict = v.judge()
+	if lent, err := v.lend(); err != nil {
+		return err
+	} else if !lent {
+		v.judge()
 	}
-	if !policy.restricts() {
-		return nil
+	// A verdict need not be waited for: the question that follows goes upstream
+	// with the caller's token, which checks access just as well. But the policy
+	// needs the repo's name, and an unknown one may be an alias of anything.
+	if v.pending != nil && (v.patient || policy.restricts() && !v.known()) {
+		if err := v.awaitVerdict(); err != nil && policy.restricts() && !v.known() {
+			return err
+		}
 	}
 	if hub.CodeOf(v.refusal) == codeNotServed {
 		return v.refusal
 	}
-	// Until upstream has been asked, the name may be an alias of anything.
-	if _, known := v.repos.find(v.key, current); !known && v.outage != nil {
-		return v.outage
+	if !policy.restricts() {
+		return nil
 	}
 	return policy.permit(v.canonical())
+}
+
+// lend switches to the lent token if upstream has said that the repo is one of
+// the lent ones, and has not refused that token.
+func (v *view) lend() (lent bool, err error) {
+	patterns := v.cfg.Policy.Lend
+	if patterns.Empty() || !matches(patterns, v.repo) && !matches(patterns, v.canonical()) {
+		return false, nil
+	}
+	borrower := *v
+	borrower.caller.Token = v.cfg.Policy.LendToken
+	if borrower.judge(); borrower.pending != nil {
+		if v.judge(); v.whole {
+			return false, nil
+		}
+		if err := borrower.awaitVerdict(); err != nil {
+			return false, err // going on would bring a 401 that the Hub does not mean
+		}
+	}
+	if lent = borrower.refusal == nil && v.known() && matches(patterns, v.canonical()); lent {
+		*v = borrower
+	}
+	return lent, nil
+}
+
+func (v *view) known() bool {
+	_, ok := v.repos.find(v.key, current)
+	return ok
 }
 
 func (v *view) canonical() hub.Repo {
@@ -55,21 +81,34 @@ func (v *view) canonical() hub.Repo {
 	return v.repo
 }
 
-func (v *view) grantKey() grantKey { return grantKey{v.key, v.caller.Token} }
+// grantKey uses the canonical name, so that a refusal holds under every other.
+func (v *view) grantKey() grantKey { return grantKey{v.canonical().Key(), v.caller.Token} }
 
 // standing reports since when the whole repo is known to be open to the caller.
-func (v *view) standing(r reach) (time.Time, bool) {
-	if r == lastKnown {
-		if repo, ok := v.repos.recall(v.key, func(repoRecord) bool { return true }); ok && repo.Public {
-			return repo.Checked, true
+func (v *view) standing(r reach) (since time.Time, whole bool) {
+	read := func(key hub.Repo) (repoRecord, bool) {
+		if r == lastKnown {
+			return v.repos.recall(key, func(repoRecord) bool { return true })
 		}
-		grant, ok := v.grants.recall(v.grantKey(), func(g grantRecord) bool { return v.inGrace(g.Whole) })
-		return grant.Whole, ok
+		return v.repos.get(key, func(record repoRecord) bool { return v.fresh(record.Checked, v.cfg.AuthTTL) })
 	}
-	if repo, ok := v.repos.get(v.key, func(r repoRecord) bool { return v.fresh(r.Checked, v.cfg.AuthTTL) }); ok && repo.Public {
+	repo, ok := read(v.key)
+	if ok && !strings.EqualFold(repo.Repo.ID, v.key.ID) {
+		repo, ok = read(repo.Repo.Key())
+	}
+	if !ok {
+		return time.Time{}, false
+	}
+	if repo.Public {
+		v.noteIdentity(repo.ID)
 		return repo.Checked, true
 	}
-	grant, ok := v.grants.get(v.grantKey(), func(g grantRecord) bool { return v.fresh(g.Whole, v.cfg.AuthTTL) })
+	grant, ok := v.grant(r, func(g grantRecord) bool {
+		return r == lastKnown && v.inGrace(g.Whole) || v.fresh(g.Whole, v.cfg.AuthTTL)
+	})
+	if ok {
+		v.noteIdentity(cmp.Or(grant.RepoID, repo.ID))
+	}
 	return grant.Whole, ok
 }
 
@@ -77,31 +116,55 @@ func (v *view) inGrace(at time.Time) bool {
 	return time.Since(at) < max(v.cfg.AuthGrace, v.cfg.AuthTTL)
 }
 
-func (v *view) judge() verdict {
+// judge sets the verdict, waiting for upstream no longer than patience.
+func (v *view) judge() {
 	if at, ok := v.standing(current); ok {
-		v.req.Admitted = at
-		return verdict{whole: true}
+		v.verdict, v.req.Admitted = verdict{whole: true}, at
+		return
 	}
-	if earlier, ok := v.verdicts.Get(v.grantKey()); ok && !v.thorough && v.fresh(earlier.at, v.cfg.AuthTTL) {
-		return earlier
+	if earlier, ok := v.verdicts.Get(v.grantKey()); ok && !v.recheck && v.fresh(earlier.at, v.cfg.AuthTTL) {
+		v.verdict = earlier
+		return
 	}
 	f := fly(v, "access", checkAccess)
-	if !v.await(f) || f.err != nil {
-		if at, ok := v.standing(lastKnown); ok {
-			v.req.Stale, v.req.Admitted = true, at
-			return verdict{whole: true}
-		}
-		// The question that follows goes upstream with the caller's token, which
-		// checks access just as well.
-		if !v.thorough && !v.cfg.Policy.restricts() && v.cfg.Policy.Lend.Empty() {
-			return verdict{}
-		}
+	v.verdict = verdict{pending: f}
+	if v.await(f) && v.awaitVerdict() == nil {
+		return
 	}
-	if <-f.done; f.err != nil {
-		return verdict{outage: f.err}
+	if at, ok := v.standing(lastKnown); ok {
+		v.verdict, v.req.Stale, v.req.Admitted = verdict{whole: true}, true, at
 	}
+}
+
+// awaitVerdict waits for the pending check. It fails if upstream is down.
+func (v *view) awaitVerdict() error {
+	f := v.pending
+	if err := v.outwait(f); err != nil {
+		return err
+	}
+	if f.err != nil {
+		return f.err
+	}
+	v.verdict = f.value.(verdict)
 	v.req.Asked, v.req.Stale, v.req.Admitted = true, v.req.Stale || f.origin.Stale, f.origin.Admitted
-	return f.value.(verdict)
+	if record, ok := v.repos.find(v.key, current); ok {
+		v.noteIdentity(record.ID)
+	}
+	return nil
+}
+
+// noteIdentity forgets what is in memory when a name has gone to another repo.
+// Whichever process found that out has removed the records on the disk.
+func (v *view) noteIdentity(id string) {
+	if v.identity = id; id == "" {
+		return
+	}
+	if seen, ok := v.identities.Get(v.key); ok && seen == id {
+		return
+	} else if ok {
+		v.forgetNames()
+	}
+	v.identities.Put(v.key, id, 1)
 }
 
 // deniesRepo tells the Hub's refusal from that of a mirror that lacks the route.
@@ -114,84 +177,40 @@ func (v *view) refused(err error) {
 	if !hub.IsRefusal(err) || hub.CodeOf(err) == codeNotServed {
 		return
 	}
-	v.grants.delete(v.grantKey())
 	// A bad token is refused a public repo too, and proves nothing about it.
 	if deniesRepo(err) && (v.caller.Token == "" || hub.CodeOf(err) == hub.CodeGatedRepo || hub.StatusOf(err) == http.StatusNotFound) {
-		v.closeRepo(err)
+		v.closeRepo()
 	}
+	v.endGrant()
 }
 
 // closeRepo records at once that a repo is no longer public.
-func (v *view) closeRepo(refusal error) {
-	if record, known := v.repos.reread(v.key); known && record.Public && hub.CodeOf(refusal) != codeNotServed {
-		v.repos.put(v.key, repoRecord{Repo: record.Repo})
+func (v *view) closeRepo() {
+	key := v.key
+	for range 2 { // the name, and the canonical one
+		record, known := v.repos.recall(key, func(repoRecord) bool { return true })
+		if !known {
+			return
+		}
+		if record.Public {
+			v.repos.revoke(key, repoRecord{Repo: record.Repo, ID: record.ID})
+		}
+		key = record.Repo.Key()
 	}
 }
 
-// epoch returns the caller's grant's epoch, which is "" if there is no grant.
-func (v *view) epoch(r reach) string {
-	if r == lastKnown {
-		grant, _ := v.grants.recall(v.grantKey(), func(grantRecord) bool { return true })
-		return grant.Epoch
-	}
-	grant, _ := v.grants.find(v.grantKey(), current)
-	return grant.Epoch
-}
-
-// ensureEpoch is epoch, starting a grant if there is none.
-func (v *view) ensureEpoch() string {
-	v.epochMu.Lock()
-	defer v.epochMu.Unlock()
-	grant, ok := v.grants.reread(v.grantKey())
-	if !ok {
-		grant.Epoch = rand.Text()
-		v.grants.put(v.grantKey(), grant)
-	}
-	return grant.Epoch
-}
-
-// may reports whether the caller may have one item of a commit.
-func (v *view) may(commit, item string, r reach) bool {
-	if v.whole {
-		return true
-	}
-	key, epoch := itemKey{v.grantKey(), commit, item}, v.epoch(r)
-	granted, ok := v.items.get(key, func(i itemRecord) bool { return i.Epoch == epoch && v.fresh(i.Checked, v.cfg.AuthTTL) })
-	if !ok && r == lastKnown {
-		granted, ok = v.items.recall(key, func(i itemRecord) bool { return i.Epoch == epoch && v.inGrace(i.Checked) })
-	}
-	if ok {
-		v.req.Admitted = granted.Checked
-	}
-	return ok
-}
-
-// grantItem notes that upstream has given the caller one item of a commit.
-func (v *view) grantItem(commit, item string, origin hub.Origin) {
-	if !v.whole {
-		v.items.put(itemKey{v.grantKey(), commit, item}, itemRecord{Epoch: v.ensureEpoch(), Checked: origin.Admitted})
-	}
-}
-
-// Items that are not files. No path starts with a slash.
-const (
-	infoItem    = "/info"
-	listingItem = "/listing"
-)
-
-// CheckAccess returns nil if the caller's own token may read all of a repo.
+// CheckAccess returns nil if the caller may download all of a repo from this cache.
 func (c *Catalog) CheckAccess(req *Request, repo hub.Repo) error {
 	v := c.view(req, repo, "")
-	v.thorough = true
-	_, err := answer(v, func(v *view) (struct{}, error) {
-		if v.caller.Token != req.Caller.Token {
-			v.caller = req.Caller
-			v.verdict = v.judge()
+	v.recheck = true
+	_, err := answer(v, func(v *view) (none struct{}, err error) {
+		if v.pending != nil {
+			err = v.awaitVerdict()
 		}
-		if v.whole {
-			return struct{}{}, nil
+		if err == nil && !v.whole {
+			err = cmp.Or(v.refusal, error(hub.Errorf(http.StatusNotFound, "upstream has no auth-check route")))
 		}
-		return struct{}{}, cmp.Or(v.refusal, v.outage, error(hub.Errorf(http.StatusNotFound, "upstream has no auth-check route")))
+		return none, err
 	})
 	return err
 }
@@ -199,10 +218,13 @@ func (c *Catalog) CheckAccess(req *Request, repo hub.Repo) error {
 // Visible reports whether a caller may be shown a repo's name and files: if it
 // is known to be public, or to be open to that caller. It does not ask upstream.
 func (c *Catalog) Visible(token string, repo hub.Repo) bool {
-	v := view{Catalog: c, req: &Request{}, repo: repo, key: repo.Key(), caller: hub.Caller{Token: token}}
-	if record, ok := c.repos.find(v.key, current); ok && record.Public {
-		return true
+	record, ok := c.repos.reread(repo.Key())
+	if ok && record.Repo.Key() != repo.Key() {
+		record, ok = c.repos.reread(record.Repo.Key())
 	}
-	_, ok := c.grants.get(v.grantKey(), func(g grantRecord) bool { return v.inGrace(g.Whole) })
-	return ok
+	if !ok || record.Public {
+		return ok
+	}
+	grant, _ := c.grants.reread(grantKey{record.Repo.Key(), token})
+	return (&view{Catalog: c}).inGrace(grant.Whole)
 }

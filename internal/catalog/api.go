@@ -129,12 +129,14 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 	paths, plain := q.paths()
 	offset, ours := strings.CutPrefix(params.Get("cursor"), cursorPrefix)
 	plain = plain && !isOn(params.Get("expand")) && (ours || offset == "") && onlyThese(params, "recursive", "expand", "limit", "cursor")
-	if v.whole {
+	// Without the whole repo, a listing serves those to whom upstream has given it.
+	mayList := v.whole || v.may(v.commitAt(lastKnown), listingItem, lastKnown)
+	if mayList {
 		if err := v.resolve(); err != nil {
 			return Reply{}, err
 		}
 	}
-	if !plain || !v.whole || v.commit == "" {
+	if !plain || !mayList || v.commit == "" {
 		return v.asIs(q)
 	}
 	pages := casualPages
@@ -158,10 +160,10 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 		skip, _ := strconv.Atoi(offset)
 		return v.treePage(q, listing, params, max(0, skip))
 	}
-	entries := []Entry{}
+	entries, seen := []Entry{}, map[string]bool{}
 	for _, path := range paths {
-		if e, ok := listing.entry(strings.Trim(path, "/")); ok {
-			entries = append(entries, e)
+		if e, ok := listing.entry(strings.Trim(path, "/")); ok && !seen[e.Path] {
+			entries, seen[e.Path] = append(entries, e), true
 		}
 	}
 	return Reply{Body: v.encodeEntries(q, entries)}, nil

@@ -53,17 +53,21 @@ type Catalog struct {
 	scopes   table[string, scopeRecord]
 	bindings table[bindingKey, bindingRecord]
 
-	verdicts *lru.Map[grantKey, verdict]
-	unlisted *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
-	written  *lru.Map[hub.Repo, time.Time]    // when a write last passed through
-	promises *lru.Map[promiseKey, *promise]
+	identities *lru.Map[hub.Repo, string]       // the ID that each name had when its records were read
+	takers     *lru.Map[storage.Blob, hub.File] // who last asked for a blob that is not cached
+	fetches    atomic.Int64
+	verdicts   *lru.Map[grantKey, verdict]
+	unlisted   *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
+	written    *lru.Map[hub.Repo, time.Time]    // when a write last passed through
+	promises   *lru.Map[promiseKey, *promise]
 
 	flightsMu sync.Mutex
 	flights   map[string]*flight
-	// silent is set from a lookup that outlasted our patience until the next answer.
-	silent atomic.Bool
+	// overdue is a lookup that has outlasted our patience since the last answer.
+	overdue atomic.Pointer[flight]
+	waiting atomic.Int64 // requests with nothing to fall back on
 
-	epochMu      sync.Mutex // orders the creation of grants
+	grantMu      sync.Mutex // orders changes to grants
 	scopeMu      sync.Mutex // orders bindings, and guards newScopes
 	newScopes    int
 	warmSlots    chan struct{}
@@ -77,16 +81,18 @@ type Catalog struct {
 // New returns a Catalog. The caller closes it before the store.
 func New(cfg Config) *Catalog {
 	c := &Catalog{
-		cfg:       cfg,
-		store:     cfg.Store,
-		hub:       cfg.Hub,
-		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		verdicts:  lru.New[grantKey, verdict](tableBytes),
-		unlisted:  lru.New[revisionKey, time.Time](1024),
-		written:   lru.New[hub.Repo, time.Time](1024),
-		promises:  lru.New[promiseKey, *promise](4096),
-		flights:   map[string]*flight{},
-		warmSlots: make(chan struct{}, warmFiles),
+		cfg:        cfg,
+		store:      cfg.Store,
+		hub:        cfg.Hub,
+		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		identities: lru.New[hub.Repo, string](16384),
+		takers:     lru.New[storage.Blob, hub.File](1024),
+		verdicts:   lru.New[grantKey, verdict](tableBytes),
+		unlisted:   lru.New[revisionKey, time.Time](1024),
+		written:    lru.New[hub.Repo, time.Time](1024),
+		promises:   lru.New[promiseKey, *promise](4096),
+		flights:    map[string]*flight{},
+		warmSlots:  make(chan struct{}, warmFiles),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.openTables()
@@ -107,6 +113,7 @@ type Request struct {
 	Ctx    context.Context
 	Caller hub.Caller
 	Client string // its address
+	Conn   uint64 // tells its connection from others of that address
 	Job    string // the id of its scope, or ""
 	Start  time.Time
 
@@ -131,13 +138,14 @@ type view struct {
 	caller hub.Caller // the request's, unless a token is lent
 	start  time.Time
 	verdict
+	identity string // the repo's ID, if it is known
 
 	// revision is what the caller named, and commit what it has been found to be.
 	revision, commit string
 	// fixed is set when commit must be used, whatever upstream says of revision now.
 	fixed bool
-	// thorough makes the access check wait for upstream and ignore an earlier no.
-	thorough bool
+	// recheck makes the access check ignore an earlier no, and patient makes it wait for upstream.
+	recheck, patient bool
 	// unbinding leaves the job's scope as it is.
 	unbinding bool
 }

@@ -1,12 +1,13 @@
 package catalog
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"net/http"
-	"strings"
+	"slices"
 	"time"
 
 	"hfcache/internal/hub"
@@ -15,69 +16,88 @@ import (
 // anonymousPatience leaves time, within patience, to ask with the caller's token.
 const anonymousPatience = patience * 8 / 10
 
-// checkAccess asks upstream whether the repo is public, and if not, whether the
-// caller may read it. Its only errors are outages.
-func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
-	check := accessCheck{view: v, name: v.canonical()}
-
-	err := check.anonymous(ctx)
-	public, askInfo := err == nil, err != nil && !deniesRepo(err)
-	anonymousFailed := hub.IsOutage(err)
-	if deniesRepo(err) {
-		v.closeRepo(err)
-	}
-	if !public && v.caller.Token != "" {
-		_, err = check.ask(ctx, v.caller, "auth-check")
-		askInfo = askInfo || err != nil
-	}
-	if hub.IsOutage(err) {
-		return verdict{}, hub.Origin{}, err
-	}
-	origin := check.origin
-	if !deniesRepo(err) && (askInfo || v.cfg.Policy.restricts() || !v.cfg.Policy.Lend.Empty()) {
-		open, infoErr := check.info(ctx)
-		if hub.IsOutage(infoErr) && err != nil {
-			return verdict{}, hub.Origin{}, infoErr
-		}
-		if err != nil {
-			origin = check.origin
-		}
-		if infoErr != nil && err != nil {
-			err = infoErr
-		}
-		public = public || open && askInfo
-		check.unsure = anonymousFailed && infoErr != nil
-	}
-	return check.conclude(public, err, origin), origin, nil
-}
-
-// accessCheck gathers what the requests of one check reveal.
+// accessCheck asks upstream whether a repo is public, and if not, whether the
+// caller may read it. Up to three requests tell.
 type accessCheck struct {
 	*view
-	name   hub.Repo
-	origin hub.Origin
+	before repoRecord // what was known
+	name   hub.Repo   // canonical
 	exists bool
-	unsure bool // whether it is public
+	origin hub.Origin // of the answer that decides
+
+	anonymousErr error // of auth-check without a token
+	callerErr    error // of auth-check with the caller's, or else of info
+	info         repoInfo
+	infoBody     []byte
+}
+
+// checkAccess records what it learns. Its only errors are outages.
+func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
+	a := accessCheck{view: v, name: v.canonical()}
+	a.before, _ = v.repos.reread(v.key)
+	a.anonymousErr = a.askAnonymously(ctx)
+	if deniesRepo(a.anonymousErr) && hub.CodeOf(a.anonymousErr) != codeNotServed {
+		v.closeRepo()
+	}
+	if a.callerErr = a.anonymousErr; a.callerErr != nil && v.caller.Token != "" {
+		_, a.callerErr = a.ask(ctx, v.caller, "auth-check")
+	}
+	if hub.IsOutage(a.callerErr) {
+		return verdict{}, hub.Origin{}, a.callerErr
+	}
+	if needed := a.needsInfo(); needed || a.wantsInfo() {
+		if err := a.askInfo(ctx); needed && hub.IsOutage(err) {
+			return verdict{}, hub.Origin{}, err
+		} else if err != nil && a.callerErr != nil {
+			a.callerErr = err
+		}
+	}
+	return a.conclude(), a.origin, nil
+}
+
+// needsInfo reports whether there is no verdict without the repo's info: if
+// upstream lacks auth-check, or if someone new is let into a repo whose name may
+// have been another's, and whose records must then go.
+func (a *accessCheck) needsInfo() bool {
+	if a.callerErr != nil {
+		return !deniesRepo(a.callerErr)
+	}
+	return a.before.ID != "" && a.isNewcomer()
+}
+
+func (a *accessCheck) isNewcomer() bool {
+	grant, _ := a.grants.reread(a.grantKey())
+	return !a.before.Public && (a.anonymousErr == nil || grant.Whole.IsZero())
+}
+
+// wantsInfo reports whether the info would tell more: if the repo is public,
+// its identity, or a canonical name that a mirror does not redirect to.
+func (a *accessCheck) wantsInfo() bool {
+	policy := a.cfg.Policy
+	return a.callerErr == nil && (a.anonymousErr != nil && (!deniesRepo(a.anonymousErr) || a.isNewcomer()) ||
+		policy.restricts() || !policy.Lend.Empty())
 }
 
 func (a *accessCheck) ask(ctx context.Context, caller hub.Caller, parts ...string) (*hub.Reply, error) {
 	reply, err := a.hub.Ask(ctx, caller, hub.Query{Target: a.repo.APIPath(parts...)})
+	if e, ok := errors.AsType[*hub.Error](err); ok && e.Code == hub.CodeGatedRepo {
+		a.exists, a.name = true, cmp.Or(e.Origin.Renamed, a.name)
+	}
 	if err != nil {
-		a.exists = a.exists || hub.CodeOf(err) == hub.CodeGatedRepo
 		return nil, err
 	}
 	// A mirror may answer any route that it lacks with its home page.
-	if body := strings.TrimSpace(string(reply.Body)); strings.HasPrefix(body, "<") {
+	if bytes.HasPrefix(bytes.TrimSpace(reply.Body), []byte("<")) {
 		return nil, hub.Errorf(http.StatusNotFound, "upstream has no such route")
 	}
-	a.exists, a.origin, a.name = true, reply.Origin, cmp.Or(reply.Renamed, a.repo)
+	a.exists, a.origin, a.name = true, cmp.Or(a.origin, reply.Origin), cmp.Or(reply.Renamed, a.repo)
 	return reply, nil
 }
 
-// anonymous asks whether anyone may read the repo. A caller with a token has
-// another way in, and is held up neither by the quota that anonymous callers
+// askAnonymously asks whether anyone may read the repo. A caller with a token
+// has another way in, and is held up neither by the quota that anonymous callers
 // share nor by a cache that is waiting for the Hub.
-func (a *accessCheck) anonymous(ctx context.Context) error {
+func (a *accessCheck) askAnonymously(ctx context.Context) error {
 	caller := a.caller
 	if caller.Token != "" {
 		var cancel context.CancelFunc
@@ -89,54 +109,78 @@ func (a *accessCheck) anonymous(ctx context.Context) error {
 	return err
 }
 
-// info reports whether the repo's info calls it neither private nor gated.
-func (a *accessCheck) info(ctx context.Context) (open bool, err error) {
+func (a *accessCheck) askInfo(ctx context.Context) error {
 	reply, err := a.ask(ctx, a.caller)
 	if err != nil {
-		return false, err
+		return err
 	}
-	info := parseInfo(reply.Body)
-	if named, err := hub.ParseRepo(string(a.repo.Kind) + "/" + info.ID); err == nil {
+	a.info, a.infoBody = parseInfo(reply.Body), reply.Body
+	if named, err := hub.ParseRepo(string(a.repo.Kind) + "/" + a.info.ID); err == nil {
 		a.name = named
 	}
-	if hub.IsCommit(info.SHA) {
-		a.infos.put(revisionKey{a.key, info.SHA}, infoRecord{Body: reply.Body, Open: info.open()})
-	}
-	return info.open(), nil
+	return nil
 }
 
-// conclude records the result. err is nil if auth-check allowed the caller.
-func (a *accessCheck) conclude(public bool, err error, origin hub.Origin) verdict {
-	now := time.Now()
-	if _, known := a.repos.reread(a.key); known && !a.unsure || !known && a.exists {
-		a.repos.put(a.key, repoRecord{Repo: a.name, Public: public, Checked: cmp.Or(origin.Admitted, now)})
+func (a *accessCheck) conclude() verdict {
+	// A mirror that wants a token for everything has open repos, but no public ones.
+	public := a.anonymousErr == nil || a.info.open() && !deniesRepo(a.anonymousErr)
+	allowed := a.callerErr == nil || a.info.open() && hub.CodeOf(a.anonymousErr) != hub.CodeGatedRepo
+	if !public && a.infoBody != nil {
+		a.closeRepo()
 	}
+	a.recordRepo(public)
 	if public {
 		return verdict{whole: true}
 	}
-	grant, granted := a.grants.reread(a.grantKey())
-	if err == nil && a.inGrace(origin.Admitted) {
-		a.grants.put(a.grantKey(), grantRecord{Whole: origin.Admitted, Epoch: cmp.Or(grant.Epoch, rand.Text())})
+	if allowed && a.inGrace(a.origin.Admitted) {
+		a.changeGrant(func(g *grantRecord) { g.Whole, g.RepoID = a.origin.Admitted, cmp.Or(a.info.Identity, g.RepoID) })
 		return verdict{whole: true}
 	}
-	result := verdict{at: now}
-	if deniesRepo(err) {
-		result.refusal = err
+	result := verdict{at: time.Now()}
+	if deniesRepo(a.callerErr) {
+		result.refusal = a.callerErr
 	}
 	// The README of a gated repo stays granted to those who never had the rest.
-	if granted && !grant.Whole.IsZero() || result.refusal != nil && hub.CodeOf(err) != hub.CodeGatedRepo {
-		a.grants.delete(a.grantKey())
-	}
-	if result.refusal != nil && a.exists && a.caller.Token != "" {
-		a.grants.unshare(a.grantKey())
+	if result.refusal != nil && hub.CodeOf(result.refusal) != codeNotServed {
+		if grant, _ := a.grant(lastKnown, anyGrant); !grant.Whole.IsZero() || hub.CodeOf(result.refusal) != hub.CodeGatedRepo {
+			a.endGrant()
+		}
 	}
 	a.verdicts.Put(a.grantKey(), result, entryWeight+len(a.caller.Token))
 	return result
 }
 
+// recordRepo leaves the records alone unless upstream has shown that it knows the repo.
+func (a *accessCheck) recordRepo(public bool) {
+	if !a.exists {
+		return
+	}
+	record := repoRecord{Repo: a.name, ID: cmp.Or(a.info.Identity, a.before.ID), Public: public, Checked: cmp.Or(a.origin.Admitted, time.Now())}
+	// With only the caller's own check answered, it is as public as it was.
+	if hub.IsOutage(a.anonymousErr) && a.callerErr == nil && a.infoBody == nil && a.before.Public {
+		record = a.before
+	}
+	for _, key := range slices.Compact([]hub.Repo{a.key, a.name.Key()}) {
+		if old, _ := a.repos.reread(key); old.ID != "" && a.info.Identity != "" && old.ID != a.info.Identity {
+			a.log.Info("a repo's name has gone to a new repo, so the old one's records are dropped", "repo", key)
+			if err := a.store.DeleteRecords(repoFolder(key)); err != nil {
+				a.log.Error("cannot delete a repo's records", "err", err)
+			}
+			a.forgetNames()
+		} else if a.info.Identity == "" && key != a.key {
+			record.ID = old.ID
+		}
+		a.repos.put(key, record)
+	}
+	if hub.IsCommit(a.info.SHA) {
+		a.infos.put(revisionKey{a.key, a.info.SHA}, infoRecord{Body: a.infoBody, Open: a.info.open()})
+	}
+}
+
 // repoInfo is what we read of a repo's info.
 type repoInfo struct {
 	ID       string          `json:"id"`
+	Identity string          `json:"_id"`
 	SHA      string          `json:"sha"`
 	Private  json.RawMessage `json:"private"`
 	Gated    json.RawMessage `json:"gated"`

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"hfcache/internal/hub"
@@ -22,10 +23,22 @@ func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, e
 	if r.Len <= storage.ProbeSize && r.Off < probeLength {
 		source = c.withSharedHead(f, source)
 	}
+	// The fill may be another caller's, held up by a limit that is not this one's.
+	var troubled atomic.Bool
+	open := source.Open
+	source.Open = func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
+		return open(ctx, off, n, func(err error) {
+			troubled.Store(true)
+			trouble(err)
+		})
+	}
 	return c.store.Read(req.Ctx, r, storage.Miss{
 		Source:   source,
 		Patience: time.Until(deadline),
 		GiveUp: func(trouble error) bool {
+			if !troubled.Load() && time.Since(req.Start) < time.Second {
+				return false
+			}
 			// Headers at the deadline buy as long again, which is worth it only
 			// if upstream has said that it will be back by then.
 			if wait, _ := hub.RetryWait(trouble); wait > 0 {
@@ -37,7 +50,7 @@ func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, e
 }
 
 // restoreCommit makes sure that what is about to be cached can be found by its
-// name. Grants are left alone, since deleting one is how a refusal spreads.
+// name. Grants are left alone, since they may have been ended elsewhere.
 func (c *Catalog) restoreCommit(ref revisionKey, commit string) {
 	c.refs.restore(ref)
 	c.infos.restore(revisionKey{ref.repo, commit})
@@ -55,6 +68,9 @@ func (c *Catalog) source(f File) storage.Source {
 	if f.lfs {
 		file.LFS = f.Path
 	}
+	c.fetches.Add(1)
+	c.takers.Put(f.Blob, file, 1)
+	file.Relief = func() (hub.File, bool) { return c.takers.Get(f.Blob) }
 	upstream := func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
 		body, whole, err := c.hub.Open(ctx, file, off, n, trouble)
 		if deniesRepo(err) {
@@ -122,6 +138,9 @@ func (c *Catalog) upload(b storage.Blob) {
 		c.cfg.Bucket.PutBlob(string(b.Key), func() (*os.File, error) { return c.store.OpenBlob(b) })
 	}
 }
+
+// Fetches grows whenever content is asked for that may have to be fetched.
+func (c *Catalog) Fetches() int64 { return c.fetches.Load() }
 
 // Flush waits for the uploads to the bucket.
 func (c *Catalog) Flush(ctx context.Context) error {

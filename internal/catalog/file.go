@@ -127,7 +127,7 @@ func (v *view) recallFile(path string, r reach) (located, error) {
 	switch named = named && entry.Type == typeFile; {
 	case named && v.may(commit, path, r):
 		return located{commit, entry}, nil
-	case !named && listed && v.whole:
+	case !named && listed && v.may(commit, listingItem, r):
 		return located{}, entryNotFound(commit, path)
 	}
 	return located{}, v.recallAbsence(commit, path, r)
@@ -201,7 +201,7 @@ func (v *view) missing(path string, err error) error {
 // Commit resolves a revision for a caller whom upstream has not refused the repo.
 func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, error) {
 	v := c.view(req, repo, revision)
-	v.thorough = true
+	v.recheck = true
 	return answer(v, func(v *view) (string, error) {
 		if v.refusal != nil {
 			return "", v.refusal
@@ -217,17 +217,19 @@ func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, 
 // FileByXetHash finds the file of a commit that has a Xet hash.
 func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string) (File, error) {
 	return answer(c.view(req, repo, commit), func(v *view) (File, error) {
-		listing, listed := v.listings.find(revisionKey{v.key, commit}, current)
-		if !listed {
-			for _, e := range c.namedFiles(v.key, commit) {
-				if e.LFS != nil && (e.XetHash == hash || e.LFS.OID == hash) {
-					return v.file(e.Path)
-				}
+		if listing, ok := v.listings.find(revisionKey{v.key, commit}, current); ok {
+			if e, ok := listing.withXetHash(hash); ok {
+				return v.file(e.Path)
 			}
-			var err error
-			if listing, err = v.listing(maxPages); err != nil {
-				return File{}, err
+		}
+		for _, e := range c.namedFiles(v.key, commit) {
+			if e.LFS != nil && (e.XetHash == hash || e.LFS.OID == hash) {
+				return v.file(e.Path)
 			}
+		}
+		listing, err := v.listing(maxPages)
+		if err != nil {
+			return File{}, err
 		}
 		if e, ok := listing.withXetHash(hash); ok {
 			return v.file(e.Path)

@@ -66,7 +66,7 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 		if hub.IsOutage(f.err) {
 			time.AfterFunc(failureMemory, forget)
 		} else {
-			c.silent.Store(false)
+			c.overdue.Store(nil)
 			forget()
 		}
 		close(f.done)
@@ -78,7 +78,7 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 // should, and reports whether it has landed.
 func (v *view) await(f *flight) bool {
 	limit := patience
-	if v.silent.Load() {
+	if overdue := v.overdue.Load(); overdue != nil && !overdue.landed() {
 		limit = briefPatience
 	}
 	timer := time.NewTimer(min(time.Until(f.started.Add(limit)), time.Until(v.start.Add(patience))))
@@ -87,10 +87,35 @@ func (v *view) await(f *flight) bool {
 	case <-f.done:
 		return true
 	case <-timer.C:
-		if time.Since(f.started) >= patience {
-			v.silent.Store(true)
+		if time.Since(f.started) > patience/2 {
+			v.overdue.Store(f)
 		}
+		return f.landed()
+	}
+}
+
+func (f *flight) landed() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
 		return false
+	}
+}
+
+// outwait waits for a flight however long it takes. A client that gives up is
+// not noticed, so only so many may wait: the rest of the connections are for
+// what is cached.
+func (v *view) outwait(f *flight) error {
+	defer v.waiting.Add(-1)
+	if v.waiting.Add(1) > maxFlights && !f.landed() {
+		return hub.Errorf(http.StatusServiceUnavailable, "upstream is not answering, and too many requests are waiting for it")
+	}
+	select {
+	case <-f.done:
+		return nil
+	case <-v.req.Ctx.Done():
+		return context.Cause(v.req.Ctx)
 	}
 }
 
@@ -109,11 +134,9 @@ func lookup[T any](v *view, name func() string, recall func(reach) (T, error), a
 		}
 	}
 	v.req.Asked = true
-	select {
-	case <-f.done:
-	case <-v.req.Ctx.Done():
+	if err := v.outwait(f); err != nil {
 		var none T
-		return none, context.Cause(v.req.Ctx)
+		return none, err
 	}
 	v.req.note(f.origin)
 	value, _ := f.value.(T) // a flight that never started has none

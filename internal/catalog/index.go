@@ -25,7 +25,7 @@ type absence struct {
 // indexKey names an entry for its audience: all who may read the whole repo, or
 // else one token for as long as it keeps its grant.
 func (v *view) indexKey(r reach, parts ...string) string {
-	audience := "*"
+	audience := "*" + v.identity
 	if !v.whole {
 		audience = v.tokenName(v.caller.Token) + v.epoch(r)
 	}
@@ -45,6 +45,9 @@ func (v *view) usable(checked time.Time, byCommit bool, r reach) bool {
 
 // noteAbsence remembers a 404. Nothing else is ever taken for an absence.
 func (v *view) noteAbsence(revision, item string, err error) {
+	if v.whole && hub.IsRefusal(err) {
+		return // it is about this caller alone
+	}
 	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound {
 		if data, err := json.Marshal(absence{e, time.Now()}); err == nil {
 			v.store.Index().Put(v.indexKey(current, "404", revision, item), data, indexTTL)

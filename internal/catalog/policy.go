@@ -2,13 +2,12 @@ package catalog
 
 import (
 	"net/http"
-	"strings"
 
 	"hfcache/internal/hub"
 )
 
 // Policy is the operator's say over repos. Its patterns are in lower case, and
-// match names as hub.Repo writes them.
+// match names as hub.ParseRepo reads them.
 type Policy struct {
 	Allow, Deny hub.Patterns
 	// Downloads from repos that match Lend use LendToken.
@@ -19,7 +18,11 @@ type Policy struct {
 func (p Policy) restricts() bool { return !p.Allow.Empty() || !p.Deny.Empty() }
 
 func matches(patterns hub.Patterns, repo hub.Repo) bool {
-	return !patterns.Empty() && patterns.Match(strings.ToLower(repo.String()))
+	if patterns.Empty() {
+		return false
+	}
+	key := repo.Key()
+	return patterns.Match(key.String()) || patterns.Match(string(key.Kind)+"/"+key.ID)
 }
 
 // Screen refuses a repo that Deny names. Allow is applied once the canonical name is known.
@@ -60,8 +63,8 @@ func (c *Catalog) Permit(req *Request, candidates []hub.Repo) error {
 	// The first candidate that upstream knows is the one that is meant.
 	var first error
 	for i, repo := range candidates {
-		v, err := answer(c.view(req, repo, ""), func(v *view) (*view, error) { return v, nil })
-		if _, exists := c.repos.find(repo.Key(), current); exists || hub.IsOutage(err) || v != nil && v.outage != nil {
+		_, err := answer(c.view(req, repo, ""), func(*view) (none struct{}, _ error) { return none, nil })
+		if _, exists := c.repos.find(repo.Key(), current); exists || hub.IsOutage(err) {
 			return err
 		}
 		if i == 0 {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -28,12 +29,21 @@ type promiseKey struct {
 	repo                   hub.Repo
 }
 
+// promise is what the clients at one address have been told of one file. Their
+// connections tell them apart, as far as each keeps to its own.
 type promise struct {
-	mu        sync.Mutex
+	mu    sync.Mutex
+	words []word // the latest last
+}
+
+type word struct {
+	conn      uint64
 	commit    string
 	made      time.Time
-	announced int // downloads that have yet to begin
+	announced bool // the download has yet to begin
 }
+
+const maxWords = 16
 
 func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, step Step) (commit string, ok bool) {
 	if step == Announce {
@@ -45,13 +55,25 @@ func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, s
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if v := (view{Catalog: c, key: repo.Key()}); !v.fresh(p.made, promiseFor) || step == Begin && p.announced == 0 {
+	// On a connection that was told nothing, the latest commit is the best guess.
+	chosen := -1
+	for i, w := range p.words {
+		if step == Begin && !w.announced {
+			continue
+		}
+		if w.conn == req.Conn {
+			chosen = i
+			break
+		}
+		if w.commit == p.words[len(p.words)-1].commit {
+			chosen = i
+		}
+	}
+	if v := (view{Catalog: c, key: repo.Key()}); chosen < 0 || !v.fresh(p.words[chosen].made, promiseFor) {
 		return "", false
 	}
-	if step == Begin {
-		p.announced--
-	}
-	return p.commit, true
+	p.words[chosen].announced = p.words[chosen].announced && step != Begin
+	return p.words[chosen].commit, true
 }
 
 // Promise notes a step of a download by branch or tag. File does so itself; a
@@ -60,18 +82,8 @@ func (c *Catalog) Promise(req *Request, revision string, f File, step Step) {
 	p := c.promises.Ensure(promiseKey{req.Client, revision, f.Path, f.Repo}, func() *promise { return &promise{} })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.commit != f.Commit || time.Since(p.made) > promiseFor {
-		p.commit, p.announced = f.Commit, 0
+	if i := slices.IndexFunc(p.words, func(w word) bool { return w.conn == req.Conn }); i >= 0 || len(p.words) == maxWords {
+		p.words = slices.Delete(p.words, max(0, i), max(0, i)+1)
 	}
-	// Only an announcement extends the promises that earlier ones made.
-	if step == Announce || p.announced == 0 {
-		p.made = time.Now()
-	}
-	if step == Announce {
-		p.announced = min(p.announced+1, maxAnnounced)
-	}
+	p.words = append(p.words, word{req.Conn, f.Commit, time.Now(), step == Announce})
 }
-
-// maxAnnounced bounds how many downloads can be held to an old commit by
-// clients that only ever asked.
-const maxAnnounced = 16

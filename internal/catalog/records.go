@@ -13,18 +13,23 @@ import (
 
 // The records below are the stored format: add fields, never rename one.
 
-// repoRecord says whether anyone may read a repo's files.
+// repoRecord says whether anyone may read a repo's files. For a former name, the
+// record and the grants of the canonical one decide.
 type repoRecord struct {
-	Repo    hub.Repo  `json:"repo"` // its canonical name, as far as is known
+	Repo    hub.Repo  `json:"repo"`         // its canonical name, as far as is known
+	ID      string    `json:"id,omitempty"` // the Hub's, which tells it from an earlier repo of that name
 	Public  bool      `json:"public"`
 	Checked time.Time `json:"checked"`
 }
 
-// grantRecord says what one token may read of a repo. Deleting it ends all of that.
+// grantRecord says what one token may read of a repo.
 type grantRecord struct {
 	// Whole is when upstream last allowed the token the whole repo, if it has.
-	Whole time.Time `json:"whole,omitzero"`
-	// Epoch ties itemRecords and cached replies to this record.
+	Whole  time.Time `json:"whole,omitzero"`
+	RepoID string    `json:"repo_id,omitempty"` // the repoRecord's ID at that time
+	// Refused is when upstream ended all that the token had, if it has had nothing since.
+	Refused time.Time `json:"refused,omitzero"`
+	// Epoch ties itemRecords and cached replies to this record. A refusal changes it.
 	Epoch string `json:"epoch"`
 }
 
@@ -108,4 +113,13 @@ func (c *Catalog) openTables() {
 	c.files = newTable[fileKey, Entry](c, 2*tableBytes, func(k fileKey) string { return commitFolder(k.repo, k.commit) + "/files/" + hashed(k.path) })
 	c.scopes = newTable[string, scopeRecord](c, tableBytes, func(job string) string { return scopeFolder(job) + "/scope" })
 	c.bindings = newTable[bindingKey, bindingRecord](c, tableBytes, bindingKey.record)
+}
+
+// forgetNames empties the tables that lead from a repo's name to its content.
+func (c *Catalog) forgetNames() {
+	c.refs.memory.Clear()
+	c.infos.memory.Clear()
+	c.listings.memory.Clear()
+	c.files.memory.Clear()
+	c.branches.memory.Clear()
 }

@@ -67,7 +67,7 @@ type commitInfo struct {
 // info returns the repo info at the view's revision, and so finds its commit.
 // bare asks upstream without naming the default revision, as the caller did.
 func (v *view) info(bare bool) ([]byte, error) {
-	info, err := lookup(v, func() string { return "info\x00" + v.asked() }, v.recallInfo,
+	info, err := lookup(v, func() string { return "info\x00" + v.infoRevision() }, v.recallInfo,
 		func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, bare) })
 	if err == nil {
 		v.commit = info.commit
@@ -75,13 +75,22 @@ func (v *view) info(bare bool) ([]byte, error) {
 	return info.body, err
 }
 
+// infoRevision is what upstream is asked for the info of. A branch is asked by
+// name even if its commit is known, since some mirrors have no other route.
+func (v *view) infoRevision() string {
+	if v.fixed {
+		return v.commit
+	}
+	return v.revision
+}
+
 func (v *view) recallInfo(r reach) (commitInfo, error) {
 	if commit := v.commitAt(r); commit != "" && v.may(commit, infoItem, r) {
 		record, ok := v.infos.find(revisionKey{v.key, commit}, r)
 		// Another cache would take old info that calls the repo open at its word.
 		if ok && record.Open && v.whole {
-			repo, _ := v.repos.find(v.key, current)
-			ok = repo.Public
+			repo, _ := v.repos.find(v.canonical().Key(), current)
+			ok = repo.Public || v.req.Caller.Via == ""
 		}
 		if ok {
 			return commitInfo{commit, record.Body}, nil
@@ -92,14 +101,13 @@ func (v *view) recallInfo(r reach) (commitInfo, error) {
 			}
 		}
 	}
-	return commitInfo{}, v.recallAbsence(v.revision, infoItem, r)
+	return commitInfo{}, v.recallAbsence(v.infoRevision(), infoItem, r)
 }
 
 func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, error) {
-	targets := []string{v.repo.APIPath("revision", v.revision)}
+	targets := []string{v.repo.APIPath("revision", v.infoRevision())}
 	switch {
 	case v.fixed:
-		targets[0] = v.repo.APIPath("revision", v.commit)
 	case bare:
 		targets = []string{v.repo.APIPath(), targets[0]}
 	case v.revision == hub.DefaultRevision:
@@ -113,7 +121,7 @@ func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, 
 		if !lacksRoute(err) {
 			v.failed(err)
 		}
-		v.noteAbsence(v.revision, infoItem, err)
+		v.noteAbsence(v.infoRevision(), infoItem, err)
 		return commitInfo{}, hub.Origin{}, err
 	}
 	info := parseInfo(reply.Body)

@@ -133,21 +133,29 @@ func (t table[K, V]) share(key K) {
 	}
 }
 
+// revoke is put for a record that takes access away. If it cannot be written,
+// the old one must at least not stay for other processes to find.
+func (t table[K, V]) revoke(key K, value V) {
+	t.put(key, value)
+	if r, _ := t.memory.Get(key); r.unsaved {
+		t.erase(key)
+	}
+}
+
 // delete removes a record that this process has, here and from the bucket.
 func (t table[K, V]) delete(key K) {
 	if _, ok := t.reread(key); !ok {
 		return
 	}
 	t.memory.Delete(key)
-	if err := t.c.store.DeleteRecords(t.name(key)); err != nil {
-		t.c.log.Error("cannot delete a record", "err", err)
+	if t.erase(key); t.c.cfg.Bucket != nil {
+		t.c.cfg.Bucket.PutRecord(t.name(key), nil)
 	}
-	t.unshare(key)
 }
 
-func (t table[K, V]) unshare(key K) {
-	if t.c.cfg.Bucket != nil {
-		t.c.cfg.Bucket.PutRecord(t.name(key), nil)
+func (t table[K, V]) erase(key K) {
+	if err := t.c.store.DeleteRecords(t.name(key)); err != nil {
+		t.c.log.Error("cannot delete a record", "err", err)
 	}
 }
 

@@ -22,7 +22,7 @@ const warmFiles = 32
 func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (api.Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
 	start := c.view(req, q.Repo, cmp.Or(q.Commit, revision))
-	start.thorough, start.unbinding = true, q.DryRun
+	start.recheck, start.patient, start.unbinding = true, true, q.DryRun
 	return answer(start, func(v *view) (api.Snapshot, error) {
 		if v.refusal != nil {
 			return api.Snapshot{}, v.refusal
@@ -116,19 +116,23 @@ func (v *view) leaveRecords() {
 	}
 	commit := revisionKey{v.key, v.commit}
 	v.restoreCommit(v.refKey(), v.commit)
-	v.repos.share(v.key)
-	v.grants.share(v.grantKey())
-	v.refs.share(v.refKey())
-	v.branches.share(v.key)
 	v.infos.share(commit)
 	v.listings.share(commit)
+	// What is stale here may have been superseded there.
+	if !v.req.Stale {
+		v.repos.share(v.key)
+		v.repos.share(v.canonical().Key())
+		v.grants.share(v.grantKey())
+		v.refs.share(v.refKey())
+		v.branches.share(v.key)
+	}
 }
 
 // selected looks up a selection's files, then its headers.
 func (c *Catalog) selected(req *Request, sel api.Selection) ([]File, error) {
 	return answer(c.view(req, sel.Repo, sel.Commit), func(v *view) ([]File, error) {
 		listing, _ := v.listings.find(revisionKey{v.key, v.commit}, current)
-		files := make([]File, 0, len(sel.Files)+len(sel.Headers))
+		var files []File
 		for _, path := range slices.Concat(sel.Files, sel.Headers) {
 			if listing != nil && v.whole {
 				if e, ok := listing.entry(path); ok && e.Type == typeFile {

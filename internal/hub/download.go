@@ -22,6 +22,7 @@ const (
 	// Waits that upstream asks for have their own bound, maxWindow.
 	giveUpAfter = time.Minute
 	maxStalls   = 8
+	reliefEvery = 200 * time.Millisecond
 	// locationTTL is far below the life of the Hub's signed URLs. One that ends
 	// sooner is resolved again.
 	locationTTL = 10 * time.Minute
@@ -36,6 +37,9 @@ type File struct {
 	Size   int64
 	// LFS, if set, is the id of an LFS object of the repo, in place of Commit and Path.
 	LFS string
+	// Relief, if set, returns the same content as someone else has asked for it.
+	// A download that is rate-limited goes on as theirs.
+	Relief func() (File, bool)
 }
 
 type locationKey struct{ token, target string }
@@ -67,8 +71,8 @@ func (c *Client) remember(f File, a *answer) {
 }
 
 // Open reads n bytes of f from off. The body reopens itself after a cut, a
-// stall, an outage or an expired URL, calling trouble with each such failure,
-// so its errors are final. If upstream does not serve ranges, whole is set and
+// stall, an outage or an expired URL, so its errors are final. It calls trouble
+// with each such failure, and with nil if that no longer applies. If upstream does not serve ranges, whole is set and
 // the body is the entire file instead.
 func (c *Client) Open(ctx context.Context, f File, off, n int64, trouble func(error)) (body io.ReadCloser, whole bool, err error) {
 	d := &download{client: c, ctx: ctx, file: f, off: off, end: off + n, trouble: trouble, delays: newBackOff(3 * time.Second)}
@@ -189,7 +193,19 @@ func (d *download) pause(failure error) error {
 	} else {
 		d.backedUp += delay
 	}
-	return sleep(d.ctx, max(told, delay))
+	wait := max(told, delay)
+	for ; wait > reliefEvery && d.file.Relief != nil && StatusOf(failure) == http.StatusTooManyRequests; wait -= reliefEvery {
+		if err := sleep(d.ctx, reliefEvery); err != nil {
+			return err
+		}
+		if other, ok := d.file.Relief(); ok && other.Caller.Token != d.file.Caller.Token {
+			other.Relief = d.file.Relief
+			d.file, d.told = other, 0
+			d.trouble(nil)
+			return nil
+		}
+	}
+	return sleep(d.ctx, wait)
 }
 
 // ask requests what is left, by the remembered location if there is one.

@@ -60,6 +60,9 @@ func (l limits) check(q quota) error {
 }
 
 func (l limits) note(q quota, resp *http.Response) {
+	if resp.Header.Get(HeaderResult) != "" {
+		return // a cache keeps the Hub's windows itself, and still serves what it has
+	}
 	left, reset := parseRateLimit(resp.Header)
 	if left >= 0 {
 		l.remaining.Put(q.class, Remaining{q.class, left}, 1)

@@ -53,9 +53,8 @@ type Query struct {
 // Reply is a successful answer to a Query.
 type Reply struct {
 	Origin
-	ContentType string
-	Body        []byte
-	Next        string // the query string of the next page, or ""
+	Body []byte
+	Next string // the query string of the next page, or ""
 }
 
 func (c *Client) lookupPatience() time.Duration {
@@ -87,7 +86,7 @@ func (c *Client) Ask(ctx context.Context, caller Caller, q Query) (*Reply, error
 	if len(body) > MaxReply {
 		return nil, protocolError("upstream's answer to %s is larger than the limit of %d MiB", q.Target, MaxReply>>20)
 	}
-	reply := &Reply{Origin: a.origin(), ContentType: a.Header.Get("Content-Type"), Body: body}
+	reply := &Reply{Origin: a.origin(), Body: body}
 	// Only the query is taken from the link: a mirror may name the Hub in it.
 	if link := nextLink(strings.Join(a.Header.Values("Link"), ", ")); link != "" {
 		next, err := url.Parse(link)

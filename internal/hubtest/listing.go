@@ -27,7 +27,7 @@ func serveInfo(x *exchange, v view) {
 	}
 	author, _, _ := strings.Cut(v.id, "/")
 	info := object{
-		"_id": sha1Hex(v.id)[:24], "id": v.id, "author": author, "sha": v.commit.id,
+		"_id": v.repo.identity, "id": v.id, "author": author, "sha": v.commit.id,
 		"private": v.visibility == Private, "gated": gated, "disabled": false,
 		"createdAt": modified, "lastModified": modified, "downloads": 0, "likes": 0, "tags": []string{},
 		"siblings": siblings(v, x.flag("blobs")),

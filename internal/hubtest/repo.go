@@ -1,6 +1,7 @@
 package hubtest
 
 import (
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"path"
@@ -23,6 +24,8 @@ const (
 type Repo struct {
 	hub  *Hub
 	kind string // models, datasets, spaces or kernels
+	// identity is the info's _id. It outlasts a rename, and is new for a new repo of the same name.
+	identity string
 
 	// Guarded by hub.mu.
 	id         string
@@ -73,7 +76,7 @@ func (h *Hub) AddRepo(name string, files Files) *Repo {
 func (h *Hub) addRepo(name string, files Files, prepare func(*Repo)) (r *Repo, created bool) {
 	kind, id := splitName(name)
 	r = &Repo{
-		hub: h, kind: kind, id: id,
+		hub: h, kind: kind, id: id, identity: sha1Hex(rand.Text())[:24],
 		grants: map[string]bool{}, refs: map[string]*commit{}, commits: map[string]*commit{}, objects: map[string]*File{},
 	}
 	r.Commit("main", files)

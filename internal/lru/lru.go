@@ -70,6 +70,14 @@ func (m *Map[K, V]) Delete(key K) {
 	m.remove(key)
 }
 
+// Clear forgets everything.
+func (m *Map[K, V]) Clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.entries)
+	m.weight, m.ring.prev, m.ring.next = 0, &m.ring, &m.ring
+}
+
 // Values returns all values, most recently used first.
 func (m *Map[K, V]) Values() []V {
 	m.mu.Lock()
