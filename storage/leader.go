@@ -38,6 +38,9 @@ type leader struct {
 	digester *digester
 	hashed   int64
 
+	// The kernel takes a file's writes one at a time, and spins while they wait.
+	writeMu sync.Mutex
+
 	chunksMu sync.Mutex
 	entered  []int64 // per chunk; changed only by the worker that has claimed it
 	claimed  []bool
@@ -292,14 +295,18 @@ func (l *leader) write(chunk int, body io.Reader, n int64) error {
 	defer putBuffer(buf)
 	var flushed time.Time
 	for have := l.entered[chunk]; have < n; {
-		piece, filled := buf[:min(n-have, int64(len(buf)))], 0
+		// Aligned writes let the kernel use large pages for the file.
+		piece, filled := buf[:min(n-have, int64(len(buf))-have%int64(len(buf)))], 0
 		var readErr error
 		for readErr == nil && filled < len(piece) && (filled == 0 || time.Since(flushed) < flushAfter) {
 			var more int
 			more, readErr = body.Read(piece[filled:])
 			filled += more
 		}
-		if _, err := l.file.WriteAt(piece[:filled], l.start(chunk)+have); err != nil {
+		l.writeMu.Lock()
+		_, err := l.file.WriteAt(piece[:filled], l.start(chunk)+have)
+		l.writeMu.Unlock()
+		if err != nil {
 			return err
 		}
 		have += int64(filled)
