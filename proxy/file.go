@@ -107,7 +107,7 @@ func (x *exchange) deliver(f catalog.File, d delivery) error {
 		want.Len = d.xorb.FileOffset(d.part.Off+d.part.Len) - want.Off
 	}
 	cached, err := x.store.ReadCached(want)
-	t := &transfer{exchange: x, file: f, delivery: d, body: cached.Body, tally: usage.Transfer{
+	t := transfer{exchange: x, file: f, delivery: d, body: cached.Body, tally: usage.Transfer{
 		Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Off: want.Off, Len: want.Len,
 		Cold: errors.Is(err, fs.ErrNotExist) && f.Size > 0,
 	}}
@@ -140,6 +140,7 @@ func (x *exchange) deliver(f catalog.File, d delivery) error {
 	}
 	x.streaming, x.firstByte = true, time.Since(x.req.Start)
 	x.wire.Response.ImmediateHeaderFlush = true
-	x.wire.Response.SetBodyStream(t, int(d.part.Len))
+	stream := t // only a transfer that outlives the handler goes to the heap
+	x.wire.Response.SetBodyStream(&stream, int(d.part.Len))
 	return nil
 }

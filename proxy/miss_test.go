@@ -322,3 +322,23 @@ func TestPrefetchFromMirrorsThatLackRoutes(t *testing.T) {
 		})
 	}
 }
+
+func TestARunOfSmallFilesIsReadAheadAndAFilteredOneIsNot(t *testing.T) {
+	t.Parallel()
+	for step, want := range map[int]int{1: 16 + 32, 2: 16} {
+		t.Run(fmt.Sprint(step), func(t *testing.T) {
+			files := hubtest.Files{}
+			for i := range 100 {
+				files[fmt.Sprintf("%03d.txt", i)] = hubtest.Text(fmt.Sprint(i))
+			}
+			_, _, c := setup(t, options{}, files)
+			c.get("/api/models/org/model/tree/main").is(200)
+			for i := range 16 {
+				c.get(fmt.Sprintf("/org/model/resolve/main/%03d.txt", i*step)).holds(fmt.Append(nil, i*step))
+			}
+			if got := c.blobs(); got != want {
+				t.Errorf("%d files are cached, want %d", got, want)
+			}
+		})
+	}
+}

@@ -20,7 +20,8 @@ const (
 	// Blobs up to inlineSize are also kept in memory, knownBytes in all.
 	inlineSize = 64 << 10
 	knownBytes = 8 << 20
-	// inlineTouchEvery spares a write per request for the hottest small files.
+	// These spare the hottest small files a stat and a write for each request.
+	inlineLookEvery  = time.Millisecond
 	inlineTouchEvery = time.Second
 
 	anySize = -1
@@ -44,7 +45,8 @@ type stored struct {
 	path    string
 	seal    seal
 	content []byte // if it is small and has been read
-	touched atomic.Int64
+	// When it was last marked used and last seen on the disk, in Unix nanoseconds.
+	touched, seen atomic.Int64
 }
 
 func blobPath(dir string, k Key) string {
@@ -117,6 +119,22 @@ func (s *Store) find(b Blob) (*stored, error) {
 		return nil, fs.ErrNotExist
 	}
 	return st, nil
+}
+
+// findForReading is find, except that a small blob that was on the disk a moment
+// ago is not looked for again. Its bytes are in memory, and right either way.
+func (s *Store) findForReading(b Blob) (*stored, error) {
+	now := time.Now().UnixNano()
+	if st, ok := s.known.Get(b.Key); ok && st.content != nil && st.seal.size == b.Size {
+		if since := now - st.seen.Load(); since >= 0 && since < int64(inlineLookEvery) {
+			return st, nil
+		}
+	}
+	st, err := s.find(b)
+	if err == nil {
+		st.seen.Store(now)
+	}
+	return st, err
 }
 
 func (s *Store) load(k Key) (*stored, error) {

@@ -291,6 +291,14 @@ func (f *fill) present() (bytes int64) {
 	return bytes
 }
 
+// Start begins a blob's fill and does not wait for it. If it cannot begin, a
+// later Read reports why.
+func (s *Store) Start(b Blob, src Source) {
+	if f, err := s.join(b, &src); err == nil {
+		f.leave()
+	}
+}
+
 // Fetch makes sure that a blob is cached and returns the key that it is stored
 // under. The download goes on if ctx ends. While it waits, Fetch calls progress
 // now and then with the bytes present.

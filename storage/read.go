@@ -56,7 +56,7 @@ type Cached struct {
 
 // ReadCached serves a request from the disk, or fails with fs.ErrNotExist or ErrTainted.
 func (s *Store) ReadCached(req Request) (Cached, error) {
-	st, err := s.find(req.Blob)
+	st, err := s.findForReading(req.Blob)
 	if err != nil {
 		if body := s.verifiedFill(req); body != nil {
 			if err := s.checkTaint(req); err != nil {

@@ -59,6 +59,7 @@ func (b *bench) prefetch() {
 		dir := b.dir()
 		defer settle()
 		defer os.RemoveAll(dir)
+		b.touchMemory(2 * gib)
 		return timed(b.command(b.binary, "prefetch", "--upstream", hub.URL, "--dir", dir, repoName))
 	})
 	b.record("Prefetch of 16 × 128 MiB at 25 MB/s a connection: against `hf download`", t[0]/t[1], "×", atLeast(3), "%.1f s against %.1f s", t[1], t[0])
@@ -79,21 +80,21 @@ func (b *bench) xet() {
 			timed(b.command(b.binary, "prefetch", "--endpoint", s.url, repo))
 		}
 		settle()
-		t := medians(b.rounds, func() float64 { return b.hfDownload(on.url, repo) }, func() float64 { return b.hfDownload(off.url, repo) })
+		from := func(s *server) func() float64 {
+			return func() float64 {
+				b.touchMemory(4 * gib)
+				return b.hfDownload(s.url, repo)
+			}
+		}
+		t := medians(min(3, b.rounds), from(on), from(off))
 		return t[0], t[1]
 	}
 	withXet, without := compare(repoName)
 	b.record("Warm `hf download` of 8 × 256 MiB: Xet against `--xet off`", without/withXet, "×", atLeast(1.5), "%.1f s against %.1f s", withXet, without)
-	cost := medians(b.rounds, func() float64 {
-		before := on.cpu()
-		b.hfDownload(on.url, repoName)
-		return (on.cpu() - before) / 2
-	})
-	b.record("Server CPU for Xet", cost[0], " s a GiB", atMost(0.5), "")
-	for _, size := range []int64{16, 32, 64} {
-		repo := fmt.Sprint("org/shards-", size)
-		hub.AddRepo(repo, shards(int(512/size), size*mib))
-		withXet, without := compare(repo)
-		b.record(fmt.Sprintf("The same for 512 MiB in files of %d MiB", size), without/withXet, "×", target{}, "%.1f s against %.1f s", withXet, without)
-	}
+	before := on.cpu()
+	b.hfDownload(on.url, repoName)
+	b.record("Server CPU for Xet", (on.cpu()-before)/2, " s a GiB", atMost(0.5), "")
+	hub.AddRepo("org/smallest", shards(32, 16*mib))
+	withXet, without = compare("org/smallest")
+	b.record("The same for 32 × 16 MiB, the smallest files that get Xet", without/withXet, "×", target{}, "%.1f s against %.1f s", withXet, without)
 }

@@ -29,7 +29,8 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"warm", (*bench).warm}, {"requests", (*bench).requests}, {"cold", (*bench).cold}, {"crowd", (*bench).crowd},
+	{"warm", (*bench).warm}, {"requests", (*bench).requests}, {"cold", (*bench).cold}, {"unthrottled", (*bench).unthrottled},
+	{"crowd", (*bench).crowd},
 	{"small", (*bench).smallFiles}, {"prefetch", (*bench).prefetch}, {"xet", (*bench).xet},
 	{"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"idle", (*bench).idle},
 }
@@ -129,6 +130,14 @@ func must[T any](value T, err error) T {
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func medianRatio(a, b []float64) float64 {
+	ratios := make([]float64, len(a))
+	for i := range a {
+		ratios[i] = a[i] / b[i]
+	}
+	return median(ratios)
+}
 
 // medians runs each measurement once a round, in turn, so that a drift of the
 // machine meets all alike.

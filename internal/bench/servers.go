@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -102,6 +103,16 @@ func (s *server) discard() {
 // settle keeps one measurement's dirty pages out of the next.
 func settle() { syscall.Sync() }
 
+// touchMemory fills and frees page cache. A virtual machine may hand free memory
+// back to its host, and the first write to it then costs four times a later one.
+func (b *bench) touchMemory(size int) {
+	f, block := must(os.CreateTemp(b.work, "")), make([]byte, mib)
+	for range size / mib {
+		must(f.Write(block))
+	}
+	check(errors.Join(f.Close(), os.Remove(f.Name())))
+}
+
 func (b *bench) nginx(name, dir, location string) *server {
 	program, err := exec.LookPath("nginx")
 	if err != nil {
@@ -154,17 +165,19 @@ func (b *bench) olah(hub *hubtest.Hub) *server {
 
 // cpu is the seconds that the server and its children have spent on a core.
 func (s *server) cpu() float64 {
-	pids := []string{strconv.Itoa(s.pid)}
+	seconds := cpuOf(s.pid)
 	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", s.pid))
-	var seconds float64
-	for _, pid := range append(pids, strings.Fields(string(children))...) {
-		// The clock of a process, as clock_getcpuclockid(3) derives it.
-		var now unix.Timespec
-		if unix.ClockGettime(int32(^must(strconv.Atoi(pid))<<3|2), &now) == nil {
-			seconds += time.Duration(now.Nano()).Seconds()
-		}
+	for pid := range strings.FieldsSeq(string(children)) {
+		seconds += cpuOf(must(strconv.Atoi(pid)))
 	}
 	return seconds
+}
+
+// cpuOf reads the clock of a process, as clock_getcpuclockid(3) derives it.
+func cpuOf(pid int) float64 {
+	var now unix.Timespec
+	check(unix.ClockGettime(int32(^pid<<3|2), &now))
+	return time.Duration(now.Nano()).Seconds()
 }
 
 // counter reads a number from one of the server's files under /proc.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -51,12 +52,14 @@ func (b *bench) warmed(files hubtest.Files, flags ...string) ([]*server, *hubtes
 type contest struct {
 	servers     []*server
 	rate, costs []float64
+	// The first server against the second: medians of each round's ratio.
+	rateRatio, costRatio float64
 }
 
 // compete measures the servers in turn. olah, which is far slower, goes once.
-func (b *bench) compete(servers []*server, work func(*server) (units, seconds float64)) contest {
+func compete(rounds int, servers []*server, work func(*server) (units, seconds float64)) contest {
 	rates, costs := make([][]float64, len(servers)), make([][]float64, len(servers))
-	for round := range b.rounds {
+	for round := range rounds {
 		for i, s := range servers {
 			if round == 0 || s.name != "olah" {
 				before := s.cpu()
@@ -65,7 +68,7 @@ func (b *bench) compete(servers []*server, work func(*server) (units, seconds fl
 			}
 		}
 	}
-	c := contest{servers: servers}
+	c := contest{servers: servers, rateRatio: medianRatio(rates[0], rates[1]), costRatio: medianRatio(costs[0], costs[1])}
 	for i := range servers {
 		c.rate, c.costs = append(c.rate, median(rates[i])), append(c.costs, median(costs[i]))
 	}
@@ -92,7 +95,7 @@ func (b *bench) warm() {
 	servers, hub := b.warmed(hubtest.Files{weights: hubtest.Generated(1, gib).WithoutXet()}, "--ref-ttl", "1h", "--auth-ttl", "1h")
 	hub.Reset()
 	for _, clients := range []int{1, 8} {
-		c := b.compete(servers, func(s *server) (float64, float64) {
+		c := compete(2*b.rounds-1, servers, func(s *server) (float64, float64) {
 			// One client repeats, since a single GiB is over too soon to time.
 			repeats := 4 / min(4, clients)
 			if s.name == "olah" {
@@ -105,8 +108,8 @@ func (b *bench) warm() {
 			return float64(clients * repeats), seconds
 		})
 		what := fmt.Sprintf("Warm 1 GiB, %d at once", clients)
-		b.record(what+": throughput against nginx", c.rate[0]/c.rate[1], "×", atLeast(0.95), "GiB/s: %s", c.list("%.2f", 1, c.rate))
-		b.record(what+": CPU against nginx", c.costs[0]/c.costs[1], "×", atMost(1.2), "s a GiB: %s", c.list("%.3f", 1, c.costs))
+		b.record(what+": throughput against nginx", c.rateRatio, "×", atLeast(0.95), "GiB/s: %s", c.list("%.2f", 1, c.rate))
+		b.record(what+": CPU against nginx", c.costRatio, "×", atMost(1.2), "s a GiB: %s", c.list("%.3f", 1, c.costs))
 		b.draw(what+" (MiB/s)", 1024, c)
 	}
 	b.record("Upstream requests during all of those", float64(hub.Count(hubtest.Match{})), "", atMost(0), "within the TTLs")
@@ -116,11 +119,11 @@ func (b *bench) requests() {
 	servers, _ := b.warmed(hubtest.Files{"config.json": hubtest.Generated(1, 1024).InGit()}, "--access-log=false")
 	for _, method := range []string{http.MethodHead, http.MethodGet} {
 		for _, caller := range []struct{ name, token string }{{"no token", ""}, {"a token", token}} {
-			c := b.compete(servers, func(s *server) (float64, float64) {
-				return hammer(s.url, method, filePath("config.json"), caller.token, time.Second)
+			c := compete(6*b.rounds+1, servers, func(s *server) (float64, float64) {
+				return hammer(s.url, method, filePath("config.json"), caller.token, time.Second/4)
 			})
 			what := fmt.Sprintf("Warm %s of 1 KiB, %s", method, caller.name)
-			b.record(what+": requests against nginx", c.rate[0]/c.rate[1], "×", atLeast(0.8), "a second: %s", c.list("%.0f", 1, c.rate))
+			b.record(what+": requests against nginx", c.rateRatio, "×", atLeast(0.8), "a second: %s", c.list("%.0f", 1, c.rate))
 			if method == http.MethodHead && caller.token != "" {
 				b.draw(what+" (requests a second)", 1, c)
 			}
@@ -128,34 +131,52 @@ func (b *bench) requests() {
 	}
 }
 
-func (b *bench) cold() {
-	const size = 512 * mib
-	files := hubtest.Files{weights: hubtest.Generated(1, size).WithoutXet()}
-	hub, mirror := b.hub(files), b.mirror(files)
-	var firstBytes []float64
-	through := func(s *server) float64 {
-		defer s.discard()
-		d := fetch(s.url + filePath(weights))
-		if d.bytes != size {
-			panic(fmt.Sprintf("%s sent %d bytes", s.name, d.bytes))
-		}
-		firstBytes = append(firstBytes, d.firstByte.Seconds()*1000)
-		return d.total.Seconds()
-	}
-	ours := func() float64 { return through(b.hfcache(hub.URL)) }
+const coldSize = 512 * mib
 
-	times := medians(b.rounds, ours, func() float64 {
+// coldThrough downloads the weights through an empty server, and discards that.
+func coldThrough(s *server) (d download, cpu float64) {
+	defer s.discard()
+	before := s.cpu()
+	if d = fetch(s.url + filePath(weights)); d.bytes != coldSize {
+		panic(fmt.Sprintf("%s sent %d bytes", s.name, d.bytes))
+	}
+	return d, s.cpu() - before
+}
+
+func (b *bench) unthrottled() {
+	hub := b.hub(hubtest.Files{weights: hubtest.Generated(1, coldSize)})
+	var ours, others []float64
+	times := medians(b.rounds, func() float64 {
+		s := b.hfcache(hub.URL)
+		b.touchMemory(2 * coldSize)
+		before := cpuOf(os.Getpid())
+		d, cpu := coldThrough(s)
+		ours, others = append(ours, cpu), append(others, cpuOf(os.Getpid())-before)
+		return d.total.Seconds()
+	}, func() float64 {
 		start, h, block := time.Now(), sha256.New(), make([]byte, mib)
-		for range size / mib {
+		for range coldSize / mib {
 			h.Write(block)
 		}
 		return time.Since(start).Seconds()
 	})
-	b.record("Cold 512 MiB, unthrottled: against sha256 on one core", times[1]/times[0], "×", atLeast(0.6), "%.2f s against %.2f s", times[0], times[1])
+	b.record("Cold 512 MiB, unthrottled: against sha256 on one core", times[1]/times[0], "×", atLeast(0.6),
+		"%.2f s against %.2f s; CPU: hfcache %.2f s, the fake Hub and the client %.2f s", times[0], times[1], median(ours), median(others))
+}
 
+func (b *bench) cold() {
+	const size = coldSize
+	files := hubtest.Files{weights: hubtest.Generated(1, size).WithoutXet()}
+	hub, mirror := b.hub(files), b.mirror(files)
+	var firstBytes []float64
+	through := func(s *server) float64 {
+		d, _ := coldThrough(s)
+		firstBytes = append(firstBytes, d.firstByte.Seconds()*1000)
+		return d.total.Seconds()
+	}
+	ours := func() float64 { return through(b.hfcache(hub.URL)) }
 	hub.Inject(hubtest.Match{}, hubtest.Throttle(hubSpeed))
 	mirror.Inject(hubtest.Match{}, hubtest.Throttle(hubSpeed))
-	firstBytes = nil
 	c := contest{servers: []*server{{name: "hfcache"}, {name: "direct"}}, rate: medians(b.rounds, ours)}
 	firstByte := median(firstBytes)
 	c.rate = append(c.rate, fetch(hub.URL+filePath(weights)).total.Seconds())

@@ -59,6 +59,8 @@ type Catalog struct {
 	verdicts   *lru.Map[grantKey, verdict]
 	unlisted   *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
 	written    *lru.Map[hub.Repo, time.Time]    // when a write last passed through
+	lastWrite  atomic.Int64                     // the latest of those, in Unix nanoseconds
+	runs       *lru.Map[revisionKey, *run]
 	promises   *lru.Map[promiseKey, *promise]
 
 	flightsMu sync.Mutex
@@ -90,7 +92,8 @@ func New(cfg Config) *Catalog {
 		verdicts:   lru.New[grantKey, verdict](tableBytes),
 		unlisted:   lru.New[revisionKey, time.Time](1024),
 		written:    lru.New[hub.Repo, time.Time](1024),
-		promises:   lru.New[promiseKey, *promise](4096),
+		runs:       lru.New[revisionKey, *run](256),
+		promises:   lru.New[promiseKey, *promise](2048),
 		flights:    map[string]*flight{},
 		warmSlots:  make(chan struct{}, warmFiles),
 	}
@@ -178,8 +181,11 @@ func (c *Catalog) view(req *Request, repo hub.Repo, revision string) view {
 
 // fresh reports whether what upstream said about the repo at a time may still be used.
 func (v *view) fresh(at time.Time, ttl time.Duration) bool {
-	if time.Since(at) >= ttl {
+	if v.start.Sub(at) >= ttl {
 		return false
+	}
+	if at.UnixNano() > v.lastWrite.Load() {
+		return true
 	}
 	repoWrite, _ := v.written.Get(v.key)
 	otherWrite, _ := v.written.Get(hub.Repo{})
@@ -192,7 +198,9 @@ func (c *Catalog) Wrote(repos []hub.Repo) {
 	if len(repos) == 0 {
 		repos = []hub.Repo{{}}
 	}
+	now := time.Now()
 	for _, repo := range repos {
-		c.written.Put(repo.Key(), time.Now(), 1)
+		c.written.Put(repo.Key(), now, 1)
 	}
+	c.lastWrite.Store(now.UnixNano())
 }

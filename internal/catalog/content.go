@@ -18,6 +18,7 @@ import (
 func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, error) {
 	c.restoreCommit(revisionKey{f.Repo.Key(), f.revision}, f.Commit)
 	c.files.restore(fileKey{f.Repo.Key(), f.Commit, f.Path})
+	c.readAhead(f)
 	deadline := req.Start.Add(retryFor)
 	source := c.source(f)
 	if r.Len <= storage.ProbeSize && r.Off < probeLength {
@@ -74,7 +75,7 @@ func (c *Catalog) source(f File) storage.Source {
 	upstream := func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
 		body, whole, err := c.hub.Open(ctx, file, off, n, trouble)
 		if deniesRepo(err) {
-			(&view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), caller: f.caller}).refused(err)
+			(&view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), start: time.Now(), caller: f.caller}).refused(err)
 		}
 		return body, whole, err
 	}

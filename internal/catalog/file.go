@@ -24,9 +24,10 @@ type File struct {
 	// XetHash is the Hub's own, or else the SHA-256. It is empty for files kept in git.
 	XetHash string
 
-	revision string     // that led to it
-	caller   hub.Caller // who fetches it
-	lfs      bool       // Path is the id of an LFS object
+	revision   string     // that led to it
+	caller     hub.Caller // who fetches it
+	neighbours bool       // the caller may read the commit's other files too
+	lfs        bool       // Path is the id of an LFS object
 }
 
 // Name is where a file is on the Hub.
@@ -59,7 +60,7 @@ func blobOf(repo hub.Repo, commit string, e Entry) storage.Blob {
 }
 
 func (v *view) fileOf(commit string, e Entry) File {
-	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, caller: v.caller}
+	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, caller: v.caller, neighbours: v.whole}
 	f.ETag, f.Verified = f.Key.Digest()
 	if !f.Verified && safeETag.MatchString(e.ETag) {
 		f.ETag = e.ETag

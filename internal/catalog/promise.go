@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -32,8 +31,9 @@ type promiseKey struct {
 // promise is what the clients at one address have been told of one file. Their
 // connections tell them apart, as far as each keeps to its own.
 type promise struct {
-	mu    sync.Mutex
-	words []word // the latest last
+	mu     sync.Mutex
+	latest string   // commit
+	words  [16]word // by connection; one may take another's place
 }
 
 type word struct {
@@ -43,37 +43,30 @@ type word struct {
 	announced bool // the download has yet to begin
 }
 
-const maxWords = 16
-
 func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, step Step) (commit string, ok bool) {
 	if step == Announce {
 		return "", false
 	}
-	p, ok := c.promises.Get(promiseKey{req.Client, revision, path, repo})
-	if !ok {
+	p, found := c.promises.Get(promiseKey{req.Client, revision, path, repo})
+	if !found {
 		return "", false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	v := view{Catalog: c, key: repo.Key(), start: req.Start}
+	holds := func(w *word) bool { return (w.announced || step == Continue) && v.fresh(w.made, promiseFor) }
+	w := &p.words[req.Conn%uint64(len(p.words))]
+	ok = w.conn == req.Conn && holds(w)
 	// On a connection that was told nothing, the latest commit is the best guess.
-	chosen := -1
-	for i, w := range p.words {
-		if step == Begin && !w.announced {
-			continue
-		}
-		if w.conn == req.Conn {
-			chosen = i
-			break
-		}
-		if w.commit == p.words[len(p.words)-1].commit {
-			chosen = i
-		}
+	for i := 0; i < len(p.words) && !ok; i++ {
+		w = &p.words[i]
+		ok = holds(w) && w.commit == p.latest
 	}
-	if v := (view{Catalog: c, key: repo.Key()}); chosen < 0 || !v.fresh(p.words[chosen].made, promiseFor) {
+	if !ok {
 		return "", false
 	}
-	p.words[chosen].announced = p.words[chosen].announced && step != Begin
-	return p.words[chosen].commit, true
+	w.announced = w.announced && step != Begin
+	return w.commit, true
 }
 
 // Promise notes a step of a download by branch or tag. File does so itself; a
@@ -82,8 +75,6 @@ func (c *Catalog) Promise(req *Request, revision string, f File, step Step) {
 	p := c.promises.Ensure(promiseKey{req.Client, revision, f.Path, f.Repo}, func() *promise { return &promise{} })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := slices.IndexFunc(p.words, func(w word) bool { return w.conn == req.Conn }); i >= 0 || len(p.words) == maxWords {
-		p.words = slices.Delete(p.words, max(0, i), max(0, i)+1)
-	}
-	p.words = append(p.words, word{req.Conn, f.Commit, time.Now(), step == Announce})
+	p.latest = f.Commit
+	p.words[req.Conn%uint64(len(p.words))] = word{req.Conn, f.Commit, time.Now(), step == Announce}
 }

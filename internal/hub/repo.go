@@ -105,12 +105,18 @@ func IsHex(s string, n int) bool {
 // ValidPath reports whether p can name a file or a revision: relative, with no
 // empty, "." or ".." segment and no control character.
 func ValidPath(p string) bool {
-	for segment := range strings.SplitSeq(p, "/") {
-		if segment == "" || segment == "." || segment == ".." {
+	start := 0
+	for i := range len(p) + 1 {
+		if i == len(p) || p[i] == '/' {
+			if segment := p[start:i]; segment == "" || segment == "." || segment == ".." {
+				return false
+			}
+			start = i + 1
+		} else if p[i] < ' ' || p[i] == 0x7f {
 			return false
 		}
 	}
-	return !strings.ContainsFunc(p, func(r rune) bool { return r < ' ' || r == 0x7f })
+	return true
 }
 
 func isKind(s string) bool {

@@ -56,12 +56,14 @@ func splitPath(segments []string, escaped string) ([]string, error) {
 		if raw == "" {
 			continue
 		}
-		segment, err := url.PathUnescape(raw)
-		if err != nil {
-			return nil, fmt.Errorf("the path has a bad escape in %q", raw)
+		segment := raw
+		if strings.IndexByte(raw, '%') >= 0 {
+			decoded, err := url.PathUnescape(raw)
+			if err != nil {
+				return nil, fmt.Errorf("the path has a bad escape in %q", raw)
+			}
+			segment = strings.TrimSuffix(decoded, "/") // some clients end a folder with one
 		}
-		// Some clients end an escaped folder with a slash.
-		segment = strings.TrimSuffix(segment, "/")
 		if !ValidPath(segment) {
 			return nil, fmt.Errorf("the path segment %q is empty, '.' or '..', or holds a control character", raw)
 		}
