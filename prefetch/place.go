@@ -3,7 +3,7 @@ package prefetch
 import (
 	"cmp"
 	"context"
-	"crypto/sha1" //nolint:gosec // git's blob ids are SHA-1
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -192,8 +192,8 @@ func digest(f api.File) (hasher hash.Hash, want string) {
 	if hub.IsHex(f.SHA256, 64) {
 		return sha256.New(), f.SHA256
 	}
-	hasher = sha1.New() //nolint:gosec // as above
-	fmt.Fprintf(hasher, "blob %d\x00", f.Size)
+	hasher = sha1.New()
+	_, _ = fmt.Fprintf(hasher, "blob %d\x00", f.Size)
 	// The OID of an LFS file is that of its pointer, and is not its ETag.
 	if hub.IsHex(f.OID, 40) && f.OID == f.ETag {
 		want = f.OID

@@ -24,12 +24,12 @@ const maxRows = 200
 func (r *Result) WriteText(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if len(r.Repos) > 0 {
-		fmt.Fprintln(table, strings.ToUpper(strings.Join(r.columns(), "\t")))
+		_, _ = fmt.Fprintln(table, strings.ToUpper(strings.Join(r.columns(), "\t")))
 	}
 	for _, repo := range r.Repos {
-		fmt.Fprintln(table, strings.Join(escaped(r.cells(repo), PlainText), "\t"))
+		_, _ = fmt.Fprintln(table, strings.Join(escaped(r.cells(repo), PlainText), "\t"))
 	}
-	fmt.Fprintln(table, r.summary())
+	_, _ = fmt.Fprintln(table, r.summary())
 	return table.Flush()
 }
 

@@ -69,6 +69,6 @@ func volumeOf(path string) volume {
 	if unix.Statfs(path, &fs) != nil || fs.Blocks == 0 {
 		return volume{}
 	}
-	//nolint:unconvert,gosec // the types differ between systems
+	//nolint:unconvert // the types differ between systems
 	return volume{device: uint64(stat.Dev), path: path, free: int64(min(float64(fs.Bavail)*float64(fs.Bsize), 1<<62))}
 }

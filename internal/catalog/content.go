@@ -119,14 +119,14 @@ type fallbackBody struct {
 func (b *fallbackBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.off += int64(n)
-	if err == nil || err == io.EOF || b.rest == nil {
+	if err == nil || err == io.EOF || b.rest == nil { //nolint:errorlint // a wrapped EOF is a short object
 		return n, err
 	}
 	body, whole, err := b.rest(b.off)
 	if b.rest = nil; err != nil {
 		return n, err
 	}
-	_ = b.ReadCloser.Close()
+	_ = b.Close()
 	if b.ReadCloser = body; whole {
 		_, err = io.CopyN(io.Discard, body, b.off)
 	}
