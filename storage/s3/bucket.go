@@ -65,6 +65,7 @@ type Bucket struct {
 	// Reads and writes fail separately: read-only credentials still read.
 	reads, writes  *breaker
 	blobs, records *queue
+	reading        pulse
 
 	mu         sync.Mutex
 	distrusted map[string]int // key → times reported since its last upload

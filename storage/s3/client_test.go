@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -123,6 +124,34 @@ func TestFailingBucketIsAskedOnceThenSkipped(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestBusyBucketIsWaitedFor(t *testing.T) {
+	const patience = time.Second
+	b := openAt(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+		name := filepath.Base(r.URL.Path)
+		switch name {
+		case "queued":
+			time.Sleep(patience * 3 / 2)
+		case "lost":
+			<-r.Context().Done()
+		}
+		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
+		_, _ = w.Write(seal(recordPath(name), []byte(name)))
+	}), Config{patience: patience, pause: time.Hour})
+	var others sync.WaitGroup
+	t.Cleanup(others.Wait)
+	others.Go(func() {
+		for t.Context().Err() == nil {
+			_, _ = b.Record(t.Context(), "prompt")
+			time.Sleep(patience / 50)
+		}
+	})
+	if got, err := b.Record(t.Context(), "queued"); err != nil || string(got) != "queued" {
+		t.Fatalf("a late answer among prompt ones: %q, %v", got, err)
+	}
+	_, err := b.Record(t.Context(), "lost")
+	wantError(t, err, "no progress")
 }
 
 func TestSilentBucketFailsTheQueueTogether(t *testing.T) {

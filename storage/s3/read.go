@@ -74,7 +74,7 @@ func (b *Bucket) readSealed(ctx context.Context, path string) ([]byte, error) {
 
 // getSealed returns a small object's payload. A damaged one counts as absent.
 func (b *Bucket) getSealed(ctx context.Context, path string, patience time.Duration) ([]byte, error) {
-	dog := watch(ctx, patience)
+	dog := watch(ctx, patience, &b.reading)
 	defer dog.stop()
 	body, info, _, err := b.client.GetObject(dog.ctx, b.name, b.root+path, minio.GetObjectOptions{})
 	if isAbsent(err) {
@@ -128,9 +128,9 @@ func (o *Object) Open(ctx context.Context, off, n int64) (io.ReadCloser, error) 
 	if err := opts.SetRange(start, end-1); err != nil {
 		return nil, o.wrap(err)
 	}
-	dog := watch(ctx, b.patience)
+	dog := watch(ctx, b.patience, &b.reading)
 	body, info, _, err := b.client.GetObject(dog.ctx, b.name, b.root+blobPath(o.key), opts)
-	dog.timer.Stop()
+	dog.pause()
 	switch {
 	case isAbsent(err), minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable:
 		err = errDamaged

@@ -186,7 +186,7 @@ func (b *Bucket) attempt(ctx context.Context, patience int, step func(*watchdog)
 	delays.InitialInterval, delays.Multiplier = b.patience/4, 3
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		dog := watch(ctx, time.Duration(patience)*b.patience)
+		dog := watch(ctx, time.Duration(patience)*b.patience, new(pulse))
 		defer dog.stop()
 		last = dog.explain(step(dog))
 		if status := minio.ToErrorResponse(last).StatusCode; status == http.StatusForbidden || status == http.StatusNotFound {
