@@ -69,8 +69,9 @@ func (b *bench) entries() {
 	measure := func(entries int) (f figures) {
 		dir := b.dir()
 		forge(dir, entries/perRepo, perRepo, 1024)
-		f.gc = medians(3, func() float64 { return timed(b.command(b.binary, "gc", "--dir", dir)) })[0]
-		f.ls = medians(3, func() float64 { return timed(b.command(b.binary, "ls", "--dir", dir)) })[0]
+		rounds := max(1, 300_000/entries)
+		f.gc = medians(rounds, func() float64 { return timed(b.command(b.binary, "gc", "--dir", dir)) })[0]
+		f.ls = medians(rounds, func() float64 { return timed(b.command(b.binary, "ls", "--dir", dir)) })[0]
 		s := b.hfcacheIn(dir, nil, "--upstream", hub.URL, "--access-log=false", "--ref-ttl", "1d", "--auth-ttl", "1d")
 		defer s.discard()
 		f.ready = s.startup.Seconds()
