@@ -12,6 +12,10 @@ import (
 	"github.com/minio/minio-go/v7"
 )
 
+// A range gets this multiple of a lookup's patience: the bucket has just answered
+// for its blob, and to give up costs a download from the Hub.
+const rangePatience = 2
+
 // Record returns a record, or fs.ErrNotExist when it is absent or damaged.
 // This process's own writes count from the moment they are queued.
 func (b *Bucket) Record(ctx context.Context, name string) ([]byte, error) {
@@ -128,7 +132,7 @@ func (o *Object) Open(ctx context.Context, off, n int64) (io.ReadCloser, error) 
 	if err := opts.SetRange(start, end-1); err != nil {
 		return nil, o.wrap(err)
 	}
-	dog := watch(ctx, b.patience, &b.reading)
+	dog := watch(ctx, rangePatience*b.patience, &b.reading)
 	body, info, _, err := b.client.GetObject(dog.ctx, b.name, b.root+blobPath(o.key), opts)
 	dog.pause()
 	switch {

@@ -219,7 +219,7 @@ func TestStallEndsTheReadButSlowConsumerDoesNot(t *testing.T) {
 	must(t, err)
 	r, err := object.Open(t.Context(), 0, blob.size)
 	must(t, err)
-	time.Sleep(defaultPatience + 200*time.Millisecond)
+	time.Sleep(rangePatience*defaultPatience + 200*time.Millisecond)
 	_, err = io.Copy(io.Discard, r)
 	must(t, errors.Join(err, r.Close()))
 

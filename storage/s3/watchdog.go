@@ -17,7 +17,7 @@ const progressSize = 32 << 10
 // busyFactor stretches a request's limit while others of its group progress.
 // A fleet that starts together makes a store queue requests, and to take that
 // for a failure would send the whole fleet to the Hub.
-const busyFactor = 4
+const busyFactor = 3
 
 // A pulse is when a group of requests last made progress.
 type pulse struct{ last atomic.Pointer[time.Time] }
