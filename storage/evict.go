@@ -13,13 +13,26 @@ import (
 const scanReuse = 30
 
 // evictor is what a process remembers between evictions. Its lock also orders
-// the process's reservations, and the callers of this file's methods hold it.
+// the process's reservations, and the callers of makeRoom and choose hold it.
 type evictor struct {
-	mu         sync.Mutex
+	mu sync.Mutex
+	findings
+}
+
+// findings are what a survey leaves for eviction.
+type findings struct {
 	candidates []candidate // least recently used first
 	beyond     int64       // the bytes of those that candidates had no place for
 	added      int64       // the ledger's Added at the scan
 	freshUntil time.Time
+}
+
+// offer saves the evictor a survey of its own, unless it is at work.
+func (e *evictor) offer(found findings) {
+	if e.mu.TryLock() {
+		e.findings = found
+		e.mu.Unlock()
+	}
 }
 
 // candidate is something that eviction may remove: a blob, or else the tree at path.
@@ -46,7 +59,7 @@ func (s *Store) makeRoom(bytes int64) bool {
 	rescan := time.Now().After(e.freshUntil)
 	for scans, round := 0, 0; round < maxSurveys; round++ {
 		if rescan {
-			s.survey()
+			e.findings, _ = s.survey()
 			scans++
 		}
 		need := excess()

@@ -110,22 +110,20 @@ func (s *Store) scanBlobs(visit func(BlobInfo) error, stray func(path string)) (
 }
 
 // survey measures the whole directory, corrects the ledger, finds what
-// eviction may take, and returns the paths of garbage. The caller holds the
-// evictor's lock.
-func (s *Store) survey() (garbage []string) {
+// eviction may take, and returns the paths of garbage.
+func (s *Store) survey() (found findings, garbage []string) {
 	start, before, held := time.Now(), s.account(0), s.heldBlobs()
-	e := &s.evictor
-	e.candidates, e.beyond, e.added = nil, 0, before.Added
+	found.added = before.Added
 	trim := func() {
-		sortByUse(e.candidates)
-		kept := min(len(e.candidates), maxCandidates)
-		for _, c := range e.candidates[kept:] {
-			e.beyond += c.bytes
+		sortByUse(found.candidates)
+		kept := min(len(found.candidates), maxCandidates)
+		for _, c := range found.candidates[kept:] {
+			found.beyond += c.bytes
 		}
-		e.candidates = e.candidates[:kept]
+		found.candidates = found.candidates[:kept]
 	}
 	offer := func(c candidate) {
-		if e.candidates = append(e.candidates, c); len(e.candidates) >= 2*maxCandidates {
+		if found.candidates = append(found.candidates, c); len(found.candidates) >= 2*maxCandidates {
 			trim()
 		}
 	}
@@ -162,14 +160,14 @@ func (s *Store) survey() (garbage []string) {
 	trim()
 	if err != nil {
 		s.log.Debug("the scan of the cache directory is incomplete", "err", err)
-		return garbage
+		return found, garbage
 	}
 	s.updateLedger(func(b *balance) {
 		b.Used = used + blobs + b.Added - before.Added
 		b.Scanned = time.Now().UnixNano()
 	})
-	e.freshUntil = time.Now().Add(scanReuse * time.Since(start))
-	return garbage
+	found.freshUntil = time.Now().Add(scanReuse * time.Since(start))
+	return found, garbage
 }
 
 // Collected is what Collect removed, or would remove.
@@ -182,13 +180,11 @@ type Collected struct {
 }
 
 // Collect removes garbage and evicts down to the limits. A dry run only counts.
+// Reservations go on meanwhile, since a large directory takes long.
 func (s *Store) Collect(dryRun bool) (Collected, error) {
-	e := &s.evictor
-	e.mu.Lock()
-	defer e.mu.Unlock()
 	var done Collected
 	var errs []error
-	garbage := s.survey()
+	found, garbage := s.survey()
 	need := s.limits().excess(s.account(0).Used, 0)
 	for _, path := range garbage {
 		if bytes, err := s.discard(path, dryRun); err == nil {
@@ -204,7 +200,7 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 		evict = s.isIdle
 	}
 	for surveys := 0; need > 0; surveys++ {
-		for _, c := range e.candidates {
+		for _, c := range found.candidates {
 			if need <= 0 || slices.Contains(garbage, c.path) || !evict(c) {
 				continue
 			}
@@ -216,12 +212,12 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 				done.BlobBytes += c.bytes
 			}
 		}
-		if e.beyond == 0 || need <= 0 || dryRun || surveys == maxSurveys {
+		if found.beyond == 0 || need <= 0 || dryRun || surveys == maxSurveys {
 			break
 		}
-		s.survey()
+		found, _ = s.survey()
 	}
-	e.candidates, e.freshUntil = nil, time.Time{}
+	s.evictor.offer(found)
 	done.Over = max(0, need)
 	if !dryRun {
 		errs = append(errs, s.collectRecords())

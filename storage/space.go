@@ -63,9 +63,8 @@ func (s *Store) Space() Space {
 
 // Measure is Space after a scan. Only a scan notices that a hard link elsewhere has come or gone.
 func (s *Store) Measure() Space {
-	s.evictor.mu.Lock()
-	s.survey()
-	s.evictor.mu.Unlock()
+	found, _ := s.survey()
+	s.evictor.offer(found)
 	return s.Space()
 }
 
@@ -77,7 +76,7 @@ func (s *Store) measured() balance {
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
 	if b := s.account(0); b.Scanned == 0 {
-		s.survey()
+		s.evictor.findings, _ = s.survey()
 	}
 	return s.account(0)
 }

@@ -131,6 +131,26 @@ func TestEvictionFromAnOldScan(t *testing.T) {
 	want("378")
 }
 
+// A scan that took the lock of reservations would hold up every cold file.
+func TestUpkeepScansBesideReservations(t *testing.T) {
+	s := open(t, Config{})
+	newContent(1, mib).fetch(t, s)
+	s.evictor.mu.Lock()
+	defer s.evictor.mu.Unlock()
+	done := make(chan error, 1)
+	go func() {
+		s.Measure()
+		_, err := s.Collect(false)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		must(t, err)
+	case <-time.After(time.Minute):
+		t.Error("the scan waits for the reservations' lock")
+	}
+}
+
 func TestHeadServesOnlyItsRanges(t *testing.T) {
 	s, c := open(t, Config{}), newContent(1, 2*mib)
 	must(t, s.PutHead(c.Key, bytes.NewReader(c.bytes), 100))
