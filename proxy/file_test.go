@@ -185,6 +185,22 @@ func TestBadRequestsAreRefusedWithoutAskingUpstream(t *testing.T) {
 	quiet(t, upstream)
 }
 
+// Python's clients send their whole body before they look for an answer.
+func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
+	_, _, c := setup(t, options{}, smallModel())
+	body := make([]byte, 12*mib) // more than the sockets' buffers hold
+	for target, want := range map[string]int{"/api/models/org/model/paths-info/main": 413, "/-/snapshot": 415} {
+		conn := must(net.Dial("tcp", strings.TrimPrefix(c.URL, "http://")))
+		defer conn.Close()
+		_, _ = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: cache\r\nContent-Length: %d\r\n\r\n", target, len(body))
+		if _, err := conn.Write(body); err != nil {
+			t.Errorf("%s: %v", target, err)
+		} else if got := must(http.ReadResponse(bufio.NewReader(conn), nil)).StatusCode; got != want {
+			t.Errorf("%s: status %d, want %d", target, got, want)
+		}
+	}
+}
+
 func TestNoRequestLeadsToAnotherHost(t *testing.T) {
 	_, _, c := setup(t, options{}, smallModel())
 	other := hubtest.Start(t)

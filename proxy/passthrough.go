@@ -24,11 +24,10 @@ func isHopHeader(name string) bool {
 func (x *exchange) passThrough() error {
 	upload := x.upload()
 	var body io.Reader
-	length := int64(x.wire.Request.Header.ContentLength())
-	if length > 0 || length == -1 {
+	if x.hasBody() {
 		body = upload
 	}
-	resp, err := x.forward(body, length)
+	resp, err := x.forward(body, int64(x.wire.Request.Header.ContentLength()))
 	if err != nil {
 		upload.end()
 		return err
@@ -106,6 +105,7 @@ func (r *relayed) CloseWithError(err error) error {
 	if r.done != nil {
 		r.done()
 	}
+	r.discardBody()
 	r.transfers.Add(-1)
 	r.finish(r.sent, err)
 	return nil

@@ -40,6 +40,8 @@ const (
 	idleTimeout   = 2 * time.Minute
 	// stallTimeout ends a transfer whose client neither reads nor writes.
 	stallTimeout = time.Minute
+	// lingerTimeout is how long a client gets to finish a body that is not wanted.
+	lingerTimeout = 3 * time.Second
 	// quietAfter the last range of a file, a draining server takes its download to be over.
 	quietAfter = time.Second
 )

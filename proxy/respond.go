@@ -101,6 +101,7 @@ func describe(err error) (api.Error, *hub.Error) {
 
 // fail answers with an error. A HEAD has no body, so the headers carry all of it.
 func (x *exchange) fail(err error) {
+	x.discardBody()
 	e, cause := describe(err)
 	x.wire.SetStatusCode(e.Status)
 	x.set(hub.HeaderErrorMessage, headerText(e.Message))
@@ -146,6 +147,20 @@ func (x *exchange) readBody(limit int) ([]byte, error) {
 		return nil, tooLarge
 	}
 	return body, nil
+}
+
+// discardBody reads what is left of the request's body. To close the connection
+// on it would reset it, and the client would never see why it was refused.
+func (x *exchange) discardBody() {
+	if body := x.wire.RequestBodyStream(); body != nil && x.hasBody() {
+		_ = x.wire.SetReadDeadline(time.Now().Add(lingerTimeout))
+		_, _ = io.Copy(io.Discard, body) // Fiber closes the connection if this fails
+	}
+}
+
+func (x *exchange) hasBody() bool {
+	length := x.wire.Request.Header.ContentLength()
+	return length > 0 || length == -1 // chunked
 }
 
 // contentRange is the header for n bytes from off.
