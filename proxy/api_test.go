@@ -232,3 +232,21 @@ func TestInfoByCommitIsNeverABranchsAnswer(t *testing.T) {
 	gate.Remove()
 	byBranch.Wait()
 }
+
+// Arrivals spread over the lookup, so that some fall between its landing and its records.
+func TestStaggeredLookupsGoUpstreamOnce(t *testing.T) {
+	upstream, _, c := setup(t, options{}, nil)
+	const repos = 40
+	for i := range repos {
+		target := upstream.AddRepo(fmt.Sprint("org/m", i), one(hubtest.Generated(1, mib))).ResolvePath("main", "w.bin")
+		var asking sync.WaitGroup
+		for range 16 {
+			asking.Go(func() { c.head(target).is(200) })
+			time.Sleep(200 * time.Microsecond)
+		}
+		asking.Wait()
+	}
+	if n := upstream.Count(hubtest.Match{Class: hubtest.Resolve}); n != repos {
+		t.Errorf("%d resolve requests for %d files", n, repos)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"hfcache/internal/hub"
 	"hfcache/storage"
@@ -148,7 +149,8 @@ func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, e
 		return located{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream answers for commit %s with commit %s", v.commit, info.Commit)
 	}
 	if v.commit == "" && info.Commit != "" {
-		v.learn(info.Commit, info.Origin)
+		// Last, since whoever finds the commit but not the file asks again.
+		defer v.learn(info.Commit, hub.Origin{Confirmed: cmp.Or(info.Origin.Confirmed, time.Now())})
 		v.commit = info.Commit
 	}
 	if err := v.resolve(); err != nil || v.commit == "" {

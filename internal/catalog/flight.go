@@ -14,9 +14,9 @@ const (
 	// stale, and briefPatience how long while it is known to be silent.
 	patience      = 2 * time.Second
 	briefPatience = 100 * time.Millisecond
-	// failureMemory is how long a lookup's outage also answers identical lookups.
-	failureMemory = 250 * time.Millisecond
-	maxFlights    = 4096
+	// flightMemory is how long a flight that has landed may answer identical lookups.
+	flightMemory = 250 * time.Millisecond
+	maxFlights   = 4096
 )
 
 // errUnknown is recall's answer when only upstream can tell.
@@ -27,6 +27,7 @@ var errUnknown = errors.New("not cached")
 type flight struct {
 	started time.Time
 	done    chan struct{}
+	ended   time.Time
 	value   any
 	origin  hub.Origin
 	err     error
@@ -41,7 +42,7 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 	name = v.key.String() + "\x00" + v.caller.Token + "\x00" + name
 	c.flightsMu.Lock()
 	defer c.flightsMu.Unlock()
-	if f := c.flights[name]; f != nil {
+	if f := c.flights[name]; f != nil && f.answers(v) {
 		return f
 	}
 	f := &flight{started: time.Now(), done: make(chan struct{})}
@@ -54,7 +55,9 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 	forget := func() {
 		c.flightsMu.Lock()
 		defer c.flightsMu.Unlock()
-		delete(c.flights, name)
+		if c.flights[name] == f {
+			delete(c.flights, name)
+		}
 	}
 	own := *v
 	own.req = &Request{Ctx: c.ctx, Caller: v.caller, Start: f.started}
@@ -63,15 +66,20 @@ func fly[T any](v *view, name string, ask asker[T]) *flight {
 		if e, ok := errors.AsType[*hub.Error](f.err); ok {
 			f.origin = e.Origin
 		}
-		if hub.IsOutage(f.err) {
-			time.AfterFunc(failureMemory, forget)
-		} else {
+		if !hub.IsOutage(f.err) {
 			c.overdue.Store(nil)
-			forget()
 		}
+		f.ended = time.Now()
 		close(f.done)
+		time.AfterFunc(flightMemory, forget)
 	})
 	return f
+}
+
+// answers reports whether a view may join. One that began before the landing
+// may have looked for the flight's records just before they were written.
+func (f *flight) answers(v *view) bool {
+	return !f.landed() || hub.IsOutage(f.err) || v.start.Before(f.ended)
 }
 
 // await waits for a flight as long as a caller with another answer at hand
