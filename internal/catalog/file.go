@@ -150,7 +150,7 @@ func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, e
 	}
 	if v.commit == "" && info.Commit != "" {
 		// Last, since whoever finds the commit but not the file asks again.
-		defer v.learn(info.Commit, hub.Origin{Confirmed: cmp.Or(info.Origin.Confirmed, time.Now())})
+		defer v.learn(info.Commit, hub.Origin{Confirmed: cmp.Or(info.Confirmed, time.Now())})
 		v.commit = info.Commit
 	}
 	if err := v.resolve(); err != nil || v.commit == "" {
