@@ -116,7 +116,7 @@ func TestSparesWhatIsReadOrFilled(t *testing.T) {
 	s.Fill(one, read)
 	reading := read.Get(one.URL)
 	site.Must(t, reading.ReadTo(1))
-	gate := s.Hub.Inject(hubtest.Match{Class: hubtest.CDN, Count: 1}, hubtest.HoldAt(2*mib))
+	gate := s.Hub.Inject(hubtest.Match{Class: hubtest.CDN, Path: filled.SHA256()}, hubtest.HoldAt(2*mib))
 	filling := filled.Get(one.URL)
 	site.Must(t, filling.ReadTo(mib))
 	s.Fill(other, small)
