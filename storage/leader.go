@@ -152,6 +152,8 @@ func (l *leader) inherit(ctx context.Context) error {
 func (l *leader) hash(ctx context.Context) error {
 	buf := getBuffer()
 	defer putBuffer(buf)
+	disk := startWriteback(l.file, l.hashed)
+	defer disk.stop()
 	for saved := int64(0); l.hashed < l.size; {
 		l.mu.Lock()
 		end := l.frontier(l.hashed, min(l.size, l.hashed+int64(len(buf))))
@@ -174,6 +176,7 @@ func (l *leader) hash(ctx context.Context) error {
 			return err
 		}
 		_, _ = l.digester.Write(piece)
+		disk.reach(end)
 		if l.hashed = end; l.hashed-saved >= checkpointEvery {
 			saved = l.hashed
 			if err := l.journal.saveCheckpoint(l.hashed, l.digester); err != nil {

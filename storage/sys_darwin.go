@@ -33,3 +33,6 @@ func allocate(f *os.File, size int64) error {
 }
 
 func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctimespec.Unix()) }
+
+// beginSync has no equivalent here.
+func beginSync(*os.File, int64, int64) {}

@@ -47,3 +47,10 @@ func allocate(f *os.File, size int64) error {
 }
 
 func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctim.Unix()) }
+
+// beginSync starts to write n bytes from off to the disk. f may be closed meanwhile.
+func beginSync(f *os.File, off, n int64) {
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE) })
+	}
+}
