@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,9 +12,6 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/storage"
 )
-
-// unusedRecordsAfter is how long a commit's records outlive its last blob.
-const unusedRecordsAfter = 30 * 24 * time.Hour
 
 // Holding is what the cache has of one commit.
 type Holding struct {
@@ -62,7 +58,8 @@ func (c *Catalog) Holdings(visit func(Holding)) error {
 	})
 }
 
-func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
+// commitsOf returns a repo's known commits, with their files not yet counted.
+func (c *Catalog) commitsOf(key hub.Repo) ([]Holding, error) {
 	commits, err := c.store.Records(repoFolder(key) + "/commits")
 	name := key
 	if record, ok := c.repos.reread(key); ok && record.Repo.Key() == key {
@@ -76,9 +73,17 @@ func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
 	for _, commit := range commits {
 		if hub.IsCommit(commit.Name) {
 			h := Holding{Repo: name, key: key, Commit: commit.Name, Refs: slices.Sorted(slices.Values(refs[commit.Name]))}
-			c.count(&h)
+			h.Pinned = c.store.Pinned(h.pinOwner())
 			holdings = append(holdings, h)
 		}
+	}
+	return holdings, err
+}
+
+func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
+	holdings, err := c.commitsOf(key)
+	for i := range holdings {
+		c.count(&holdings[i])
 	}
 	slices.SortFunc(holdings, func(a, b Holding) int {
 		return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
@@ -86,8 +91,9 @@ func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
 	return holdings, err
 }
 
-// count reads the records past the tables, so that it pushes nothing out of memory.
-func (c *Catalog) count(h *Holding) {
+// knownFiles returns a commit's files by path, and how many it has, if that is
+// known. It reads past the tables, so that it pushes nothing out of memory.
+func (c *Catalog) knownFiles(h Holding) (entries map[string]Entry, total int) {
 	key, entries := revisionKey{h.key, h.Commit}, map[string]Entry{}
 	for _, e := range c.namedFiles(h.key, h.Commit) {
 		entries[e.Path] = e
@@ -96,12 +102,18 @@ func (c *Catalog) count(h *Holding) {
 		for e := range listing.files {
 			entries[e.Path] = e
 		}
-		h.Total = len(entries)
+		total = len(entries)
 	} else if info, ok := c.infos.peek(key); ok {
-		h.Total = len(parseInfo(info.Body).Siblings)
+		total = len(parseInfo(info.Body).Siblings)
 	}
+	return entries, total
+}
+
+func (c *Catalog) count(h *Holding) {
+	entries, total := c.knownFiles(*h)
+	h.Total = total
 	seen := map[storage.Key]bool{}
-	for e := range maps.Values(entries) {
+	for _, e := range entries {
 		blob := blobOf(h.key, h.Commit, e)
 		h.keys = append(h.keys, blob.Key)
 		info, cached := c.store.Info(blob.Key)
@@ -120,7 +132,6 @@ func (c *Catalog) count(h *Holding) {
 			}
 		}
 	}
-	h.Pinned = c.store.Pinned(h.pinOwner())
 }
 
 // Find returns the known commits of a repo: all of them, or the one that a
@@ -194,45 +205,4 @@ func (c *Catalog) forget(h Holding) error {
 		errs = append(errs, c.store.DeleteRecords(c.refs.name(revisionKey{h.key, ref})))
 	}
 	return errors.Join(errs...)
-}
-
-// Sweep removes the records that serve no purpose any more, and counts them:
-// ended scopes, long-ended grants, and old commits of which nothing is cached.
-func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
-	old := func(name string, age time.Duration) bool {
-		changed, ok := c.store.RecordTime(name)
-		return ok && time.Since(changed) > age
-	}
-	var errs []error
-	drop := func(remove func() error) {
-		if removed++; !dryRun {
-			errs = append(errs, remove())
-		}
-	}
-	dropOld := func(folder string, age time.Duration) {
-		entries, err := c.store.Records(folder)
-		errs = append(errs, err)
-		for _, entry := range entries {
-			if name := folder + "/" + entry.Name; time.Since(entry.Modified) > age {
-				drop(func() error { return c.store.DeleteRecords(name) })
-			}
-		}
-	}
-	dropOld(scopesFolder, ScopeLife)
-	err = c.eachRepo(func(key hub.Repo) error {
-		dropOld(repoFolder(key)+"/grants", max(unusedRecordsAfter, c.cfg.AuthGrace))
-		holdings, err := c.holdingsOf(key)
-		left, unused := len(holdings), old(repoFolder(key), unusedRecordsAfter)
-		for _, h := range holdings {
-			if len(h.Blobs) == 0 && !h.Pinned && old(commitFolder(key, h.Commit), unusedRecordsAfter) {
-				left--
-				drop(func() error { return c.forget(h) })
-			}
-		}
-		if err == nil && left == 0 && unused {
-			drop(func() error { return c.store.DeleteRecords(repoFolder(key)) })
-		}
-		return cmp.Or(err, c.ctx.Err())
-	})
-	return removed, errors.Join(append(errs, err)...)
 }
