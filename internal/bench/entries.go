@@ -63,35 +63,37 @@ func forge(dir string, repos, files int, size int64) {
 }
 
 func (b *bench) entries() {
-	const perRepo, inUse = 100, 100
-	type figures struct{ ready, anywhere, ls, gc float64 }
+	const perRepo, inUse, few, many = 100, 100, 100_000, 1_000_000
+	smallDir, largeDir := b.dir(), b.dir()
+	forge(smallDir, few/perRepo, perRepo, 1024)
+	forge(largeDir, many/perRepo, perRepo, 1024)
+	scan := func(command, dir string) func() float64 {
+		return func() float64 { return timed(b.command(b.binary, command, "--dir", dir)) }
+	}
+	// The first scan of a directory also fills the kernel's caches. The median leaves it out.
+	gc := medians(3, scan("gc", largeDir), scan("gc", smallDir))
+	ls := medians(3, scan("ls", largeDir), scan("ls", smallDir))
+
 	hub := hubtest.Start(b)
 	path := func(repo, file int) string { return "/" + forgedRepo(repo) + "/resolve/main/" + shardName(file) }
-	measure := func(entries int) (s *server, f figures) {
-		dir := b.dir()
-		forge(dir, entries/perRepo, perRepo, 1024)
-		rounds := max(1, 300_000/entries)
-		f.gc = medians(rounds, func() float64 { return timed(b.command(b.binary, "gc", "--dir", dir)) })[0]
-		f.ls = medians(rounds, func() float64 { return timed(b.command(b.binary, "ls", "--dir", dir)) })[0]
+	// serve also times first lookups, in repos that are not in memory yet.
+	serve := func(dir string, entries int) (s *server, firstLookupMS float64) {
 		s = b.hfcacheIn(dir, nil, "--upstream", hub.URL, "--access-log=false", "--ref-ttl", "1d", "--auth-ttl", "1d")
-		f.ready = s.startup.Seconds()
-		// First lookups, in repos that are not in memory yet.
 		var times []float64
 		for _, repo := range rand.New(rand.NewPCG(1, 1)).Perm(entries / perRepo)[:inUse] {
 			times = append(times, fetch(s.url+path(repo, repo%perRepo)).total.Seconds()*1000)
 		}
-		f.anywhere = median(times)
-		return s, f
+		return s, median(times)
 	}
-	smallServer, small := measure(100_000)
-	largeServer, large := measure(1_000_000)
-	c := compete(6*b.rounds+1, []*server{largeServer, smallServer}, func(s *server) (float64, float64) {
+	small, smallLookup := serve(smallDir, few)
+	large, largeLookup := serve(largeDir, many)
+	c := compete(6*b.rounds+1, []*server{large, small}, func(s *server) (float64, float64) {
 		return hammer(s.url, http.MethodGet, path(1, 1), "", time.Second/4)
 	})
 	const what = "1,000,000 entries"
-	b.record(what+": ready after", large.ready, " s", atMost(1), "%.3f s with 100,000", small.ready)
+	b.record(what+": ready after", large.startup.Seconds(), " s", atMost(1), "%.3f s with 100,000", small.startup.Seconds())
 	b.record(what+": requests a second against 100,000", c.rateRatio, "×", atLeast(0.9),
-		"%.0f against %.0f; a repo's first lookup takes %.2f against %.2f ms", c.rate[0], c.rate[1], large.anywhere, small.anywhere)
-	b.record(what+": `ls` against 100,000", large.ls/small.ls, "×", atMost(15), "%.1f s against %.1f s; 10× is linear", large.ls, small.ls)
-	b.record(what+": `gc` against 100,000", large.gc/small.gc, "×", atMost(15), "%.1f s against %.1f s", large.gc, small.gc)
+		"%.0f against %.0f; a repo's first lookup takes %.2f against %.2f ms", c.rate[0], c.rate[1], largeLookup, smallLookup)
+	b.record(what+": `ls` against 100,000", ls[0]/ls[1], "×", atMost(15), "%.1f s against %.1f s; 10× is linear", ls[0], ls[1])
+	b.record(what+": `gc` against 100,000", gc[0]/gc[1], "×", atMost(15), "%.1f s against %.1f s", gc[0], gc[1])
 }
