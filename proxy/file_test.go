@@ -138,6 +138,9 @@ func TestTwoClientsAtOneAddressEachGetWhatTheyWereTold(t *testing.T) {
 	_, repo, first := setup(t, shortTTLs, one(hubtest.Text("old")))
 	second := first.another()
 	first.head(weights).is(200)
+	for range 15 { // so that the two connections' numbers lie 16 apart
+		first.another().get("/readyz").is(200)
+	}
 	repo.Commit("main", one(hubtest.Text("newer")))
 	expire()
 	second.head(weights).has("Content-Length", "5")

@@ -33,7 +33,7 @@ type promiseKey struct {
 type promise struct {
 	mu     sync.Mutex
 	latest string   // commit
-	words  [16]word // by connection; one may take another's place
+	words  [16]word // of the connections that were told last
 }
 
 type word struct {
@@ -41,6 +41,19 @@ type word struct {
 	commit    string
 	made      time.Time
 	announced bool // the download has yet to begin
+}
+
+// place returns a connection's word, or else the oldest, for it to replace.
+func (p *promise) place(conn uint64) *word {
+	oldest := &p.words[0]
+	for i := range p.words {
+		if w := &p.words[i]; w.conn == conn {
+			return w
+		} else if w.made.Before(oldest.made) {
+			oldest = w
+		}
+	}
+	return oldest
 }
 
 func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, step Step) (commit string, ok bool) {
@@ -55,7 +68,7 @@ func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, s
 	defer p.mu.Unlock()
 	v := view{Catalog: c, key: repo.Key(), start: req.Start}
 	holds := func(w *word) bool { return (w.announced || step == Continue) && v.fresh(w.made, promiseFor) }
-	w := &p.words[req.Conn%uint64(len(p.words))]
+	w := p.place(req.Conn)
 	ok = w.conn == req.Conn && holds(w)
 	// On a connection that was told nothing, the latest commit is the best guess.
 	for i := 0; i < len(p.words) && !ok; i++ {
@@ -76,5 +89,5 @@ func (c *Catalog) Promise(req *Request, revision string, f File, step Step) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.latest = f.Commit
-	p.words[req.Conn%uint64(len(p.words))] = word{req.Conn, f.Commit, time.Now(), step == Announce}
+	*p.place(req.Conn) = word{req.Conn, f.Commit, time.Now(), step == Announce}
 }
