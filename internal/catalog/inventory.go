@@ -114,22 +114,27 @@ func (c *Catalog) count(h *Holding) {
 	h.Total = total
 	seen := map[storage.Key]bool{}
 	for _, e := range entries {
-		blob := blobOf(h.key, h.Commit, e)
-		h.keys = append(h.keys, blob.Key)
-		info, cached := c.store.Info(blob.Key)
-		// Clients never download an empty file.
-		if cached || e.Size == 0 {
-			h.Files++
-		} else if e.Size > storage.ProbeSize {
-			h.keys = append(h.keys, blob.Key.Head())
-			info, cached = c.store.Info(blob.Key.Head())
-		}
-		if cached && !seen[info.Key] {
-			seen[info.Key] = true
-			h.Blobs, h.Bytes = append(h.Blobs, info.Blob), h.Bytes+info.Size
-			if info.LastUsed.After(h.LastUsed) {
-				h.LastUsed = info.LastUsed
-			}
+		c.countFile(h, e, seen)
+	}
+}
+
+// countFile adds a file to h. seen holds the content that h has counted.
+func (c *Catalog) countFile(h *Holding, e Entry, seen map[storage.Key]bool) {
+	blob := blobOf(h.key, h.Commit, e)
+	h.keys = append(h.keys, blob.Key)
+	info, cached := c.store.Info(blob.Key)
+	// Clients never download an empty file.
+	if cached || e.Size == 0 {
+		h.Files++
+	} else if e.Size > storage.ProbeSize {
+		h.keys = append(h.keys, blob.Key.Head())
+		info, cached = c.store.Info(blob.Key.Head())
+	}
+	if cached && !seen[info.Key] {
+		seen[info.Key] = true
+		h.Blobs, h.Bytes = append(h.Blobs, info.Blob), h.Bytes+info.Size
+		if info.LastUsed.After(h.LastUsed) {
+			h.LastUsed = info.LastUsed
 		}
 	}
 }

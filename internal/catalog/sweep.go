@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
+	"hfcache/storage"
 )
 
 // unusedRecordsAfter is how long a commit's records outlive its last blob.
@@ -56,12 +57,9 @@ func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
 // start of a file. It stops at the first, since a sweep visits every commit.
 func (c *Catalog) holdsAny(h Holding) bool {
 	entries, _ := c.knownFiles(h)
+	seen := map[storage.Key]bool{}
 	for _, e := range entries {
-		key := blobOf(h.key, h.Commit, e).Key
-		if _, cached := c.store.Info(key); cached {
-			return true
-		}
-		if _, cached := c.store.Info(key.Head()); cached {
+		if c.countFile(&h, e, seen); len(h.Blobs) > 0 {
 			return true
 		}
 	}
