@@ -48,7 +48,7 @@ linters:
             - { pkg: hfcache/proxy, desc: prefetch reaches the proxy only over HTTP }
             - { pkg: hfcache/internal/catalog, desc: prefetch reaches the catalog only over HTTP }
         fake-hub:
-          files: ["**/internal/hubtest/*.go", "!$test"]
+          files: ["**/internal/testkit/hubtest/*.go", "!$test"]
           deny:
             - { pkg: hfcache/, desc: the fake Hub shares no code with the product }
         fiber:
@@ -61,7 +61,7 @@ linters:
           deny:
             - { pkg: github.com/dgraph-io/badger, desc: only storage uses Badger }
         s3:
-          files: ["$all", "!**/storage/s3/*.go", "!**/internal/s3test/*.go"]
+          files: ["$all", "!**/storage/s3/*.go", "!**/internal/testkit/s3test/*.go"]
           deny:
             - { pkg: github.com/minio, desc: only storage/s3 uses the S3 client }
         cobra:

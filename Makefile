@@ -26,31 +26,31 @@ lint:
 	TAGS=$(TAGS) .ci/lint
 
 test-clients:
-	go test -count=1 -timeout 20m -tags clients $(TESTFLAGS) ./internal/e2e/clients
+	go test -count=1 -timeout 20m -tags clients $(TESTFLAGS) ./internal/testkit/e2e/clients
 
 test-clients-all:
-	go test -count=1 -timeout 60m -tags clients,allclients $(TESTFLAGS) ./internal/e2e/clients
+	go test -count=1 -timeout 60m -tags clients,allclients $(TESTFLAGS) ./internal/testkit/e2e/clients
 
 # The only target that talks to huggingface.co.
 test-live:
-	go test -count=1 -timeout 30m -tags live -v $(TESTFLAGS) ./internal/e2e/live
+	go test -count=1 -timeout 30m -tags live -v $(TESTFLAGS) ./internal/testkit/e2e/live
 
 test-page:
-	go test -count=1 -tags browser $(TESTFLAGS) ./internal/e2e/page
+	go test -count=1 -tags browser $(TESTFLAGS) ./internal/testkit/e2e/page
 
 test-bucket:
-	go test -count=1 -p 1 -tags bucket $(TESTFLAGS) ./storage/s3 ./internal/e2e/bucket
+	go test -count=1 -p 1 -tags bucket $(TESTFLAGS) ./storage/s3 ./internal/testkit/e2e/bucket
 
 test-deploy-quick:
-	go test -count=1 -short -tags deploy $(TESTFLAGS) ./internal/e2e/deploy
+	go test -count=1 -short -tags deploy $(TESTFLAGS) ./internal/testkit/e2e/deploy
 
 test-deploy:
-	go test -count=1 -timeout 30m -tags deploy $(TESTFLAGS) ./internal/e2e/deploy
+	go test -count=1 -timeout 30m -tags deploy $(TESTFLAGS) ./internal/testkit/e2e/deploy
 
 CHAOS_TIME ?= 2m
 CHAOS_SEED ?= 1
 chaos:
-	go test -count=1 -timeout 0 -v ./internal/e2e/chaos -chaos.time=$(CHAOS_TIME) -chaos.seed=$(CHAOS_SEED)
+	go test -count=1 -timeout 0 -v ./internal/testkit/e2e/chaos -chaos.time=$(CHAOS_TIME) -chaos.seed=$(CHAOS_SEED)
 
 FUZZ_TIME ?= 20s
 fuzz:
@@ -59,4 +59,4 @@ fuzz:
 	done
 
 bench:
-	go run -tags bench ./internal/bench $(BENCHFLAGS)
+	go run -tags bench ./internal/testkit/bench $(BENCHFLAGS)

@@ -25,7 +25,7 @@ const (
 )
 
 // stubCache misbehaves in ways that a real cache cannot be made to. The tests
-// against the real one are in internal/e2e/prefetch.
+// against the real one are in internal/testkit/e2e/prefetch.
 type stubCache struct {
 	files []api.File
 	// faults answer a route's first requests, in turn. "file" is any download.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 )
 
 var nextPage = regexp.MustCompile(`<([^>]+)>; rel="next"`)

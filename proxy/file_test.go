@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 )
 
 func TestResolveAnswersWithAllMetadata(t *testing.T) {

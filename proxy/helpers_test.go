@@ -17,7 +17,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 	"hfcache/proxy"
 	"hfcache/storage"
 	"hfcache/storage/s3"

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 )
 
 var cdn = hubtest.Match{Class: hubtest.CDN}

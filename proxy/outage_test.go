@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 )
 
 // job makes the requests of a client that loads the small model.

@@ -7,7 +7,7 @@ import (
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 )
 
 func patterns(list ...string) hub.Patterns { return must(hub.CompilePatterns(list...)) }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 	"hfcache/storage/s3"
 )
 

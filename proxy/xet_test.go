@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/internal/hubtest"
+	"hfcache/internal/testkit/hubtest"
 	"hfcache/proxy/xet"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/s3test"
+	"hfcache/internal/testkit/s3test"
 )
 
 func TestParseURL(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"hfcache/internal/s3test"
+	"hfcache/internal/testkit/s3test"
 )
 
 // useEnv replaces every AWS variable, so that no test finds real credentials or endpoints.

@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"hfcache/internal/s3test"
+	"hfcache/internal/testkit/s3test"
 )
 
 var server *s3test.Server

@@ -1,9 +1,0 @@
-package shared
-
-import (
-	"testing"
-
-	"hfcache/internal/e2e/shared/site"
-)
-
-func TestMain(m *testing.M) { site.Main(m) }

@@ -1,0 +1,106 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"hfcache/internal/testkit/e2e/shared/site"
+)
+
+// attempts is how often a client tries, each time with any process.
+const attempts = 6
+
+// download is one client, which downloads in all the ways that real ones do.
+func (w *world) download(ctx context.Context, r *rand.Rand) {
+	// Clients often want what another wants, so that fills are shared.
+	for start := time.Now(); ctx.Err() == nil; {
+		m := w.models[(int(time.Since(start)/(300*time.Millisecond))+r.IntN(4))%files]
+		var completed, wrong bool
+		how := "resuming"
+		switch n := r.IntN(10); {
+		case n == 0:
+			d := m.Get(w.anyServer(r))
+			_ = d.ReadTo(r.Int64N(m.Size()))
+			d.Close()
+			w.count("hang-ups")
+			continue
+		case n < 4 && m.Size() > 8*mib:
+			how = "in ranges"
+			completed, wrong = w.inRanges(m, r)
+		default:
+			completed, wrong = w.resuming(m, r)
+		}
+		switch {
+		case completed && wrong:
+			w.t.Errorf("%s was downloaded %s with wrong bytes", m.Path, how)
+		case completed:
+			w.count("completed")
+			w.count("completed " + how)
+		case wrong:
+			w.count("failed with wrong bytes")
+		default:
+			w.count("failed otherwise")
+		}
+		sleep(ctx, upTo(r, 100*time.Millisecond))
+	}
+}
+
+func (w *world) anyServer(r *rand.Rand) string { return w.server(r.IntN(processes)).URL }
+
+func arrived(err error) bool { return err == nil || errors.Is(err, site.ErrWrong) }
+
+// whole reports whether one plain request gets the file.
+func (w *world) whole(m site.Model, endpoint string) bool {
+	err := m.Get(endpoint).Finish()
+	if errors.Is(err, site.ErrWrong) {
+		w.t.Errorf("%s: %v", m.Path, err)
+	}
+	return err == nil
+}
+
+// resuming keeps what it has when it is cut off, and asks for the rest.
+func (w *world) resuming(m site.Model, r *rand.Rand) (completed, wrong bool) {
+	var have int64
+	for range attempts {
+		var d *site.Download
+		if have == 0 {
+			d = m.Get(w.anyServer(r))
+		} else {
+			w.count("resumptions")
+			d = m.Resume(w.anyServer(r), have)
+		}
+		completed = arrived(d.Finish())
+		if have, wrong = d.Off, wrong || d.Wrong; completed || d.Status == http.StatusConflict {
+			break
+		}
+		time.Sleep(upTo(r, 50*time.Millisecond))
+	}
+	return completed, wrong
+}
+
+// inRanges asks for all parts at once, from any processes, and repeats those that fail.
+func (w *world) inRanges(m site.Model, r *rand.Rand) (completed, wrong bool) {
+	const parts = 4
+	var all sync.WaitGroup
+	results := make([]error, parts)
+	for part := range int64(parts) {
+		r := rand.New(rand.NewPCG(r.Uint64(), 0))
+		off, end := m.Size()*part/parts, m.Size()*(part+1)/parts
+		all.Go(func() {
+			for range attempts {
+				d := m.GetRange(w.anyServer(r), off, end-off)
+				if results[part] = d.Finish(); arrived(results[part]) || d.Status == http.StatusConflict {
+					return
+				}
+				time.Sleep(upTo(r, 50*time.Millisecond))
+			}
+		})
+	}
+	all.Wait()
+	return !slices.ContainsFunc(results, func(err error) bool { return !arrived(err) }), slices.Contains(results, site.ErrWrong)
+}

@@ -1,0 +1,6 @@
+// Package chaos runs many clients and several hfcache processes on one small
+// directory under random kills, freezes, cuts, corruption, refusals and
+// eviction. The seed fixes each actor's choices, though not their timing.
+//
+//	go test -v ./internal/testkit/e2e/chaos -chaos.time=2m -chaos.seed=7
+package chaos
