@@ -38,6 +38,10 @@ linters:
           deny:
             - { pkg: hfcache/proxy, desc: the proxy is above }
             - { pkg: hfcache/prefetch, desc: prefetch is above }
+        report:
+          files: ["**/internal/report/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/api, hfcache/internal/hub, github.com/dustin/go-humanize]
         proxy:
           files: ["**/proxy/**/*.go", "**/proxy/*.go", "!$test"]
           deny:

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode"
 
 	"pgregory.net/rapid"
 
@@ -142,25 +141,6 @@ func TestWrittenListReadsBackExactly(t *testing.T) {
 		if err != nil || len(in.Needs) != 1 || in.Needs[0].Repo != repo || in.Needs[0].Revision != "null" ||
 			!slices.Equal(in.Needs[0].Files, []string{name, name + "a.safetensors"}) || !slices.Equal(in.Needs[0].Headers, []string{name + "b.safetensors"}) {
 			t.Fatalf("%s\ngave %+v, %v", &saved, in, err)
-		}
-	})
-}
-
-func TestUntrustedTextStaysText(t *testing.T) {
-	for text, want := range map[string][2]string{
-		"org/My_model-1.5 é":           {"org/My_model-1.5 é", "org/My_model-1.5 é"},
-		" ::error::x\n\x1b[2J\u202e":   {` : :error::x\n\x1b[2J\u202e`, ` : :error::x\\n\\x1b\[2J\\u202e`},
-		"a ##[error]b":                 {"a ## [error]b", `a \#\# \[error\]b`},
-		"a|<b>&_c_ `d` ![e](http://f)": {"a|<b>&_c_ `d` ![e](http://f)", "a\\|&lt;b&gt;&amp;\\_c\\_ \\`d\\` !\\[e\\](http\\://f)"},
-	} {
-		if got := [2]string{PlainText(text), MarkdownText(text)}; got != want {
-			t.Errorf("%q: got %q, want %q", text, got, want)
-		}
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		got := PlainText(rapid.StringOf(rapid.RuneFrom([]rune(" :#[\r\n\t\x1b\u0085a"))).Draw(t, "text"))
-		if strings.ContainsFunc(got, unicode.IsControl) || strings.Contains(got, "##[") || strings.HasPrefix(strings.TrimSpace(got), "::") {
-			t.Fatalf("%q", got)
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hfcache/internal/api"
+	"hfcache/internal/report"
 	"hfcache/storage/hfhome"
 )
 
@@ -129,8 +130,8 @@ func (r *run) warnf(format string, args ...any) {
 
 // say tells the user at once, without tearing the progress bars.
 func (r *run) say(text string) {
-	if r.progress == nil || !r.progress.print(PlainText(text)) {
-		r.Log.Info(PlainText(text))
+	if r.progress == nil || !r.progress.print(report.PlainText(text)) {
+		r.Log.Info(report.PlainText(text))
 	}
 }
 

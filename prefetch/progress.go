@@ -9,6 +9,8 @@ import (
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
+
+	"hfcache/internal/report"
 )
 
 const (
@@ -86,7 +88,7 @@ func (p *progress) print(line string) bool {
 }
 
 func (p *progress) meter(name string, total int64) *meter {
-	m := &meter{progress: p, name: PlainText(name), total: total, started: time.Now()}
+	m := &meter{progress: p, name: report.PlainText(name), total: total, started: time.Now()}
 	if p.bars == nil || total == 0 {
 		return m
 	}
@@ -116,17 +118,17 @@ func (m *meter) close() {
 	if m.bar != nil {
 		m.bar.Abort(true)
 	} else if bytes := m.bytes.Load(); bytes > 0 {
-		m.progress.log.Info(fmt.Sprintf("%s: %s %s in %s", m.name, m.progress.verb, size(bytes), seconds(time.Since(m.started).Seconds())))
+		m.progress.log.Info(fmt.Sprintf("%s: %s %s in %s", m.name, m.progress.verb, report.Size(bytes), report.Seconds(time.Since(m.started).Seconds())))
 	}
 }
 
-func (m *meter) amount() string { return size(m.bytes.Load()) + " of " + size(m.total) }
+func (m *meter) amount() string { return report.Size(m.bytes.Load()) + " of " + report.Size(m.total) }
 
 func (m *meter) rate() float64 {
 	return float64(m.bytes.Load()) / max(time.Since(m.started).Seconds(), 0.001)
 }
 
-func (m *meter) speed() string { return size(int64(m.rate())) + "/s" }
+func (m *meter) speed() string { return report.Size(int64(m.rate())) + "/s" }
 
 func (m *meter) remaining() string {
 	left := float64(m.total-m.bytes.Load()) / m.rate()

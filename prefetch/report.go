@@ -7,13 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
 )
 
@@ -22,15 +20,8 @@ const maxRows = 200
 
 // WriteText writes a table of the repos and a summary, for a terminal or a log.
 func (r *Result) WriteText(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if len(r.Repos) > 0 {
-		_, _ = fmt.Fprintln(table, strings.ToUpper(strings.Join(r.columns(), "\t")))
-	}
-	for _, repo := range r.Repos {
-		_, _ = fmt.Fprintln(table, strings.Join(escaped(r.cells(repo), PlainText), "\t"))
-	}
-	_, _ = fmt.Fprintln(table, r.summary())
-	return table.Flush()
+	_, err := fmt.Fprintln(w, r.table(r.Repos).Text()+r.summary())
+	return err
 }
 
 // WriteMarkdown writes the report for a GitHub step summary or a Buildkite annotation.
@@ -38,18 +29,13 @@ func (r *Result) WriteMarkdown(w io.Writer) error {
 	var out strings.Builder
 	fmt.Fprintf(&out, "### hfcache prefetch\n\n%s\n\n", r.summary())
 	if len(r.Repos) > 0 {
-		columns := r.columns()
-		fmt.Fprintf(&out, "| %s |\n|%s\n", strings.Join(columns, " | "), strings.Repeat("---|", len(columns)))
-		for _, repo := range head(r.Repos) {
-			fmt.Fprintf(&out, "| %s |\n", strings.Join(escaped(r.cells(repo), clippedMarkdown), " | "))
-		}
-		out.WriteString("\n")
+		fmt.Fprintln(&out, r.table(report.First(r.Repos, maxRows)).Markdown())
 	}
-	for _, text := range head(r.Errors) {
-		fmt.Fprintf(&out, "- **Error:** %s\n", clippedMarkdown(text))
+	for _, text := range report.First(r.Errors, maxRows) {
+		fmt.Fprintf(&out, "- **Error:** %s\n", report.ClippedMarkdown(text))
 	}
-	for _, text := range head(r.Warnings) {
-		fmt.Fprintf(&out, "- **Warning:** %s\n", clippedMarkdown(text))
+	for _, text := range report.First(r.Warnings, maxRows) {
+		fmt.Fprintf(&out, "- **Warning:** %s\n", report.ClippedMarkdown(text))
 	}
 	if max(len(r.Repos), len(r.Errors), len(r.Warnings)) > maxRows {
 		fmt.Fprintf(&out, "\nOnly the first %d of each are shown. `--json` has all.\n", maxRows)
@@ -78,16 +64,19 @@ func (r *Result) WriteOutputs(w io.Writer, endpoint string) error {
 		return err
 	}
 	_, err = fmt.Fprintf(w, "endpoint=%s\nbytes=%d\ncached_bytes=%d\nfetched_bytes=%d\nfailures=%d\nplan=%s\n",
-		PlainText(endpoint), r.Bytes, r.CachedBytes, r.FetchedBytes, len(r.Errors), plan)
+		report.PlainText(endpoint), r.Bytes, r.CachedBytes, r.FetchedBytes, len(r.Errors), plan)
 	return err
 }
 
-func (r *Result) columns() []string {
-	columns := []string{"Repo", "Commit", "Status", "Weights", "Files", "Size", "Cached"}
+func (r *Result) table(repos []RepoResult) report.Table {
+	table := report.Table{Columns: []string{"Repo", "Commit", "Status", "Weights", "Files", "Size", "Cached", "Fetched", "Time"}}
 	if r.DryRun {
-		return append(columns, "Needed as")
+		table.Columns = append(table.Columns[:7], "Needed as")
 	}
-	return append(columns, "Fetched", "Time")
+	for _, repo := range repos {
+		table.Add(r.cells(repo)...)
+	}
+	return table
 }
 
 func (r *Result) cells(repo RepoResult) []string {
@@ -98,14 +87,14 @@ func (r *Result) cells(repo RepoResult) []string {
 	if repo.Weights {
 		weights = "yes"
 	}
-	cells := []string{name, repo.Commit[:min(len(repo.Commit), 12)], repo.Status, weights, strconv.Itoa(repo.Files), size(repo.Bytes), size(repo.CachedBytes)}
+	cells := []string{name, repo.Commit[:min(len(repo.Commit), 12)], repo.Status, weights, strconv.Itoa(repo.Files), report.Size(repo.Bytes), report.Size(repo.CachedBytes)}
 	if repo.Commit == "" {
 		cells = []string{name, "-", repo.Status, "-", "-", "-", "-"}
 	}
 	if r.DryRun {
 		return append(cells, why(repo.NeededBy))
 	}
-	return append(cells, size(repo.FetchedBytes), seconds(repo.Seconds))
+	return append(cells, report.Size(repo.FetchedBytes), report.Seconds(repo.Seconds))
 }
 
 func why(origins []pick.Origin) string {
@@ -119,40 +108,14 @@ func why(origins []pick.Origin) string {
 }
 
 func (r *Result) summary() string {
-	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", english.Plural(len(r.Repos), "repo", "repos"), english.Plural(r.Files, "file", ""), size(r.Bytes), size(r.CachedBytes))
+	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", english.Plural(len(r.Repos), "repo", "repos"), english.Plural(r.Files, "file", ""), report.Size(r.Bytes), report.Size(r.CachedBytes))
 	if r.DryRun {
-		text = "Dry run of " + text + size(r.Bytes-r.CachedBytes) + " to fetch."
+		text = "Dry run of " + text + report.Size(r.Bytes-r.CachedBytes) + " to fetch."
 	} else {
-		text += fmt.Sprintf("%s fetched in %s.", size(r.FetchedBytes), seconds(r.Seconds))
+		text += fmt.Sprintf("%s fetched in %s.", report.Size(r.FetchedBytes), report.Seconds(r.Seconds))
 	}
 	if !r.OK {
 		text += " " + english.Plural(len(r.Errors), "error", "") + "."
 	}
 	return text
-}
-
-func escaped(cells []string, escape func(string) string) []string {
-	for i := range cells {
-		cells[i] = escape(cells[i])
-	}
-	return cells
-}
-
-func clippedMarkdown(text string) string {
-	const limit = 1000
-	if len(text) > limit {
-		text = strings.ToValidUTF8(text[:limit], "") + "…"
-	}
-	return MarkdownText(text)
-}
-
-func head[T any](rows []T) []T { return rows[:min(len(rows), maxRows)] }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
-func seconds(s float64) string {
-	if s < 60 {
-		return fmt.Sprintf("%.1fs", s)
-	}
-	return (time.Duration(s) * time.Second).String()
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"hfcache/internal/report"
 	"hfcache/storage/hfhome"
 )
 
@@ -52,7 +53,7 @@ func (r *run) checkRoom() error {
 	for _, v := range volumes {
 		if v.path != "" && v.needed > v.free {
 			return fmt.Errorf("the plan does not fit, so no weights were fetched: its copies need %s on the disk of %s, which has %s free; make room there, or select less",
-				size(v.needed), v.path, size(v.free))
+				report.Size(v.needed), v.path, report.Size(v.free))
 		}
 	}
 	return nil

@@ -140,5 +140,3 @@ func (c *choice) Set(text string) error {
 func (c *choice) String() string { return c.value }
 
 func (c *choice) Type() string { return strings.Join(c.allowed, "|") }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }

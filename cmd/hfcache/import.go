@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/storage"
 	"hfcache/storage/hfhome"
 )
@@ -52,8 +53,8 @@ both are on one file system. The source is not changed. Upstream still decides w
 			d.importRepo(repo, &result)
 		}
 		if err = d.print(result, "imported %s from %s: %d files linked, %d copied, %d cached already\n",
-			size(result.Bytes), count(result.Repos, "repo", "repos"), result.Linked, result.Copied, result.AlreadyCached); len(result.Failed) > 0 {
-			err = fmt.Errorf("%s left out; a job that needs one fetches it", count(len(result.Failed), "file was", "files were"))
+			report.Size(result.Bytes), report.Count(result.Repos, "repo", "repos"), result.Linked, result.Copied, result.AlreadyCached); len(result.Failed) > 0 {
+			err = fmt.Errorf("%s left out; a job that needs one fetches it", report.Count(len(result.Failed), "file was", "files were"))
 		}
 		return err
 	})

@@ -9,7 +9,7 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"hfcache/prefetch"
+	"hfcache/internal/report"
 )
 
 // version is set by the linker.
@@ -73,7 +73,7 @@ func main() {
 func plainLines(text string) string {
 	lines := strings.Split(strings.TrimSpace(text), "\n")
 	for i, line := range lines {
-		lines[i] = prefetch.PlainText(strings.TrimSpace(line))
+		lines[i] = report.PlainText(strings.TrimSpace(line))
 	}
 	return strings.Join(lines, "\n  ")
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -14,6 +13,7 @@ import (
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage"
 )
@@ -122,17 +122,12 @@ func newLsCommand() *cobra.Command {
 		}
 		space := d.store.Measure()
 		result := map[string]any{"commits": rows, "used_bytes": space.Used, "capacity_bytes": space.Capacity}
-		return errors.Join(err, d.print(result, "%s%s used of %s\n", commitTable(rows), size(space.Used), size(space.Capacity)))
+		return errors.Join(err, d.print(result, "%s%s used of %s\n", commitTable(rows), report.Size(space.Used), report.Size(space.Capacity)))
 	})
 }
 
 func commitTable(rows []commitRow) string {
-	if len(rows) == 0 {
-		return ""
-	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "REPO\tCOMMIT\tREFS\tFILES\tSIZE\tLAST USED\tSTATE")
+	table := report.Table{Columns: []string{"repo", "commit", "refs", "files", "size", "last used", "state"}}
 	for _, r := range rows {
 		total, used, state := "?", "never", "partial"
 		if r.TotalFiles > 0 {
@@ -147,11 +142,9 @@ func commitTable(rows []commitRow) string {
 		if r.Pinned {
 			state += ", pinned"
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%d/%s\t%s\t%s\t%s\n",
-			r.Repo, r.Commit[:12], prefetch.PlainText(strings.Join(r.Refs, ",")), r.Files, total, size(r.Bytes), used, state)
+		table.Add(r.Repo.String(), r.Commit[:12], strings.Join(r.Refs, ","), fmt.Sprint(r.Files, "/", total), report.Size(r.Bytes), used, state)
 	}
-	_ = table.Flush() // into memory
-	return text.String()
+	return table.Text()
 }
 
 func newRmCommand() *cobra.Command {
@@ -180,7 +173,7 @@ func newRmCommand() *cobra.Command {
 		if removeErr != nil {
 			return errors.Join(err, removeErr)
 		}
-		return errors.Join(err, d.print(map[string]any{"removed": rows, "freed_bytes": freed}, "%sfreed %s\n", text, size(freed)))
+		return errors.Join(err, d.print(map[string]any{"removed": rows, "freed_bytes": freed}, "%sfreed %s\n", text, report.Size(freed)))
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hfcache/internal/report"
 	"hfcache/prefetch"
 )
 
@@ -58,9 +59,9 @@ func tell(cmd *cobra.Command, level slog.Level, text string) {
 		label = "error"
 	}
 	if logsJSON(cmd) {
-		log.Log(cmd.Context(), level, prefetch.PlainText(text))
+		log.Log(cmd.Context(), level, report.PlainText(text))
 	} else if log.Enabled(cmd.Context(), level) {
-		fmt.Fprintf(os.Stderr, "hfcache: %s: %s\n", label, prefetch.PlainText(text))
+		fmt.Fprintf(os.Stderr, "hfcache: %s: %s\n", label, report.PlainText(text))
 	}
 }
 

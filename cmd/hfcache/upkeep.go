@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"hfcache/internal/report"
 	"hfcache/storage"
 )
 
@@ -30,13 +31,13 @@ abandoned partial files and old records. A running cache does this by itself.`,
 			verb = "would remove"
 		}
 		if done.Over > 0 {
-			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, in use or hard-linked", size(done.Over)))
+			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, in use or hard-linked", report.Size(done.Over)))
 		}
 		return errors.Join(sweepErr, err, d.print(map[string]any{
 			"dry_run": dryRun, "evicted_files": done.Blobs, "leftovers": done.Leftovers, "records": records,
 			"freed_bytes": done.BlobBytes + done.LeftoverSize, "over_limit_bytes": done.Over,
-		}, "%s %s (%s), %s (%s) and %s\n", verb, count(done.Blobs, "file", "files"), size(done.BlobBytes),
-			count(done.Leftovers, "leftover", "leftovers"), size(done.LeftoverSize), count(records, "old record", "old records")))
+		}, "%s %s (%s), %s (%s) and %s\n", verb, report.Count(done.Blobs, "file", "files"), report.Size(done.BlobBytes),
+			report.Count(done.Leftovers, "leftover", "leftovers"), report.Size(done.LeftoverSize), report.Count(records, "old record", "old records")))
 	})
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be removed")
 	return cmd
@@ -74,6 +75,6 @@ func newVerifyCommand() *cobra.Command {
 		})
 		_ = group.Wait() // errors are in errs
 		return errors.Join(append(errs, scanErr, d.print(map[string]any{"files": files, "bytes": bytes, "bad": bad},
-			"checked %s (%s): %d bad\n", count(files, "file", "files"), size(bytes), len(bad)))...)
+			"checked %s (%s): %d bad\n", report.Count(files, "file", "files"), report.Size(bytes), len(bad)))...)
 	})
 }
