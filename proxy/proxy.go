@@ -42,8 +42,6 @@ const (
 	stallTimeout = time.Minute
 	// lingerTimeout is how long a client gets to finish a body that is not wanted.
 	lingerTimeout = 3 * time.Second
-	// quietAfter the last range of a file, a draining server takes its download to be over.
-	quietAfter = time.Second
 )
 
 // Config configures a Server.
@@ -80,7 +78,8 @@ type Server struct {
 	ctx       context.Context
 	stop      context.CancelFunc
 	draining  atomic.Bool
-	transfers atomic.Int64 // running
+	sockets   *sockets
+	transfers atomic.Int64 // running handlers and bodies
 	lastRange atomic.Int64 // when one last ended, in Unix nanoseconds
 }
 
@@ -94,6 +93,7 @@ func New(cfg Config) *Server {
 		usage:   usage.New(cfg.Store.Index(), &cfg.Hub.Total),
 		tickets: newTicketer(cfg.Secret),
 		started: time.Now(),
+		sockets: newSockets(stallTimeout),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
@@ -114,7 +114,7 @@ func New(cfg Config) *Server {
 	s.app.Server().ErrorHandler = refuseUnreadable
 	s.app.Use(recover.New(recover.Config{EnableStackTrace: true, StackTraceHandler: func(_ fiber.Ctx, cause any) {
 		s.log.Error("a request made hfcache panic", "cause", cause, "stack", string(debug.Stack()))
-	}}), s.handle)
+	}}), s.holdDrain, s.handle)
 	return s
 }
 
@@ -132,25 +132,16 @@ func refuseUnreadable(wire *fasthttp.RequestCtx, err error) {
 
 // Serve serves on ln until Close. Wrapping TCP connections, as TLS must, turns sendfile off.
 func (s *Server) Serve(ln net.Listener) error {
-	return s.app.Listener(ln, fiber.ListenConfig{DisableStartupMessage: true})
-}
-
-// Drain fails /readyz and reports whether the running downloads finish before
-// ctx ends. The listener stays open, since a download in ranges needs new requests.
-func (s *Server) Drain(ctx context.Context) bool {
-	s.draining.Store(true)
-	for s.transfers.Load() > 0 || time.Since(time.Unix(0, s.lastRange.Load())) < quietAfter {
-		if ctx.Err() != nil {
-			return false
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	return true
+	return s.app.Listener(socketListener{ln, s.sockets}, fiber.ListenConfig{DisableStartupMessage: true})
 }
 
 // Close stops serving. Short requests get a moment to finish.
 func (s *Server) Close() {
-	_ = s.app.ShutdownWithTimeout(quietAfter / 2) // what is still open is cut off next
+	// A shutdown closes idle connections itself, and must not wait for their clients any longer.
+	cut := time.AfterFunc(quietAfter/2, s.sockets.closeAll)
+	defer cut.Stop()
+	_ = s.app.ShutdownWithTimeout(quietAfter / 2)
+	s.sockets.closeAll()
 	s.stop()
 	s.usage.Close()
 }

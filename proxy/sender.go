@@ -3,7 +3,6 @@ package proxy
 import (
 	"errors"
 	"io"
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -24,7 +23,7 @@ type sender struct {
 
 func newSender(wire *fasthttp.RequestCtx) *sender {
 	s := &sender{wire: wire}
-	if tcp, ok := wire.Conn().(*net.TCPConn); ok {
+	if tcp, ok := wire.Conn().(plainSocket); ok {
 		s.raw, _ = tcp.SyscallConn() // without it, bytes are copied
 	}
 	return s

@@ -1,0 +1,37 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+)
+
+// quietAfter the last range of a file, a draining server takes its download to be over.
+const quietAfter = time.Second
+
+// Drain fails /readyz and reports whether the running requests finish, and their
+// replies reach the clients, before ctx ends. The listener stays open, since a
+// download in ranges needs new requests.
+func (s *Server) Drain(ctx context.Context) bool {
+	s.draining.Store(true)
+	for s.transfers.Load() > 0 || time.Since(time.Unix(0, s.lastRange.Load())) < quietAfter || s.sockets.sending() {
+		if ctx.Err() != nil {
+			return false
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	return true
+}
+
+// holdDrain keeps a drain waiting while a request is handled. A reply during a drain ends
+// its connection, so that the client's next request can go to the process that takes over.
+func (s *Server) holdDrain(c fiber.Ctx) error {
+	s.transfers.Add(1)
+	defer s.transfers.Add(-1)
+	err := c.Next()
+	if s.draining.Load() {
+		c.RequestCtx().SetConnectionClose()
+	}
+	return err
+}
