@@ -79,7 +79,12 @@ func StartMirror(t TB, m Mirror) *Hub {
 func New() (*Hub, error) { return NewMirror(Mirror{}) }
 
 // NewMirror is New for a Hub that differs from the real one as m says.
-func NewMirror(m Mirror) (*Hub, error) {
+func NewMirror(m Mirror) (*Hub, error) { return newHub(m, "127.0.0.1", "127.0.0.2") }
+
+// NewAt is New on two other addresses of this host, for clients in other network namespaces.
+func NewAt(hubIP, cdnIP string) (*Hub, error) { return newHub(Mirror{}, hubIP, cdnIP) }
+
+func newHub(m Mirror, hubIP, cdnIP string) (*Hub, error) {
 	h := &Hub{
 		mirror:   m,
 		repos:    map[string]*Repo{},
@@ -97,9 +102,9 @@ func NewMirror(m Mirror) (*Hub, error) {
 		class Class
 		serve func(*exchange)
 	}{
-		{&h.CASURL, "127.0.0.2", CAS, h.serveCAS},
-		{&h.CDNURL, "127.0.0.2", CDN, h.serveCDN},
-		{&h.URL, "127.0.0.1", 0, h.serveHub},
+		{&h.CASURL, cdnIP, CAS, h.serveCAS},
+		{&h.CDNURL, cdnIP, CDN, h.serveCDN},
+		{&h.URL, hubIP, 0, h.serveHub},
 	} {
 		s, err := listen(host.ip, h.handler(host.class, host.serve))
 		if err != nil {
