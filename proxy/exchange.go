@@ -33,6 +33,8 @@ type exchange struct {
 	// counted is unset for a prefetch, which is no part of a job's usage.
 	counted bool
 
+	about     hub.Route // what was looked up
+	broken    error     // why the body ended early, unless the client left
 	result    result
 	own       bool // one of hfcache's routes that serves no file
 	streaming bool // the body calls finish
@@ -197,7 +199,7 @@ func (x *exchange) root() string {
 
 // lookedUp notes what the catalog's answer took.
 func (x *exchange) lookedUp(route hub.Route) {
-	x.job.Resolved(route.Repo, route.Revision, x.req.Commit)
+	x.noteLookup(route)
 	if x.req.Asked || x.req.Stale {
 		x.waited = time.Since(x.req.Start)
 	}
@@ -219,7 +221,7 @@ func (x *exchange) finish(sent int64, err error) {
 	}
 	if !x.own {
 		x.metrics.count(x.result, status, sent, x.firstByte)
-		x.usage.Request(x.job, x.waited)
+		x.tally(status, err)
 	}
 	level := slog.LevelInfo
 	switch {

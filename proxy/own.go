@@ -80,7 +80,7 @@ func (x *exchange) serveReady() error {
 }
 
 func (x *exchange) serveReport() error {
-	report, ok := x.usage.Report(x.req.Job, x.visibility())
+	report, ok := x.usage.Report(x.req.Job, x.viewer())
 	if !ok {
 		return hub.Errorf(http.StatusNotFound, "this cache has seen no job %q: check the id, and that the job's HF_ENDPOINT ended in %sID", x.req.Job, api.JobPrefix)
 	}

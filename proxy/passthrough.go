@@ -95,7 +95,9 @@ type relayed struct {
 func (r *relayed) Read(p []byte) (int, error) {
 	n, err := r.body.Read(p)
 	r.sent += int64(n)
-	r.out.renew()
+	if r.out.renew(); err != io.EOF {
+		r.broken = err
+	}
 	return n, err
 }
 

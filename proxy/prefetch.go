@@ -57,7 +57,7 @@ func (x *exchange) serveSnapshot() error {
 		return hub.Errorf(http.StatusBadRequest, "a snapshot needs a repo, a valid revision and, if locked, a full commit hash")
 	}
 	snapshot, err := x.catalog.Snapshot(&x.req, q)
-	if err != nil {
+	if x.noteSnapshot(q, snapshot, err); err != nil {
 		return err
 	}
 	return x.sendJSON(snapshot)
@@ -105,12 +105,14 @@ func (x *exchange) serveWarm() error {
 	lines, out := io.Pipe()
 	x.streaming, x.wire.Response.ImmediateHeaderFlush = true, true
 	x.wire.Response.SetBodyStream(&relayed{exchange: x, body: lines, out: newSender(x.wire)}, -1)
-	go streamEvents(x.ctx, warming, out)
+	go streamEvents(x.ctx, warming, out, func(path string, err error) {
+		x.noteFailure(hub.Route{Op: hub.OpResolve, Repo: sel.Repo, Revision: sel.Commit, Path: path}, err)
+	})
 	return nil
 }
 
 // streamEvents ends when the warming does, or soon after out's reader is closed.
-func streamEvents(ctx context.Context, warming *catalog.Warming, out io.WriteCloser) {
+func streamEvents(ctx context.Context, warming *catalog.Warming, out io.WriteCloser, failed func(path string, err error)) {
 	defer out.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -120,7 +122,9 @@ func streamEvents(ctx context.Context, warming *catalog.Warming, out io.WriteClo
 		warming.Run(ctx, func(event api.WarmEvent, failure error) {
 			if failure != nil {
 				described, _ := describe(failure)
-				event.Error = &described
+				if event.Error = &described; ctx.Err() == nil {
+					failed(event.Path, failure)
+				}
 			}
 			events <- event
 		})

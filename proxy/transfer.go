@@ -94,7 +94,8 @@ func (t *transfer) copy(out *sender, header []byte, n int64) error {
 	return nil
 }
 
-func (t *transfer) next(limit int64) (storage.Piece, error) {
+func (t *transfer) next(limit int64) (_ storage.Piece, err error) {
+	defer func() { t.broken = err }()
 	if t.tally.Cold {
 		defer func(start time.Time) { t.waited += time.Since(start) }(time.Now())
 	}

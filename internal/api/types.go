@@ -5,7 +5,6 @@ package api
 import (
 	"fmt"
 	"regexp"
-	"time"
 
 	"hfcache/internal/hub"
 )
@@ -118,98 +117,3 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
-
-// Usage counts what the cache did. A hit or a miss is one download of a file,
-// however many ranges it took.
-type Usage struct {
-	Hits                int64   `json:"hits"`
-	Misses              int64   `json:"misses"`
-	BytesServed         int64   `json:"bytes_served"`
-	BytesFetched        int64   `json:"bytes_fetched"`
-	UpstreamRequests    int64   `json:"upstream_requests"`
-	UpstreamWaitSeconds float64 `json:"upstream_wait_seconds"`
-}
-
-// Report is what the cache did for one job.
-type Report struct {
-	Job      string    `json:"job"`
-	Started  time.Time `json:"started"`
-	LastUsed time.Time `json:"last_used"`
-	Usage
-	Missed []UsedFile `json:"missed"`
-	Used   []UsedFile `json:"used"`
-	// HiddenFiles counts files left out because the caller may not read their repo.
-	HiddenFiles int `json:"hidden_files"`
-	// Truncated is set when the job used more files than a scope lists.
-	Truncated bool `json:"truncated"`
-}
-
-// UsedFile is a file that a job asked for.
-type UsedFile struct {
-	Repo     hub.Repo `json:"repo"`
-	Revision string   `json:"revision"` // the branch or tag that led to Commit, else Commit
-	Commit   string   `json:"commit"`
-	Path     string   `json:"path"`
-	Size     int64    `json:"size"`
-	// Probed is set when the job only read small ranges, such as a header.
-	Probed bool `json:"probed,omitempty"`
-}
-
-// Status is the data of the status page.
-type Status struct {
-	Version   string     `json:"version"`
-	Endpoint  string     `json:"endpoint"`
-	Started   time.Time  `json:"started"`
-	Totals    Usage      `json:"totals"`  // since Started
-	History   []Sample   `json:"history"` // minutes with traffic in the last day, oldest first
-	Disk      Disk       `json:"disk"`
-	Offline   bool       `json:"offline"`
-	Upstreams []Upstream `json:"upstreams"`
-	Downloads []Download `json:"downloads"`
-	Repos     []RepoSize `json:"repos"` // the largest that the caller may read
-	// HiddenRepos and HiddenBytes sum up the repos that the caller may not read.
-	HiddenRepos int          `json:"hidden_repos"`
-	HiddenBytes int64        `json:"hidden_bytes"`
-	Jobs        []JobSummary `json:"jobs"` // most recent first
-}
-
-// Sample is the usage of one minute.
-type Sample struct {
-	Time time.Time `json:"time"`
-	Usage
-}
-
-// Disk is the cache directory's use of its volume, in bytes.
-type Disk struct {
-	Used     int64 `json:"used"`
-	Capacity int64 `json:"capacity"` // the most that the limits let it use now
-	Free     int64 `json:"free"`
-}
-
-// Upstream is the health of one upstream.
-type Upstream struct {
-	URL   string `json:"url"`
-	State string `json:"state"` // unused, ok, rate-limited or down
-}
-
-// Download is a running fill. Name is empty when the caller may not read it.
-type Download struct {
-	Name  string `json:"name"`
-	Size  int64  `json:"size"`
-	Bytes int64  `json:"bytes"`
-}
-
-// RepoSize is what the cache holds of one repo.
-type RepoSize struct {
-	Repo     hub.Repo  `json:"repo"`
-	Bytes    int64     `json:"bytes"`
-	Files    int       `json:"files"`
-	LastUsed time.Time `json:"last_used"`
-}
-
-// JobSummary is a Report without its files.
-type JobSummary struct {
-	Job      string    `json:"job"`
-	LastUsed time.Time `json:"last_used"`
-	Usage
-}

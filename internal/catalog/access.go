@@ -228,3 +228,9 @@ func (c *Catalog) Visible(token string, repo hub.Repo) bool {
 	grant, _ := c.grants.reread(grantKey{record.Repo.Key(), token})
 	return (&view{Catalog: c}).inGrace(grant.Whole)
 }
+
+// Restricted reports whether a repo is known to be private or gated. It does not ask upstream.
+func (c *Catalog) Restricted(repo hub.Repo) bool {
+	_, known := c.repos.reread(repo.Key())
+	return known && !c.Visible("", repo)
+}

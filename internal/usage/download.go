@@ -118,6 +118,7 @@ func (t *Tracker) End(tr Transfer, sent int64) {
 	t.each(tr.Job, func(c *counters) {
 		if c.served.Add(sent); isHit {
 			c.hits.Add(1)
+			c.saved.Add(tr.File.Size)
 		}
 	})
 	if tr.Job != nil {

@@ -22,14 +22,17 @@ const (
 	jobPrefix     = "j/"
 	summaryPrefix = "s/"
 	reportLife    = 7 * 24 * time.Hour
-	saveAfter     = 2 * time.Second
+	// A job is saved soon, since other processes read it from the index, but the
+	// later the more files it has.
+	saveAfter   = 250 * time.Millisecond
+	savePerFile = 200 * time.Microsecond
 
 	// maxFiles are listed for one job, and filesInMemory for all. A job without
 	// files weighs as much as jobWeight of them.
 	maxFiles      = 10_000
 	filesInMemory = 100_000
 	jobWeight     = 20
-	maxRevisions  = 1000
+	maxRepos      = 2000
 	sweepEvery    = 1000
 )
 
@@ -56,9 +59,18 @@ type usedFile struct {
 // savedJob is a Job in the index.
 type savedJob struct {
 	api.JobSummary
-	Started   time.Time  `json:"started"`
-	Files     []usedFile `json:"files"`
-	Truncated bool       `json:"truncated"`
+	Started   time.Time      `json:"started"`
+	Files     []usedFile     `json:"files"`
+	Repos     []api.UsedRepo `json:"repos"`
+	Stale     []api.Ref      `json:"stale"`
+	Failed    failures       `json:"failed"`
+	NotLinked []string       `json:"not_linked"`
+	Truncated bool           `json:"truncated"`
+}
+
+func (s *savedJob) decode(data []byte) bool {
+	unzipped, err := gzip.NewReader(bytes.NewReader(data))
+	return err == nil && json.NewDecoder(unzipped).Decode(s) == nil
 }
 
 // Job is the usage of one scope. Its methods do nothing on nil.
@@ -72,11 +84,11 @@ type Job struct {
 	transfers atomic.Int64 // running
 	saveMu    sync.Mutex   // keeps an older snapshot from replacing a newer
 
-	mu        sync.Mutex
-	saved     savedJob // Usage is that of earlier processes; Files is not used
-	files     map[fileKey]*usedFile
-	revisions map[fileKey]string // by repo and commit, the name that led there
-	timer     *time.Timer        // set while a save is due
+	mu    sync.Mutex
+	saved savedJob // Usage is that of earlier processes; Files and Repos are not used
+	files map[fileKey]*usedFile
+	repos map[api.Ref]bool // UsedRepo.Snapshot
+	timer *time.Timer      // set while a save is due
 }
 
 // Job returns the job with an id, starting it if need be.
@@ -97,10 +109,9 @@ func (t *Tracker) load(id string, create bool) (*Job, bool) {
 		job.keepInMemory()
 		return job, true
 	}
-	job := &Job{id: strings.Clone(id), tracker: t, files: map[fileKey]*usedFile{}, revisions: map[fileKey]string{}}
+	job := &Job{id: strings.Clone(id), tracker: t, files: map[fileKey]*usedFile{}, repos: map[api.Ref]bool{}}
 	data, _ := t.index.Get(jobPrefix + id)
-	unzipped, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil || json.NewDecoder(unzipped).Decode(&job.saved) != nil {
+	if !job.saved.decode(data) {
 		if !create {
 			return nil, false
 		}
@@ -110,7 +121,10 @@ func (t *Tracker) load(id string, create bool) (*Job, bool) {
 	for _, f := range job.saved.Files {
 		job.files[fileKey{f.Repo, f.Commit, f.Path}] = &f
 	}
-	job.saved.Files = nil
+	for _, used := range job.saved.Repos {
+		job.repos[used.Ref] = used.Snapshot
+	}
+	job.saved.Files, job.saved.Repos = nil, nil
 	t.alive[job.id] = weak.Make(job)
 	t.sweep()
 	job.keepInMemory()
@@ -125,27 +139,37 @@ func (t *Tracker) sweep() {
 }
 
 // keepInMemory needs j.mu.
-func (j *Job) keepInMemory() { j.tracker.jobs.Put(j.id, j, jobWeight+len(j.files)) }
+func (j *Job) keepInMemory() {
+	j.tracker.jobs.Put(j.id, j, jobWeight+len(j.files)+len(j.repos)+len(j.saved.Failed))
+}
 
-// Resolved notes that a branch or tag has led the job to a commit.
-func (j *Job) Resolved(repo hub.Repo, revision, commit string) {
-	if j == nil || commit == "" || hub.IsCommit(revision) {
+// Resolved notes that the job has been told about a revision. snapshot is as in api.UsedRepo.
+func (j *Job) Resolved(ref api.Ref, snapshot bool) {
+	if j == nil {
 		return
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if len(j.revisions) < maxRevisions {
-		j.revisions[fileKey{repo: repo, commit: commit}] = cmp.Or(revision, hub.DefaultRevision)
+	before, known := j.repos[ref]
+	switch {
+	case known:
+		j.repos[ref] = before || snapshot
+	case len(j.repos) < maxRepos:
+		j.repos[ref] = snapshot
+		j.keepInMemory()
+	default:
+		j.saved.Truncated = true
 	}
 }
 
 // Asked notes a HEAD of a file.
 func (j *Job) Asked(f api.UsedFile) { j.note(f, asked, false) }
 
-func (j *Job) note(f api.UsedFile, kind useKind, missed bool) {
+// note reports whether the file had been linked before.
+func (j *Job) note(f api.UsedFile, kind useKind, missed bool) (linked bool) {
 	// An LFS object that git fetches has no name that a list could hold.
 	if j == nil || f.Commit == "" {
-		return
+		return false
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -153,25 +177,31 @@ func (j *Job) note(f api.UsedFile, kind useKind, missed bool) {
 	used := j.files[key]
 	if used == nil && len(j.files) >= maxFiles {
 		j.saved.Truncated = true
-		return
+		return false
 	}
 	if used == nil {
-		f.Revision = cmp.Or(j.revisions[fileKey{repo: f.Repo, commit: f.Commit}], f.Commit)
 		used = &usedFile{UsedFile: f}
+		used.Revision, used.Linked = f.Commit, false // api.MergeReports puts in the branch
 		j.files[key] = used
 		j.keepInMemory()
 	}
-	used.Kind, used.Missed = max(used.Kind, kind), used.Missed || missed
+	linked = used.Linked
+	used.Kind, used.Missed, used.Linked = max(used.Kind, kind), used.Missed || missed, linked || f.Linked
+	return linked
 }
 
-func (j *Job) touch() {
+func (j *Job) touch() { j.change(func() {}) }
+
+// change calls edit under j.mu, and has the job saved.
+func (j *Job) change(edit func()) {
 	if j == nil {
 		return
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	edit()
 	if j.saved.LastUsed = time.Now(); j.timer == nil {
-		j.timer = time.AfterFunc(saveAfter, j.save)
+		j.timer = time.AfterFunc(saveAfter+time.Duration(len(j.files))*savePerFile, j.save)
 	}
 }
 
@@ -179,7 +209,7 @@ func (j *Job) summary() api.JobSummary {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	summary := j.saved.JobSummary
-	summary.Usage = sum(summary.Usage, j.usage(&j.Meter), 1)
+	summary.Usage = summary.Plus(j.usage(&j.Meter))
 	return summary
 }
 
@@ -190,8 +220,13 @@ func (j *Job) snapshot() savedJob {
 	for _, f := range j.files {
 		snapshot.Files = append(snapshot.Files, *f)
 	}
+	for ref, isSnapshot := range j.repos {
+		snapshot.Repos = append(snapshot.Repos, api.UsedRepo{Ref: ref, Snapshot: isSnapshot})
+	}
+	snapshot.Failed = slices.Clone(snapshot.Failed) // the other lists only grow
 	j.mu.Unlock()
 	snapshot.JobSummary = summary
+	slices.SortFunc(snapshot.Repos, func(a, b api.UsedRepo) int { return strings.Compare(a.Revision, b.Revision) })
 	slices.SortFunc(snapshot.Files, func(a, b usedFile) int {
 		return cmp.Or(strings.Compare(a.Repo.String(), b.Repo.String()), strings.Compare(a.Commit, b.Commit), strings.Compare(a.Path, b.Path))
 	})
@@ -215,6 +250,10 @@ func (j *Job) save() {
 	data := j.tracker.compress(snapshot)
 	for len(data) > storage.MaxIndexValue {
 		snapshot.Files, snapshot.Truncated = snapshot.Files[:len(snapshot.Files)/2], true
+		if len(snapshot.Files) == 0 {
+			snapshot.Repos, snapshot.Stale = snapshot.Repos[:len(snapshot.Repos)/2], snapshot.Stale[:len(snapshot.Stale)/2]
+			snapshot.Failed = snapshot.Failed[(len(snapshot.Failed)+1)/2:]
+		}
 		data = j.tracker.compress(snapshot)
 	}
 	summary, _ := json.Marshal(snapshot.JobSummary) // plain data

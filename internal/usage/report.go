@@ -17,8 +17,8 @@ const (
 	settleFor = 500 * time.Millisecond
 )
 
-// Report describes a job, leaving out the files of repos that are not visible.
-func (t *Tracker) Report(id string, visible func(hub.Repo) bool) (api.Report, bool) {
+// Report describes a job.
+func (t *Tracker) Report(id string, v Viewer) (api.Report, bool) {
 	job, ok := t.load(id, false)
 	if !ok {
 		return api.Report{}, false
@@ -26,22 +26,36 @@ func (t *Tracker) Report(id string, visible func(hub.Repo) bool) (api.Report, bo
 	for deadline := time.Now().Add(settleFor); job.transfers.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
-	s := job.snapshot()
+	return api.MergeReports(job.snapshot().shownTo(v)), true
+}
+
+// shownTo leaves out the repos that v may not read.
+func (s savedJob) shownTo(v Viewer) api.Report {
 	report := api.Report{
 		Job: s.Job, Started: s.Started, LastUsed: s.LastUsed, Usage: s.Usage, Truncated: s.Truncated,
-		Missed: []api.UsedFile{}, Used: []api.UsedFile{},
+		Failed: s.Failed.shownTo(v), NotLinked: s.NotLinked,
 	}
 	for _, f := range s.Files {
-		if !visible(f.Repo) {
+		if !v.Visible(f.Repo) {
 			report.HiddenFiles++
 			continue
 		}
-		f.Probed = f.Kind == probed
+		f.Probed, f.Unread = f.Kind == probed, f.Kind == asked
 		if report.Used = append(report.Used, f.UsedFile); f.Missed {
 			report.Missed = append(report.Missed, f.UsedFile)
 		}
 	}
-	return report, true
+	hidden := map[hub.Repo]bool{}
+	for _, used := range s.Repos {
+		if v.Visible(used.Repo) {
+			report.Repos = append(report.Repos, used)
+		} else {
+			hidden[used.Repo.Key()] = true
+		}
+	}
+	report.HiddenRepos = len(hidden)
+	report.Stale = slices.DeleteFunc(slices.Clone(s.Stale), func(ref api.Ref) bool { return !v.Visible(ref.Repo) })
+	return report
 }
 
 // RecentJobs returns the latest jobs, most recent first.

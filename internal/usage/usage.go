@@ -26,29 +26,24 @@ const (
 
 // counters are those of an api.Usage that upstream's client does not keep.
 type counters struct {
-	hits, misses, served, waited atomic.Int64
+	hits, misses, failures, stale, passed atomic.Int64
+	served, linked, saved, waited         atomic.Int64
 }
 
 func (c *counters) usage(upstream *hub.Meter) api.Usage {
 	return api.Usage{
-		Hits: c.hits.Load(), Misses: c.misses.Load(), BytesServed: c.served.Load(),
+		Hits: c.hits.Load(), Misses: c.misses.Load(), Failures: c.failures.Load(), StaleAnswers: c.stale.Load(), PassedThrough: c.passed.Load(),
+		BytesServed: c.served.Load(), BytesLinked: c.linked.Load(), BytesSaved: c.saved.Load(),
 		BytesFetched: upstream.Bytes.Load(), UpstreamRequests: upstream.Requests.Load(),
 		UpstreamWaitSeconds: time.Duration(c.waited.Load()).Seconds(),
 	}
 }
 
-// sum returns a + sign*b.
-func sum(a, b api.Usage, sign int64) api.Usage {
-	return api.Usage{
-		Hits: a.Hits + sign*b.Hits, Misses: a.Misses + sign*b.Misses,
-		BytesServed: a.BytesServed + sign*b.BytesServed, BytesFetched: a.BytesFetched + sign*b.BytesFetched,
-		UpstreamRequests:    a.UpstreamRequests + sign*b.UpstreamRequests,
-		UpstreamWaitSeconds: a.UpstreamWaitSeconds + float64(sign)*b.UpstreamWaitSeconds,
-	}
-}
-
 // Tracker is safe for concurrent use. While nothing happens, it does nothing.
 type Tracker struct {
+	// LinkFailures counts the calls of NotLinked.
+	LinkFailures atomic.Int64
+
 	index    *storage.Index
 	upstream *hub.Meter
 	total    counters
@@ -65,6 +60,9 @@ type Tracker struct {
 	savedMu   sync.Mutex
 	saved     []api.JobSummary // the latest in the index, as of savedRead
 	savedRead time.Time
+
+	failedMu sync.Mutex
+	failed   failures
 
 	zipMu sync.Mutex // one writer serves all jobs, since each is large
 	zip   *gzip.Writer
@@ -109,6 +107,19 @@ func (t *Tracker) Request(job *Job, waited time.Duration) {
 	t.Active()
 }
 
+// PassedThrough counts a request for a route that is never cached. job may be nil.
+func (t *Tracker) PassedThrough(job *Job) { t.each(job, func(c *counters) { c.passed.Add(1) }) }
+
+// Stale counts an answer that upstream could not confirm. job may be nil.
+func (t *Tracker) Stale(job *Job, ref api.Ref) {
+	t.each(job, func(c *counters) { c.stale.Add(1) })
+	job.change(func() {
+		if len(job.saved.Stale) < maxRepos && !slices.Contains(job.saved.Stale, ref) {
+			job.saved.Stale = append(job.saved.Stale, ref)
+		}
+	})
+}
+
 func (t *Tracker) each(job *Job, count func(*counters)) {
 	if count(&t.total); job != nil {
 		count(&job.counters)
@@ -141,7 +152,7 @@ func (t *Tracker) sample(at time.Time) (changed bool) {
 	if totals == t.sampled {
 		return false
 	}
-	data, _ := json.Marshal(api.Sample{Time: at.Truncate(time.Minute).UTC(), Usage: sum(totals, t.sampled, -1)}) // plain data
+	data, _ := json.Marshal(api.Sample{Time: at.Truncate(time.Minute).UTC(), Usage: totals.Minus(t.sampled)}) // plain data
 	t.index.Put(fmt.Sprint(historyPrefix, time.Now().UnixNano()), data, historyLife)
 	t.sampled = totals
 	return true
@@ -153,12 +164,12 @@ func (t *Tracker) History() []api.Sample {
 	defer t.historyMu.Unlock()
 	minutes := map[int64]api.Usage{}
 	if totals := t.Totals(); totals != t.sampled {
-		minutes[time.Now().Truncate(time.Minute).Unix()] = sum(totals, t.sampled, -1)
+		minutes[time.Now().Truncate(time.Minute).Unix()] = totals.Minus(t.sampled)
 	}
 	for _, data := range t.index.Values(historyPrefix) {
 		var sample api.Sample
 		if json.Unmarshal(data, &sample) == nil {
-			minutes[sample.Time.Unix()] = sum(minutes[sample.Time.Unix()], sample.Usage, 1)
+			minutes[sample.Time.Unix()] = minutes[sample.Time.Unix()].Plus(sample.Usage)
 		}
 	}
 	history := make([]api.Sample, 0, len(minutes))

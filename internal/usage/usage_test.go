@@ -44,7 +44,7 @@ func wholeFile(job *Job) Transfer {
 
 func reportOf(t *testing.T, tracker *Tracker, id string) api.Report {
 	t.Helper()
-	report, ok := tracker.Report(id, func(hub.Repo) bool { return true })
+	report, ok := tracker.Report(id, Viewer{Visible: func(hub.Repo) bool { return true }})
 	if !ok {
 		t.Fatalf("no report of %s", id)
 	}
@@ -96,7 +96,7 @@ func TestTransfersJoinIntoDownloads(t *testing.T) {
 				served += g.sent << 20
 			}
 		}
-		if got, want := tracker.Totals(), (api.Usage{Hits: c.hits, Misses: c.misses, BytesServed: served}); got != want {
+		if got, want := tracker.Totals(), (api.Usage{Hits: c.hits, Misses: c.misses, BytesServed: served, BytesSaved: c.hits * fileSize}); got != want {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)
 		}
 	}
@@ -118,13 +118,13 @@ func TestAJobListsBoundedFilesAndCountsAll(t *testing.T) {
 	for i := range maxFiles + 5 {
 		transfer := wholeFile(job)
 		transfer.File.Path = fmt.Sprint("shard-", i)
-		job.Resolved(transfer.File.Repo, "main", fmt.Sprint(i))
+		job.Resolved(api.Ref{Repo: transfer.File.Repo, Revision: "main", Commit: fmt.Sprint(i)}, false)
 		tracker.Begin(transfer)
 		tracker.End(transfer, fileSize)
 	}
 	tracker.Request(job, 0)
-	if len(job.revisions) != maxRevisions {
-		t.Errorf("the job remembers %d revisions", len(job.revisions))
+	if len(job.repos) != maxRepos {
+		t.Errorf("the job remembers %d revisions", len(job.repos))
 	}
 	for _, tracker := range []*Tracker{tracker, tracker.restarted()} {
 		if r := reportOf(t, tracker, "wide"); len(r.Used) != maxFiles || !r.Truncated || r.Hits != maxFiles+5 {
@@ -191,7 +191,7 @@ func TestAReportWaitsForATransferThatIsEnding(t *testing.T) {
 		t.Errorf("with a transfer running, the report came after %v with %+v", time.Since(start), r.Usage)
 	}
 	tracker.End(transfer, fileSize)
-	if _, ok := tracker.Report("unknown", nil); ok || len(tracker.RecentJobs()) != 1 {
+	if _, ok := tracker.Report("unknown", Viewer{}); ok || len(tracker.RecentJobs()) != 1 {
 		t.Error("asking for a report has made a job")
 	}
 }
@@ -206,9 +206,24 @@ func TestHistoryAddsUpAcrossRestarts(t *testing.T) {
 	}
 	var total api.Usage
 	for _, sample := range tracker.History() {
-		total = sum(total, sample.Usage, 1)
+		total = total.Plus(sample.Usage)
 	}
-	if want := (api.Usage{Hits: 3, BytesServed: 3 * fileSize}); total != want {
+	if want := (api.Usage{Hits: 3, BytesServed: 3 * fileSize, BytesSaved: 3 * fileSize}); total != want {
 		t.Errorf("the history has %+v, want %+v", total, want)
+	}
+}
+
+func TestALinkedFileIsOneHitAndNoServedByte(t *testing.T) {
+	tracker := newTracker(t)
+	job := tracker.Job("linked")
+	job.Asked(file("f"))
+	for range 2 {
+		tracker.Linked(job, file("f"))
+		tracker.NotLinked(job, "another volume")
+	}
+	r := reportOf(t, tracker.restarted(), "linked")
+	if r.Usage != (api.Usage{Hits: 1, BytesLinked: fileSize, BytesSaved: fileSize}) || r.Usage != tracker.Totals() ||
+		len(r.Used) != 1 || !r.Used[0].Linked || !r.Used[0].Whole() || len(r.NotLinked) != 1 {
+		t.Errorf("got %+v", r)
 	}
 }

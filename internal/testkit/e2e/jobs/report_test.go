@@ -73,7 +73,7 @@ func TestEachDownloadCountsOnce(t *testing.T) {
 
 			way.fetch(t, scope(cache, "warm")+path, way.file)
 			warm := reportOf(t, scope(cache, "warm"))
-			equal(t, "warm", warm.Usage, api.Usage{Hits: 1, BytesServed: served})
+			equal(t, "warm", warm.Usage, api.Usage{Hits: 1, BytesServed: served, BytesSaved: way.file.Size()})
 			equal(t, "missed and used files", [2]int{len(warm.Missed), len(warm.Used)}, [2]int{0, 1})
 			equal(t, "hits in the metrics", cache.Metric(`hfcache_downloads_total{result="hit"}`), 1)
 			equal(t, "misses in the metrics", cache.Metric(`hfcache_downloads_total{result="miss"}`), 1)
@@ -199,8 +199,13 @@ func TestPrivateNamesAreShownOnlyWithAccess(t *testing.T) {
 	defer running.Body.Close()
 
 	// Asking for a repo, and being refused, must not make it visible.
-	send(t, http.MethodGet, endpoint+private.ResolvePath("main", "secret-done"), as("hf_bob")...)
 	for _, caller := range [][]string{nil, as("hf_bob")} {
+		send(t, http.MethodGet, endpoint+private.ResolvePath("main", "guess"), caller...)
+	}
+	own := string(get(t, endpoint+api.ReportPath, as("hf_bob")...).body)
+	contains(t, own, `"guess"`)
+	lacks(t, own, "secret-done", private.Head("main"))
+	for _, caller := range [][]string{nil, as("hf_carol")} {
 		for _, path := range []string{"/", api.StatusPath, api.ReportPath, "/metrics"} {
 			lacks(t, string(get(t, endpoint+path, caller...).body), "secret", private.Head("main"))
 		}

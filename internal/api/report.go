@@ -1,0 +1,236 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+// Usage counts what the cache did. A hit or a miss is one download of a file,
+// however many ranges it took. A linked file is a hit.
+type Usage struct {
+	Hits                int64   `json:"hits"`
+	Misses              int64   `json:"misses"`
+	Failures            int64   `json:"failures"`       // requests for what the cache could not supply
+	StaleAnswers        int64   `json:"stale_answers"`  // which upstream could not confirm
+	PassedThrough       int64   `json:"passed_through"` // requests for routes that are never cached
+	BytesServed         int64   `json:"bytes_served"`
+	BytesLinked         int64   `json:"bytes_linked"` // no part of BytesServed
+	BytesSaved          int64   `json:"bytes_saved"`  // the size of the hits
+	BytesFetched        int64   `json:"bytes_fetched"`
+	UpstreamRequests    int64   `json:"upstream_requests"`
+	UpstreamWaitSeconds float64 `json:"upstream_wait_seconds"`
+}
+
+// Plus returns u + v.
+func (u Usage) Plus(v Usage) Usage { return u.add(v, 1) }
+
+// Minus returns u - v.
+func (u Usage) Minus(v Usage) Usage { return u.add(v, -1) }
+
+func (u Usage) add(v Usage, sign int64) Usage {
+	u.Hits += sign * v.Hits
+	u.Misses += sign * v.Misses
+	u.Failures += sign * v.Failures
+	u.StaleAnswers += sign * v.StaleAnswers
+	u.PassedThrough += sign * v.PassedThrough
+	u.BytesServed += sign * v.BytesServed
+	u.BytesLinked += sign * v.BytesLinked
+	u.BytesSaved += sign * v.BytesSaved
+	u.BytesFetched += sign * v.BytesFetched
+	u.UpstreamRequests += sign * v.UpstreamRequests
+	u.UpstreamWaitSeconds += float64(sign) * v.UpstreamWaitSeconds
+	return u
+}
+
+// Report is what the cache did for one job.
+type Report struct {
+	Job      string    `json:"job"`
+	Started  time.Time `json:"started"`
+	LastUsed time.Time `json:"last_used"`
+	Usage
+	Missed []UsedFile `json:"missed"`
+	Used   []UsedFile `json:"used"`
+	Repos  []UsedRepo `json:"repos"`
+	Stale  []Ref      `json:"stale"` // what the job was given without upstream's confirmation
+	Failed []Failure  `json:"failed"`
+	// NotLinked says why files had to be downloaded although links were asked for.
+	NotLinked []string `json:"not_linked"`
+	// HiddenFiles and HiddenRepos count what is left out because the caller may not read it.
+	HiddenFiles int `json:"hidden_files"`
+	HiddenRepos int `json:"hidden_repos"`
+	// Truncated is set when the job used more than a scope lists.
+	Truncated bool `json:"truncated"`
+}
+
+// UsedFile is a file that a job asked for.
+type UsedFile struct {
+	Repo     hub.Repo `json:"repo"`
+	Revision string   `json:"revision"` // the branch or tag that led to Commit, else Commit
+	Commit   string   `json:"commit"`
+	Path     string   `json:"path"`
+	Size     int64    `json:"size"`
+	// Probed is set when the job only read small ranges, such as a header.
+	Probed bool `json:"probed,omitempty"`
+	// Unread is set when the job only sent a HEAD, as a client with its own copy does.
+	Unread bool `json:"unread,omitempty"`
+	Linked bool `json:"linked,omitempty"`
+}
+
+// Whole reports whether the cache gave the job the whole file.
+func (f UsedFile) Whole() bool { return !f.Probed && !f.Unread }
+
+// Ref is a branch, tag or commit as a job named it. Revision and Commit are
+// empty for a question about the repo as a whole, such as its refs.
+type Ref struct {
+	Repo     hub.Repo `json:"repo"`
+	Revision string   `json:"revision"`
+	Commit   string   `json:"commit"`
+}
+
+// UsedRepo is a revision that a job asked about.
+type UsedRepo struct {
+	Ref
+	// Files counts the entries of Report.Used. With none, only metadata was used.
+	Files int `json:"files"`
+	// Snapshot is set when the job asked as snapshot_download does, which then
+	// takes the files that the client has already without a further request.
+	Snapshot bool `json:"snapshot,omitempty"`
+}
+
+// Failure is the requests that failed for one repo in one way. The names and the
+// message are those of the latest, and are empty if the caller may not see them.
+type Failure struct {
+	Repo     hub.Repo  `json:"repo,omitzero"`
+	Revision string    `json:"revision,omitempty"`
+	Path     string    `json:"path,omitempty"` // a file of Repo; without Repo, the URL's path
+	Status   int       `json:"status"`
+	Code     string    `json:"code,omitempty"`
+	Message  string    `json:"error,omitempty"`
+	Requests int64     `json:"requests"`
+	Last     time.Time `json:"last"`
+}
+
+// Name is what the requests were for.
+func (f Failure) Name() string {
+	if f.Repo.ID == "" {
+		return cmp.Or(f.Path, "a private or gated repo")
+	}
+	return strings.TrimSuffix(f.Repo.String()+"/"+f.Path, "/")
+}
+
+// Cause is as in "401 GatedRepo: Access to ... is restricted".
+func (f Failure) Cause() string {
+	return strings.TrimSuffix(strconv.Itoa(f.Status)+" "+cmp.Or(f.Code, http.StatusText(f.Status))+": "+f.Message, ": ")
+}
+
+// MergeReports adds up what several processes or caches did for one job. Its
+// lists are sorted and never nil. What two of them hide is counted twice.
+func MergeReports(reports ...Report) Report {
+	var all Report
+	for _, r := range reports {
+		if all.Started.IsZero() || !r.Started.IsZero() && r.Started.Before(all.Started) {
+			all.Started = r.Started
+		}
+		if r.LastUsed.After(all.LastUsed) {
+			all.LastUsed = r.LastUsed
+		}
+		all.Job, all.Usage, all.Truncated = cmp.Or(all.Job, r.Job), all.Plus(r.Usage), all.Truncated || r.Truncated
+		all.HiddenFiles, all.HiddenRepos = all.HiddenFiles+r.HiddenFiles, all.HiddenRepos+r.HiddenRepos
+		all.Missed, all.Used, all.Repos = append(all.Missed, r.Missed...), append(all.Used, r.Used...), append(all.Repos, r.Repos...)
+		all.Stale, all.Failed, all.NotLinked = append(all.Stale, r.Stale...), append(all.Failed, r.Failed...), append(all.NotLinked, r.NotLinked...)
+	}
+	all.Missed, all.Used = merged(all.Missed, compareFiles, joinFiles), merged(all.Used, compareFiles, joinFiles)
+	all.Stale, all.NotLinked = merged(all.Stale, compareRefs, nil), merged(all.NotLinked, strings.Compare, nil)
+	all.Failed = MergeFailures(all.Failed)
+	all.completeRepos()
+	return all
+}
+
+// completeRepos makes Repos cover Used, and names a commit by its branch where
+// one process has seen the branch and another only the commit.
+func (r *Report) completeRepos() {
+	files, names, resolved := map[Ref]int{}, map[Ref]string{}, map[hub.Repo]bool{}
+	for _, f := range r.Used {
+		r.Repos = append(r.Repos, UsedRepo{Ref: Ref{f.Repo, f.Revision, f.Commit}})
+		files[Ref{Repo: f.Repo, Commit: f.Commit}]++
+	}
+	for _, used := range r.Repos {
+		if resolved[used.Repo] = resolved[used.Repo] || used.Commit != ""; used.Revision != used.Commit {
+			key := Ref{Repo: used.Repo, Commit: used.Commit}
+			names[key] = cmp.Or(names[key], used.Revision)
+		}
+	}
+	rename := func(repo hub.Repo, revision *string, commit string) {
+		if *revision == commit {
+			*revision = cmp.Or(names[Ref{Repo: repo, Commit: commit}], commit)
+		}
+	}
+	for _, list := range [][]UsedFile{r.Used, r.Missed} {
+		for i := range list {
+			rename(list[i].Repo, &list[i].Revision, list[i].Commit)
+		}
+	}
+	for i := range r.Stale {
+		rename(r.Stale[i].Repo, &r.Stale[i].Revision, r.Stale[i].Commit)
+	}
+	r.Stale = merged(r.Stale, compareRefs, nil)
+	r.Repos = slices.DeleteFunc(r.Repos, func(used UsedRepo) bool { return used.Commit == "" && resolved[used.Repo] })
+	for i := range r.Repos {
+		used := &r.Repos[i]
+		rename(used.Repo, &used.Revision, used.Commit)
+		used.Files = files[Ref{Repo: used.Repo, Commit: used.Commit}]
+	}
+	r.Repos = merged(r.Repos, func(a, b UsedRepo) int { return compareRefs(a.Ref, b.Ref) },
+		func(into *UsedRepo, other UsedRepo) { into.Snapshot = into.Snapshot || other.Snapshot })
+}
+
+// MergeFailures joins the failures with one repo and cause, and puts the latest first.
+func MergeFailures(failures []Failure) []Failure {
+	failures = merged(failures, func(a, b Failure) int {
+		hidden := func(f Failure) string { return strconv.FormatBool(f.Message == "") }
+		return cmp.Or(compareRepos(a.Repo, b.Repo), cmp.Compare(a.Status, b.Status), cmp.Compare(a.Code, b.Code), cmp.Compare(hidden(a), hidden(b)))
+	}, func(into *Failure, other Failure) {
+		requests := into.Requests + other.Requests
+		if other.Last.After(into.Last) {
+			*into = other
+		}
+		into.Requests = requests
+	})
+	slices.SortStableFunc(failures, func(a, b Failure) int { return b.Last.Compare(a.Last) })
+	return failures
+}
+
+// merged sorts items and keeps one of those that compare equal. join may be nil.
+func merged[T any](items []T, compare func(a, b T) int, join func(into *T, other T)) []T {
+	slices.SortStableFunc(items, compare)
+	out := []T{}
+	for _, item := range items {
+		if last := len(out) - 1; last < 0 || compare(out[last], item) != 0 {
+			out = append(out, item)
+		} else if join != nil {
+			join(&out[last], item)
+		}
+	}
+	return out
+}
+
+func compareRepos(a, b hub.Repo) int { return strings.Compare(a.String(), b.String()) }
+
+func compareRefs(a, b Ref) int {
+	return cmp.Or(compareRepos(a.Repo, b.Repo), cmp.Compare(a.Revision, b.Revision), cmp.Compare(a.Commit, b.Commit))
+}
+
+func compareFiles(a, b UsedFile) int {
+	return cmp.Or(compareRepos(a.Repo, b.Repo), cmp.Compare(a.Commit, b.Commit), cmp.Compare(a.Path, b.Path))
+}
+
+func joinFiles(into *UsedFile, other UsedFile) {
+	whole := into.Whole() || other.Whole()
+	into.Probed, into.Unread, into.Linked = !whole && (into.Probed || other.Probed), into.Unread && other.Unread, into.Linked || other.Linked
+}

@@ -1,0 +1,93 @@
+package proxy
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"strings"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+	"hfcache/internal/usage"
+)
+
+// tally adds a finished request for one of the Hub's routes to the usage.
+func (x *exchange) tally(status int, err error) {
+	switch {
+	case x.broken != nil:
+		x.noteFailure(x.about, x.broken)
+	case !x.streaming && err != nil:
+		x.noteFailure(x.about, err)
+	case status >= http.StatusBadRequest && hub.IsOutage(&hub.Error{Status: status}):
+		// Of what passes through, only an outage: other errors may be what the caller wanted to learn.
+		x.noteFailure(x.about, hub.Errorf(status, "upstream answered %d %s", status, http.StatusText(status)))
+	case x.result == passedThrough && !x.isTelemetry():
+		x.usage.PassedThrough(x.job)
+	}
+	x.usage.Request(x.job, x.waited)
+}
+
+// isTelemetry finds the requests whose answers clients ignore.
+func (x *exchange) isTelemetry() bool { return strings.HasPrefix(x.path, "/api/telemetry/") }
+
+// noteFailure counts err, unless it only says that a file or a range does not exist.
+func (x *exchange) noteFailure(about hub.Route, err error) {
+	e, _ := describe(err)
+	absent := e.Status == http.StatusNotFound && e.Code != hub.CodeRepoNotFound && e.Code != hub.CodeRevisionNotFound
+	if absent || e.Status == http.StatusRequestedRangeNotSatisfiable || x.isTelemetry() {
+		return
+	}
+	failure := api.Failure{Repo: about.Repo, Revision: about.Revision, Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
+	if about.Op == hub.OpInfo {
+		failure.Revision = cmp.Or(about.Revision, hub.DefaultRevision)
+	} else if about.Op == hub.OpResolve {
+		failure.Path = about.Path
+	} else if named := hub.NamedRepos(x.path); about.Repo.ID == "" && len(named) > 0 {
+		failure.Repo = named[0]
+	} else if about.Repo.ID == "" {
+		failure.Path = redacted(x.path)
+	}
+	x.usage.Failed(x.job, failure, x.tokenHash())
+}
+
+// noteLookup tells the job what the catalog has found for a route.
+func (x *exchange) noteLookup(route hub.Route) {
+	x.about = route
+	ref := api.Ref{Repo: route.Repo, Commit: x.req.Commit}
+	if ref.Commit != "" {
+		ref.Revision = cmp.Or(route.Revision, hub.DefaultRevision)
+	}
+	if x.req.Stale {
+		x.usage.Stale(x.job, ref)
+	}
+	if ref.Commit != "" || route.Op == hub.OpRefs || route.Op == hub.OpAuthCheck {
+		x.job.Resolved(ref, route.Op == hub.OpInfo && route.Revision != "" && x.query() == "")
+	}
+}
+
+// noteSnapshot records what came of a prefetch's question. That is no part of a
+// job's usage, but the job will be held to a stale commit that it has bound.
+func (x *exchange) noteSnapshot(q api.SnapshotRequest, snapshot api.Snapshot, err error) {
+	if err != nil {
+		x.noteFailure(hub.Route{Repo: q.Repo, Revision: q.Revision}, err)
+	} else if snapshot.Stale && x.req.Job != "" && !q.DryRun {
+		x.usage.Stale(x.usage.Job(x.req.Job), api.Ref{Repo: q.Repo, Revision: cmp.Or(q.Revision, hub.DefaultRevision), Commit: snapshot.Commit})
+	}
+}
+
+// tokenHash tells callers apart without keeping their tokens. It is "" for none.
+func (x *exchange) tokenHash() string {
+	if x.req.Caller.Token == "" {
+		return ""
+	}
+	mac := hmac.New(sha256.New, x.cfg.Secret)
+	mac.Write([]byte("report\x00" + x.req.Caller.Token))
+	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// viewer says whose names and files the caller may be shown.
+func (x *exchange) viewer() usage.Viewer {
+	return usage.Viewer{Token: x.tokenHash(), Visible: x.visibility(), Restricted: x.catalog.Restricted}
+}
