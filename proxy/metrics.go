@@ -65,6 +65,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	const downloadsHelp = "Downloads of a file, however many ranges each took."
 	counter("hfcache_downloads_total", downloadsHelp, totals.Hits, "result", hit.String())
 	counter("hfcache_downloads_total", downloadsHelp, totals.Misses, "result", miss.String())
+	counter("hfcache_linked_files_total", "Files given to jobs as links.", totals.LinkedFiles)
 	counter("hfcache_linked_bytes_total", "Bytes of files given to jobs as links, and so not served.", totals.BytesLinked)
 	counter("hfcache_link_failures_total", "Times that a link could not be made, so that the job downloaded.", s.usage.LinkFailures.Load())
 	counter("hfcache_failures_total", "Requests for something that the cache could not supply. An absent file is none.", totals.Failures)

@@ -12,10 +12,11 @@ import (
 )
 
 // Usage counts what the cache did. A hit or a miss is one download of a file,
-// however many ranges it took. A linked file is a hit.
+// however many ranges it took. A linked file counts as one too.
 type Usage struct {
 	Hits                int64   `json:"hits"`
 	Misses              int64   `json:"misses"`
+	LinkedFiles         int64   `json:"linked_files"`
 	Failures            int64   `json:"failures"`       // requests for what the cache could not supply
 	StaleAnswers        int64   `json:"stale_answers"`  // which upstream could not confirm
 	PassedThrough       int64   `json:"passed_through"` // requests for routes that are never cached
@@ -36,6 +37,7 @@ func (u Usage) Minus(v Usage) Usage { return u.add(v, -1) }
 func (u Usage) add(v Usage, sign int64) Usage {
 	u.Hits += sign * v.Hits
 	u.Misses += sign * v.Misses
+	u.LinkedFiles += sign * v.LinkedFiles
 	u.Failures += sign * v.Failures
 	u.StaleAnswers += sign * v.StaleAnswers
 	u.PassedThrough += sign * v.PassedThrough

@@ -8,16 +8,20 @@ import (
 
 const maxLinkReasons = 10
 
-// Linked counts a file that was given to a client as a link: a hit, and linked
-// bytes. Within a job a file counts once. job may be nil.
-func (t *Tracker) Linked(job *Job, f api.UsedFile) {
-	if f.Linked = true; job.note(f, read, false) {
+// Linked counts a file that a client has taken as a link: a hit, or a miss if it
+// had to be fetched first. Within a job a file counts once. job may be nil.
+func (t *Tracker) Linked(job *Job, f api.UsedFile, missed bool) {
+	if f.Linked = true; job.note(f, read, missed) {
 		return
 	}
 	t.each(job, func(c *counters) {
-		c.hits.Add(1)
-		c.linked.Add(f.Size)
-		c.saved.Add(f.Size)
+		c.links.Add(1)
+		if c.linked.Add(f.Size); missed {
+			c.misses.Add(1)
+		} else {
+			c.hits.Add(1)
+			c.saved.Add(f.Size)
+		}
 	})
 	job.touch()
 	t.Active()

@@ -26,13 +26,13 @@ const (
 
 // counters are those of an api.Usage that upstream's client does not keep.
 type counters struct {
-	hits, misses, failures, stale, passed atomic.Int64
-	served, linked, saved, waited         atomic.Int64
+	hits, misses, links, failures, stale, passed atomic.Int64
+	served, linked, saved, waited                atomic.Int64
 }
 
 func (c *counters) usage(upstream *hub.Meter) api.Usage {
 	return api.Usage{
-		Hits: c.hits.Load(), Misses: c.misses.Load(), Failures: c.failures.Load(), StaleAnswers: c.stale.Load(), PassedThrough: c.passed.Load(),
+		Hits: c.hits.Load(), Misses: c.misses.Load(), LinkedFiles: c.links.Load(), Failures: c.failures.Load(), StaleAnswers: c.stale.Load(), PassedThrough: c.passed.Load(),
 		BytesServed: c.served.Load(), BytesLinked: c.linked.Load(), BytesSaved: c.saved.Load(),
 		BytesFetched: upstream.Bytes.Load(), UpstreamRequests: upstream.Requests.Load(),
 		UpstreamWaitSeconds: time.Duration(c.waited.Load()).Seconds(),

@@ -218,11 +218,11 @@ func TestALinkedFileIsOneHitAndNoServedByte(t *testing.T) {
 	job := tracker.Job("linked")
 	job.Asked(file("f"))
 	for range 2 {
-		tracker.Linked(job, file("f"))
+		tracker.Linked(job, file("f"), false)
 		tracker.NotLinked(job, "another volume")
 	}
 	r := reportOf(t, tracker.restarted(), "linked")
-	if r.Usage != (api.Usage{Hits: 1, BytesLinked: fileSize, BytesSaved: fileSize}) || r.Usage != tracker.Totals() ||
+	if r.Usage != (api.Usage{Hits: 1, LinkedFiles: 1, BytesLinked: fileSize, BytesSaved: fileSize}) || r.Usage != tracker.Totals() ||
 		len(r.Used) != 1 || !r.Used[0].Linked || !r.Used[0].Whole() || len(r.NotLinked) != 1 {
 		t.Errorf("got %+v", r)
 	}
