@@ -42,6 +42,15 @@ linters:
           files: ["**/internal/report/*.go", "!$test"]
           list-mode: strict
           allow: [$gostd, hfcache/internal/api, hfcache/internal/hub, github.com/dustin/go-humanize]
+        fetch:
+          files: ["**/internal/fetch/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/proxy, desc: the proxy is above }
+            - { pkg: hfcache/prefetch, desc: prefetch is above }
+        node:
+          files: ["$all", "!**/cmd/hfcache/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/internal/node, desc: only cmd opens a cache }
         proxy:
           files: ["**/proxy/**/*.go", "**/proxy/*.go", "!$test"]
           deny:

@@ -114,7 +114,7 @@ func (x *exchange) deliver(f catalog.File, d delivery) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		t.begin()
 		x.result = max(x.result, miss)
-		t.body, err = x.catalog.Read(&x.req, f, want)
+		t.body, err = x.cfg.Fetcher.Read(&x.req, f, want)
 		if x.waited = time.Since(x.req.Start); err != nil {
 			t.end(err)
 		}

@@ -16,11 +16,12 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
+	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
+	"hfcache/internal/node"
 	"hfcache/internal/testkit/hubtest"
 	"hfcache/proxy"
 	"hfcache/storage"
-	"hfcache/storage/s3"
 )
 
 const (
@@ -42,7 +43,7 @@ type options struct {
 	connections                int
 	maxSize                    int64
 	secret                     string
-	bucket                     *s3.Bucket
+	bucket                     string
 	listener                   net.Listener
 }
 
@@ -88,24 +89,24 @@ func start(t *testing.T, upstream string, o options) *cache {
 	t.Helper()
 	c := &cache{t: t, dir: cmp.Or(o.dir, t.TempDir()), log: &lockedBuffer{}}
 	log := slog.New(slog.NewTextHandler(c.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	client := must(hub.New(hub.Config{Upstreams: strings.Fields(upstream + " " + o.fallback), Offline: o.offline, UserAgent: "hfcache/test", Permit: o.policy.Screen}))
-	c.store = must(storage.Open(storage.Config{
-		Dir: c.dir, Log: log, Connections: o.connections, MinFree: &storage.Amount{},
-		MaxSize: storage.Amount{Bytes: o.maxSize}, MaxKept: storage.Amount{Percent: 90},
-	}))
-	secret := c.store.Secret()
-	if o.secret != "" {
-		secret = []byte(o.secret)
+	cfg := node.Config{
+		Store: storage.Config{
+			Dir: c.dir, Connections: o.connections, MinFree: &storage.Amount{},
+			MaxSize: storage.Amount{Bytes: o.maxSize}, MaxKept: storage.Amount{Percent: 90},
+		},
+		Hub: hub.Config{Upstreams: strings.Fields(upstream + " " + o.fallback), Offline: o.offline, UserAgent: "hfcache/test"},
+		Catalog: catalog.Config{
+			Policy: o.policy, RefTTL: cmp.Or(o.refTTL, time.Hour), AuthTTL: cmp.Or(o.authTTL, time.Hour), AuthGrace: cmp.Or(o.authGrace, time.Hour),
+		},
+		Fetch:  fetch.Config{MaxKeep: time.Hour},
+		Proxy:  proxy.Config{Xet: !o.noXet, AccessLog: true},
+		Bucket: o.bucket, Secret: o.secret, Log: log,
 	}
-	names := catalog.New(catalog.Config{
-		Store: c.store, Hub: client, Policy: o.policy, Bucket: o.bucket, Secret: secret, Log: log, MaxKeep: time.Hour,
-		RefTTL: cmp.Or(o.refTTL, time.Hour), AuthTTL: cmp.Or(o.authTTL, time.Hour), AuthGrace: cmp.Or(o.authGrace, time.Hour),
-	})
-	cfg := proxy.Config{Catalog: names, Store: c.store, Hub: client, Xet: !o.noXet, Secret: secret, AccessLog: true, Log: log}
 	if o.publicURL != "" {
-		cfg.PublicURL = must(hub.ParseBaseURL(o.publicURL))
+		cfg.Proxy.PublicURL = must(hub.ParseBaseURL(o.publicURL))
 	}
-	c.server = proxy.New(cfg)
+	n := must(node.Open(cfg))
+	c.server, c.store = n.Server, n.Store
 	ln := o.listener
 	if ln == nil {
 		ln = must(net.Listen("tcp", "127.0.0.1:0"))
@@ -119,11 +120,7 @@ func start(t *testing.T, upstream string, o options) *cache {
 	}
 	c.stop = sync.OnceFunc(func() {
 		c.client.CloseIdleConnections()
-		c.server.Close()
-		c.store.Settle(context.Background())
-		names.Close()
-		c.store.Close()
-		client.Close()
+		n.Close(context.Background())
 	})
 	t.Cleanup(func() {
 		if c.stop(); t.Failed() {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"hfcache/internal/api"
-	"hfcache/internal/catalog"
+	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 )
 
@@ -71,7 +71,7 @@ func (x *exchange) servePlan() error {
 	if err := checkSelections(q.Selections...); err != nil {
 		return err
 	}
-	plan, err := x.catalog.Plan(&x.req, q)
+	plan, err := x.cfg.Fetcher.Plan(&x.req, q)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (x *exchange) servePlan() error {
 }
 
 func (x *exchange) serveFlush() error {
-	if err := x.catalog.Flush(x.ctx); err != nil {
+	if err := x.cfg.Fetcher.Flush(x.ctx); err != nil {
 		return hub.Errorf(http.StatusBadGateway, "%v", err)
 	}
 	return x.sendJSON(struct{}{})
@@ -95,7 +95,7 @@ func (x *exchange) serveWarm() error {
 	if err := checkSelections(sel); err != nil {
 		return err
 	}
-	warming, err := x.catalog.Warm(&x.req, sel)
+	warming, err := x.cfg.Fetcher.Warm(&x.req, sel)
 	if err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (x *exchange) serveWarm() error {
 }
 
 // streamEvents ends when the warming does, or soon after out's reader is closed.
-func streamEvents(ctx context.Context, warming *catalog.Warming, out io.WriteCloser, failed func(path string, err error)) {
+func streamEvents(ctx context.Context, warming *fetch.Warming, out io.WriteCloser, failed func(path string, err error)) {
 	defer out.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -22,6 +22,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"hfcache/internal/catalog"
+	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/internal/usage"
 	"hfcache/storage"
@@ -47,6 +48,7 @@ const (
 // Config configures a Server.
 type Config struct {
 	Catalog *catalog.Catalog
+	Fetcher *fetch.Fetcher
 	Store   *storage.Store
 	Hub     *hub.Client
 	// PublicURL is where clients reach the server, if its requests do not say.

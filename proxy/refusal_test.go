@@ -14,7 +14,6 @@ import (
 
 	"hfcache/internal/hub"
 	"hfcache/internal/testkit/hubtest"
-	"hfcache/storage/s3"
 )
 
 func TestARefusalHoldsUnderEveryName(t *testing.T) {
@@ -96,7 +95,7 @@ func TestAnLFSURLFollowsItsCallersAccess(t *testing.T) {
 }
 
 // smallBucket is enough of S3 for records and small blobs. Once frozen, it takes no more writes.
-func smallBucket(t *testing.T) (open func() *s3.Bucket, freeze func()) {
+func smallBucket(t *testing.T) (freeze func()) {
 	var objects sync.Map
 	frozen := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -126,27 +125,23 @@ func smallBucket(t *testing.T) (open func() *s3.Bucket, freeze func()) {
 	for name, value := range map[string]string{"AWS_ENDPOINT_URL_S3": server.URL, "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_REGION": "us-east-1"} {
 		t.Setenv(name, value)
 	}
-	return func() *s3.Bucket {
-		bucket := must(s3.Open(s3.Config{URL: "s3://bucket/prefix"}))
-		t.Cleanup(bucket.Close)
-		return bucket
-	}, func() { close(frozen) }
+	return func() { close(frozen) }
 }
 
 func TestARefusalIsNotUndoneByTheBucket(t *testing.T) {
 	for _, token := range []string{alice, ""} {
-		openBucket, freeze := smallBucket(t)
+		freeze := smallBucket(t)
 		upstream := hubtest.Start(t)
 		repo := upstream.AddRepo("org/model", smallModel())
 		if token != "" {
 			repo.SetVisibility(hubtest.Private).Grant(alice)
 		}
-		node := func() options { return options{bucket: openBucket(), secret: "fleet", authTTL: brief, refTTL: brief} }
-		first := node()
-		must(start(t, upstream.URL, first).prefetch("org/model", token))
-		if err := first.bucket.Flush(t.Context()); err != nil {
-			t.Fatal(err)
+		node := func() options {
+			return options{bucket: "s3://bucket/prefix", secret: "fleet", authTTL: brief, refTTL: brief}
 		}
+		first := start(t, upstream.URL, node())
+		must(first.prefetch("org/model", token))
+		first.stop() // waits for its uploads
 		freeze()
 		start(t, upstream.URL, node()).offline(node()).get(config, as(token)...).is(200)
 

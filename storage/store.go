@@ -202,6 +202,9 @@ func (s *Store) Close() {
 	s.ledger.close()
 }
 
+// Dir is the path of the directory.
+func (s *Store) Dir() string { return s.cfg.Dir }
+
 // Secret is a random key shared by all users of the directory.
 func (s *Store) Secret() []byte { return s.secret }
 

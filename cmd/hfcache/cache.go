@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"net/url"
@@ -12,10 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/catalog"
+	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
+	"hfcache/internal/node"
 	"hfcache/proxy"
 	"hfcache/storage"
-	"hfcache/storage/s3"
 )
 
 const (
@@ -126,18 +126,7 @@ func (f *cacheFlags) policy() (policy catalog.Policy, err error) {
 	return policy, nil
 }
 
-// cache is a wired-up proxy and what it stands on.
-type cache struct {
-	server  *proxy.Server
-	catalog *catalog.Catalog
-	store   *storage.Store
-	hub     *hub.Client
-	bucket  *s3.Bucket
-	log     *slog.Logger
-	dir     string
-}
-
-func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) (*cache, error) {
+func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) (*node.Node, error) {
 	if f.connections < 1 || f.connections > maxConnections {
 		return nil, usagef("--connections must be between 1 and %d", maxConnections)
 	}
@@ -160,78 +149,17 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 	if len(f.upstreams) == 0 {
 		f.upstreams = []string{defaultUpstream}
 	}
-
-	c := &cache{log: log, dir: storeConfig.Dir}
-	c.hub, err = hub.New(hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion(), Permit: policy.Screen})
-	if err != nil {
-		return nil, usagef("--upstream: %v", err)
+	cfg := node.Config{
+		Store:   storeConfig,
+		Hub:     hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion()},
+		Catalog: catalog.Config{Policy: policy, RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace},
+		Fetch:   fetch.Config{MaxKeep: f.maxKeep},
+		Proxy:   proxy.Config{PublicURL: publicURL, Xet: f.xet.value == "on", AccessLog: accessLog, Version: currentVersion()},
+		Bucket:  f.bucket, Secret: secret, Log: log,
 	}
-	if f.bucket != "" {
-		if c.bucket, err = s3.Open(s3.Config{URL: f.bucket, Log: log}); err != nil {
-			return nil, usagef("--bucket: %v", err)
-		}
+	n, err := node.Open(cfg)
+	if bad, ok := errors.AsType[*node.SettingError](err); ok {
+		return nil, usagef("--%s: %v", bad.Name, bad.Err)
 	}
-	if c.store, err = storage.Open(storeConfig); err != nil {
-		return nil, err
-	}
-	key := c.store.Secret()
-	if secret != "" {
-		key = []byte(secret)
-	}
-	c.catalog = catalog.New(catalog.Config{
-		Store: c.store, Hub: c.hub, Bucket: c.bucket, Policy: policy, Secret: key, Log: log,
-		RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace, MaxKeep: f.maxKeep,
-	})
-	c.server = proxy.New(proxy.Config{
-		Catalog: c.catalog, Store: c.store, Hub: c.hub, PublicURL: publicURL, Xet: f.xet.value == "on",
-		Secret: key, AccessLog: accessLog, Version: currentVersion(), Log: log,
-	})
-	return c, nil
-}
-
-// close stops the server, waits for uploads until ctx ends, and releases everything.
-func (c *cache) close(ctx context.Context) {
-	c.server.Close()
-	c.store.Settle(ctx)
-	if err := c.catalog.Flush(ctx); err != nil {
-		c.log.Warn("not everything has reached the bucket", "err", err)
-	}
-	c.catalog.Close()
-	c.store.Close()
-	if c.bucket != nil {
-		c.bucket.Close()
-	}
-	c.hub.Close()
-}
-
-const (
-	maintainEvery = time.Hour
-	maintainCheck = 15 * time.Second
-)
-
-// maintain collects garbage until ctx ends. It works only on the heels of
-// downloads, so that an idle cache leaves the disk alone.
-func (c *cache) maintain(ctx context.Context) {
-	tick := time.NewTicker(maintainCheck)
-	defer tick.Stop()
-	var last time.Time
-	var fetched int64
-	space := c.store.Space()
-	for due := space.Used > space.Capacity; ; {
-		if due {
-			last = time.Now()
-			_, sweepErr := c.catalog.Sweep(false)
-			if _, err := c.store.Collect(false); (err != nil || sweepErr != nil) && ctx.Err() == nil {
-				c.log.Warn("cannot collect all garbage", "err", errors.Join(sweepErr, err))
-			}
-		}
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
-		before := fetched
-		fetched = c.catalog.Fetches()
-		due = fetched != before && time.Since(last) > maintainEvery
-	}
+	return n, err
 }

@@ -80,17 +80,14 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(cmd.Context())
-	defer stop()
 	failed := make(chan error, 1)
-	go func() { failed <- c.server.Serve(ln) }()
-	go c.maintain(ctx)
+	go func() { failed <- c.Serve(ln) }()
 
 	if publicURL != nil {
 		endpoint = publicURL.String()
 	}
 	if err = writeEndpoint(f.endpointFile, endpoint); err == nil {
-		log.Info("serving", "address", ln.Addr().String(), "dir", c.dir, "upstream", f.upstreams, "version", currentVersion())
+		log.Info("serving", "address", ln.Addr().String(), "dir", c.Store.Dir(), "upstream", f.upstreams, "version", currentVersion())
 		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "export HF_ENDPOINT=%s\n", shellWord(endpoint))
 		select {
 		case err = <-failed:
@@ -98,17 +95,16 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 			log.Info("draining", "for", f.drain)
 		}
 	}
-	stop()
 	drain, abort := context.WithTimeout(cmd.Context(), max(f.drain, time.Millisecond))
 	defer abort()
 	go func() {
 		<-signals
 		abort()
 	}()
-	if !c.server.Drain(drain) {
+	if !c.Server.Drain(drain) {
 		log.Warn("stopping although downloads are still running")
 	}
-	c.close(drain)
+	c.Close(drain)
 	return err
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/node"
 )
 
 const (
@@ -102,8 +103,8 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 // target is the cache that a command works through.
 type target struct {
 	client *api.Client
-	dir    string // the local cache directory, which may not exist
-	own    *cache // if the command has started it
+	dir    string     // the local cache directory, which may not exist
+	own    *node.Node // if the command has started it
 }
 
 func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
@@ -161,7 +162,7 @@ func (f *targetFlags) choose(cmd *cobra.Command) (string, error) {
 }
 
 // start runs a cache inside this process, so that there is one download path.
-func (f *targetFlags) start(cmd *cobra.Command) (*cache, string, error) {
+func (f *targetFlags) start(cmd *cobra.Command) (*node.Node, string, error) {
 	ln, err := listen("127.0.0.1:0")
 	if err != nil {
 		return nil, "", err
@@ -172,7 +173,7 @@ func (f *targetFlags) start(cmd *cobra.Command) (*cache, string, error) {
 		return nil, "", errors.Join(err, ln.Close())
 	}
 	go func() {
-		if err := c.server.Serve(ln); err != nil {
+		if err := c.Serve(ln); err != nil {
 			log.Error("the cache has stopped", "err", err)
 		}
 	}()
@@ -188,6 +189,6 @@ func (t *target) close() {
 		defer stop()
 		ctx, cancel := context.WithTimeout(ctx, ownCacheDrain)
 		defer cancel()
-		t.own.close(ctx)
+		t.own.Close(ctx)
 	}
 }

@@ -17,8 +17,8 @@ import (
 	"hfcache/storage/s3"
 )
 
-// retryFor is how long a lookup with nothing cached is retried. Clients give up at 10 s.
-const retryFor = 8 * time.Second
+// RetryFor is how long a lookup with nothing cached is retried. Clients give up at 10 s.
+const RetryFor = 8 * time.Second
 
 // Config configures a Catalog. Managing a directory needs only Store.
 type Config struct {
@@ -30,8 +30,7 @@ type Config struct {
 	RefTTL    time.Duration
 	AuthTTL   time.Duration
 	AuthGrace time.Duration // how long a grant holds while upstream cannot be asked
-	MaxKeep   time.Duration
-	Secret    []byte // keys the hashes of tokens
+	Secret    []byte        // keys the hashes of tokens
 	Log       *slog.Logger
 }
 
@@ -53,14 +52,11 @@ type Catalog struct {
 	scopes   table[string, scopeRecord]
 	bindings table[bindingKey, bindingRecord]
 
-	identities *lru.Map[hub.Repo, string]       // the ID that each name had when its records were read
-	takers     *lru.Map[storage.Blob, hub.File] // who last asked for a blob that is not cached
-	fetches    atomic.Int64
+	identities *lru.Map[hub.Repo, string] // the ID that each name had when its records were read
 	verdicts   *lru.Map[grantKey, verdict]
 	unlisted   *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
 	written    *lru.Map[hub.Repo, time.Time]    // when a write last passed through
 	lastWrite  atomic.Int64                     // the latest of those, in Unix nanoseconds
-	runs       *lru.Map[revisionKey, *run]
 	promises   *lru.Map[promiseKey, *promise]
 
 	flightsMu sync.Mutex
@@ -69,11 +65,9 @@ type Catalog struct {
 	overdue atomic.Pointer[flight]
 	waiting atomic.Int64 // requests with nothing to fall back on
 
-	grantMu      sync.Mutex // orders changes to grants
-	scopeMu      sync.Mutex // orders bindings, and guards newScopes
-	newScopes    int
-	warmSlots    chan struct{}
-	unverifiable sync.Once
+	grantMu   sync.Mutex // orders changes to grants
+	scopeMu   sync.Mutex // orders bindings, and guards newScopes
+	newScopes int
 
 	ctx   context.Context // ends lookups at Close
 	stop  context.CancelFunc
@@ -88,14 +82,11 @@ func New(cfg Config) *Catalog {
 		hub:        cfg.Hub,
 		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		identities: lru.New[hub.Repo, string](16384),
-		takers:     lru.New[storage.Blob, hub.File](1024),
 		verdicts:   lru.New[grantKey, verdict](tableBytes),
 		unlisted:   lru.New[revisionKey, time.Time](1024),
 		written:    lru.New[hub.Repo, time.Time](1024),
-		runs:       lru.New[revisionKey, *run](256),
 		promises:   lru.New[promiseKey, *promise](2048),
 		flights:    map[string]*flight{},
-		warmSlots:  make(chan struct{}, warmFiles),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.openTables()
@@ -156,7 +147,7 @@ type view struct {
 // answer runs op for a caller's view of a revision, again after an outage, and
 // again if the job has meanwhile bound the revision to another commit.
 func answer[T any](v view, op func(*view) (T, error)) (T, error) {
-	deadline := v.req.Start.Add(retryFor)
+	deadline := v.req.Start.Add(RetryFor)
 	if v.req.Caller.Via != "" {
 		deadline = v.req.Start // another cache retries by itself, and may have a fallback
 	}

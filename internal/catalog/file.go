@@ -24,11 +24,13 @@ type File struct {
 	Verified bool
 	// XetHash is the Hub's own, or else the SHA-256. It is empty for files kept in git.
 	XetHash string
+	// Caller is on whose behalf it is fetched.
+	Caller hub.Caller
+	// IsLFSObject says that Path is the id of an LFS object, and that there is no commit.
+	IsLFSObject bool
 
-	revision   string     // that led to it
-	caller     hub.Caller // who fetches it
-	neighbours bool       // the caller may read the commit's other files too
-	lfs        bool       // Path is the id of an LFS object
+	revision   string // that led to it
+	neighbours bool   // the caller may read the commit's other files too
 }
 
 // Name is where a file is on the Hub.
@@ -61,7 +63,7 @@ func blobOf(repo hub.Repo, commit string, e Entry) storage.Blob {
 }
 
 func (v *view) fileOf(commit string, e Entry) File {
-	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, caller: v.caller, neighbours: v.whole}
+	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, Caller: v.caller, neighbours: v.whole}
 	f.ETag, f.Verified = f.Key.Digest()
 	if !f.Verified && safeETag.MatchString(e.ETag) {
 		f.ETag = e.ETag

@@ -32,7 +32,7 @@ func (c *Catalog) LFSObject(req *Request, repo hub.Repo, oid string, size int64)
 		}
 		return File{
 			Name: Name{Repo: repo, Path: oid}, Blob: storage.Blob{Key: storage.SHA256(oid), Size: size},
-			ETag: oid, Verified: true, caller: v.caller, lfs: true,
+			ETag: oid, Verified: true, Caller: v.caller, IsLFSObject: true,
 		}, nil
 	})
 }

@@ -189,7 +189,7 @@ func (v *view) askListing(ctx context.Context, commit string, pages int) (*Listi
 			return nil, origin, errUnlisted
 		}
 		// A fault late in a long listing should not cost the pages before it.
-		reply, err := hub.Retry(ctx, time.Now().Add(min(time.Duration(page)*retryFor, 6*time.Minute)), func() (*hub.Reply, error) {
+		reply, err := hub.Retry(ctx, time.Now().Add(min(time.Duration(page)*RetryFor, 6*time.Minute)), func() (*hub.Reply, error) {
 			return v.hub.Ask(ctx, v.caller, hub.Query{Target: v.repo.APIPath("tree", commit) + "?" + query})
 		})
 		if err != nil {

@@ -2,20 +2,13 @@ package catalog
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
-	"hfcache/storage"
 )
-
-// warmFiles are fetched at a time, for all prefetches together.
-const warmFiles = 32
 
 // Snapshot resolves and lists a revision, and leaves every record that a job
 // will need. It fails unless the caller may read the repo's files.
@@ -128,8 +121,8 @@ func (v *view) leaveRecords() {
 	}
 }
 
-// selected looks up a selection's files, then its headers.
-func (c *Catalog) selected(req *Request, sel api.Selection) ([]File, error) {
+// Selected looks up a selection's files, then its headers.
+func (c *Catalog) Selected(req *Request, sel api.Selection) ([]File, error) {
 	return answer(c.view(req, sel.Repo, sel.Commit), func(v *view) ([]File, error) {
 		listing, _ := v.listings.find(revisionKey{v.key, v.commit}, current)
 		var files []File
@@ -148,96 +141,4 @@ func (c *Catalog) selected(req *Request, sel api.Selection) ([]File, error) {
 		}
 		return files, nil
 	})
-}
-
-// headerOnly reports whether the ith of a selection's files is kept as a header.
-// A file that is no larger than a probe is fetched whole.
-func headerOnly(sel api.Selection, i int, f File) bool {
-	return i >= len(sel.Files) && f.Size > storage.ProbeSize
-}
-
-// Plan checks that selections fit, and keeps them.
-func (c *Catalog) Plan(req *Request, q api.PlanRequest) (api.Plan, error) {
-	var blobs []storage.Blob
-	for _, sel := range q.Selections {
-		req.Start = time.Now()
-		files, err := c.selected(req, sel)
-		if err != nil {
-			return api.Plan{}, err
-		}
-		for i, f := range files {
-			if headerOnly(sel, i, f) && !c.store.Has(f.Blob) {
-				f.Blob = storage.Blob{Key: f.Key.Head(), Size: cmp.Or(c.store.HeadSize(f.Key), probeLength)}
-			}
-			blobs = append(blobs, f.Blob)
-		}
-	}
-	keep := min(max(0, q.KeepSeconds), int64(c.cfg.MaxKeep/time.Second))
-	plan, err := c.store.Plan(blobs)
-	result := api.Plan{Fits: err == nil, Bytes: plan.Bytes, CachedBytes: plan.Cached, KeepSeconds: keep}
-	if err != nil {
-		result.Reason = err.Error()
-	} else if !q.DryRun {
-		return result, c.store.Keep(plan, time.Duration(keep)*time.Second)
-	}
-	return result, nil
-}
-
-// Warming is a selection that the caller may have cached.
-type Warming struct {
-	catalog   *Catalog
-	selection api.Selection
-	files     []File
-}
-
-// Warm checks a selection. Run fetches it.
-func (c *Catalog) Warm(req *Request, sel api.Selection) (*Warming, error) {
-	files, err := c.selected(req, sel)
-	return &Warming{c, sel, files}, err
-}
-
-// Run caches the files, the largest first, until ctx ends. It calls tell from
-// many goroutines.
-func (w *Warming) Run(ctx context.Context, tell func(event api.WarmEvent, failure error)) {
-	c := w.catalog
-	order := make([]int, len(w.files))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(w.files[b].Size, w.files[a].Size) })
-	var group sync.WaitGroup
-	defer group.Wait()
-	for _, i := range order {
-		f := w.files[i]
-		fetch := func() {
-			event := api.WarmEvent{Path: f.Path, Done: true}
-			var err error
-			if headerOnly(w.selection, i, f) {
-				event.Hit, err = c.keepHeader(ctx, f)
-				event.Bytes = c.store.HeadSize(f.Key)
-			} else {
-				var key storage.Key
-				key, event.Hit, err = c.store.Fetch(ctx, f.Blob, c.source(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
-				if event.Blob = string(key); err == nil {
-					event.Bytes = f.Size
-					c.upload(f.Blob)
-				}
-			}
-			tell(event, err)
-		}
-		// What is cached does not queue behind other prefetches' downloads.
-		if c.store.Has(f.Blob) {
-			fetch()
-			continue
-		}
-		select {
-		case c.warmSlots <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		group.Go(func() {
-			defer func() { <-c.warmSlots }()
-			fetch()
-		})
-	}
 }

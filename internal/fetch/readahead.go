@@ -1,8 +1,10 @@
-package catalog
+package fetch
 
 import (
 	"sync"
 	"time"
+
+	"hfcache/internal/catalog"
 )
 
 // A snapshot of many small files is bound by round trips, not by bytes. So when
@@ -48,21 +50,17 @@ func (r *run) extend(index int) (from, to int) {
 }
 
 // readAhead follows a miss of a small file.
-func (c *Catalog) readAhead(f File) {
-	if !f.neighbours || f.Size > aheadSize {
+func (c *Fetcher) readAhead(f catalog.File) {
+	if f.Size > aheadSize {
 		return
 	}
-	key := revisionKey{f.Repo.Key(), f.Commit}
-	listing, ok := c.listings.memory.Get(key)
+	index, ok := c.catalog.Position(f)
 	if !ok {
 		return
 	}
-	entries := listing.value.Entries
-	index, _ := listing.value.search(f.Path)
-	from, to := c.runs.Ensure(key, func() *run { return &run{} }).extend(index)
-	v := view{Catalog: c, repo: f.Repo, key: key.repo, caller: f.caller}
-	for _, e := range entries[min(from, len(entries)):min(to, len(entries))] {
-		if next := v.fileOf(f.Commit, e); e.Type == typeFile && e.Size <= aheadSize && !c.store.Has(next.Blob) {
+	from, to := c.runs.Ensure(catalog.Name{Repo: f.Repo.Key(), Commit: f.Commit}, func() *run { return &run{} }).extend(index)
+	for _, next := range c.catalog.Neighbours(f, from, to) {
+		if next.Size <= aheadSize && !c.store.Has(next.Blob) {
 			c.store.Start(next.Blob, c.source(next))
 		}
 	}

@@ -1,4 +1,4 @@
-package catalog
+package fetch
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"hfcache/internal/catalog"
 	"hfcache/storage"
 )
 
@@ -21,10 +22,10 @@ const (
 	maxHeader = 25_000_000
 )
 
-func headRecord(f File) string { return "heads/" + string(f.Key) }
+func headRecord(f catalog.File) string { return "heads/" + string(f.Key) }
 
 // keepHeader caches a safetensors file's header without the file.
-func (c *Catalog) keepHeader(ctx context.Context, f File) (hit bool, err error) {
+func (c *Fetcher) keepHeader(ctx context.Context, f catalog.File) (hit bool, err error) {
 	if c.store.Has(f.Blob) || c.store.HeadSize(f.Key) > 0 {
 		return true, c.shareHead(f)
 	}
@@ -64,7 +65,7 @@ func readRange(ctx context.Context, source storage.Source, off, n int64) ([]byte
 }
 
 // shareHead puts a kept header, or else the whole file, into the bucket.
-func (c *Catalog) shareHead(f File) error {
+func (c *Fetcher) shareHead(f catalog.File) error {
 	size := c.store.HeadSize(f.Key)
 	if c.cfg.Bucket == nil || size == 0 {
 		c.upload(f.Blob)
@@ -83,7 +84,7 @@ func (c *Catalog) shareHead(f File) error {
 }
 
 // withSharedHead serves ranges within a header that another cache has put into the bucket.
-func (c *Catalog) withSharedHead(f File, source storage.Source) storage.Source {
+func (c *Fetcher) withSharedHead(f catalog.File, source storage.Source) storage.Source {
 	if c.cfg.Bucket == nil || f.Size <= storage.ProbeSize || !strings.HasSuffix(f.Path, ".safetensors") {
 		return source
 	}

@@ -1,4 +1,4 @@
-package catalog
+package fetch
 
 import (
 	"context"
@@ -9,17 +9,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/storage"
 	"hfcache/storage/s3"
 )
 
 // Read serves a range that the store does not have, from the bucket or upstream.
-func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, error) {
-	c.restoreCommit(revisionKey{f.Repo.Key(), f.revision}, f.Commit)
-	c.files.restore(fileKey{f.Repo.Key(), f.Commit, f.Path})
+func (c *Fetcher) Read(req *catalog.Request, f catalog.File, r storage.Request) (storage.Body, error) {
+	c.catalog.Restore(f)
 	c.readAhead(f)
-	deadline := req.Start.Add(retryFor)
+	deadline := req.Start.Add(catalog.RetryFor)
 	source := c.source(f)
 	if r.Len <= storage.ProbeSize && r.Off < probeLength {
 		source = c.withSharedHead(f, source)
@@ -43,30 +43,22 @@ func (c *Catalog) Read(req *Request, f File, r storage.Request) (storage.Body, e
 			// Headers at the deadline buy as long again, which is worth it only
 			// if upstream has said that it will be back by then.
 			if wait, _ := hub.RetryWait(trouble); wait > 0 {
-				return time.Now().Add(wait).After(deadline.Add(retryFor))
+				return time.Now().Add(wait).After(deadline.Add(catalog.RetryFor))
 			}
 			return time.Until(deadline) < time.Second/4
 		},
 	})
 }
 
-// restoreCommit makes sure that what is about to be cached can be found by its
-// name. Grants are left alone, since they may have been ended elsewhere.
-func (c *Catalog) restoreCommit(ref revisionKey, commit string) {
-	c.refs.restore(ref)
-	c.infos.restore(revisionKey{ref.repo, commit})
-	c.listings.restore(revisionKey{ref.repo, commit})
-}
-
 // source fetches a file from the bucket where it can, and else from upstream.
-func (c *Catalog) source(f File) storage.Source {
+func (c *Fetcher) source(f catalog.File) storage.Source {
 	if !f.Key.Checkable() {
 		c.unverifiable.Do(func() {
 			c.log.Warn("upstream gives no digest for some files, so only their length is checked", "first", f.Name)
 		})
 	}
-	file := hub.File{Caller: f.caller, Repo: f.Repo, Commit: f.Commit, Path: f.Path, Size: f.Size}
-	if f.lfs {
+	file := hub.File{Caller: f.Caller, Repo: f.Repo, Commit: f.Commit, Path: f.Path, Size: f.Size}
+	if f.IsLFSObject {
 		file.LFS = f.Path
 	}
 	c.fetches.Add(1)
@@ -74,9 +66,7 @@ func (c *Catalog) source(f File) storage.Source {
 	file.Relief = func() (hub.File, bool) { return c.takers.Get(f.Blob) }
 	upstream := func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
 		body, whole, err := c.hub.Open(ctx, file, off, n, trouble)
-		if deniesRepo(err) {
-			(&view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), start: time.Now(), caller: f.caller}).refused(err)
-		}
+		c.catalog.Refused(f, err)
 		return body, whole, err
 	}
 	bucket := c.cfg.Bucket
@@ -134,17 +124,17 @@ func (b *fallbackBody) Read(p []byte) (int, error) {
 }
 
 // upload queues a cached blob for the bucket, if there is one.
-func (c *Catalog) upload(b storage.Blob) {
+func (c *Fetcher) upload(b storage.Blob) {
 	if c.cfg.Bucket != nil {
 		c.cfg.Bucket.PutBlob(string(b.Key), func() (*os.File, error) { return c.store.OpenBlob(b) })
 	}
 }
 
 // Fetches grows whenever content is asked for that may have to be fetched.
-func (c *Catalog) Fetches() int64 { return c.fetches.Load() }
+func (c *Fetcher) Fetches() int64 { return c.fetches.Load() }
 
 // Flush waits for the uploads to the bucket.
-func (c *Catalog) Flush(ctx context.Context) error {
+func (c *Fetcher) Flush(ctx context.Context) error {
 	if c.cfg.Bucket == nil {
 		return nil
 	}

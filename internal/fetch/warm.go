@@ -1,0 +1,108 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"hfcache/internal/api"
+	"hfcache/internal/catalog"
+	"hfcache/storage"
+)
+
+// warmFiles are fetched at a time, for all prefetches together.
+const warmFiles = 32
+
+// headerOnly reports whether the ith of a selection's files is kept as a header.
+// A file that is no larger than a probe is fetched whole.
+func headerOnly(sel api.Selection, i int, f catalog.File) bool {
+	return i >= len(sel.Files) && f.Size > storage.ProbeSize
+}
+
+// Plan checks that selections fit, and keeps them.
+func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error) {
+	var blobs []storage.Blob
+	for _, sel := range q.Selections {
+		req.Start = time.Now()
+		files, err := c.catalog.Selected(req, sel)
+		if err != nil {
+			return api.Plan{}, err
+		}
+		for i, f := range files {
+			if headerOnly(sel, i, f) && !c.store.Has(f.Blob) {
+				f.Blob = storage.Blob{Key: f.Key.Head(), Size: cmp.Or(c.store.HeadSize(f.Key), probeLength)}
+			}
+			blobs = append(blobs, f.Blob)
+		}
+	}
+	keep := min(max(0, q.KeepSeconds), int64(c.cfg.MaxKeep/time.Second))
+	plan, err := c.store.Plan(blobs)
+	result := api.Plan{Fits: err == nil, Bytes: plan.Bytes, CachedBytes: plan.Cached, KeepSeconds: keep}
+	if err != nil {
+		result.Reason = err.Error()
+	} else if !q.DryRun {
+		return result, c.store.Keep(plan, time.Duration(keep)*time.Second)
+	}
+	return result, nil
+}
+
+// Warming is a selection that the caller may have cached.
+type Warming struct {
+	fetcher   *Fetcher
+	selection api.Selection
+	files     []catalog.File
+}
+
+// Warm checks a selection. Run fetches it.
+func (c *Fetcher) Warm(req *catalog.Request, sel api.Selection) (*Warming, error) {
+	files, err := c.catalog.Selected(req, sel)
+	return &Warming{c, sel, files}, err
+}
+
+// Run caches the files, the largest first, until ctx ends. It calls tell from
+// many goroutines.
+func (w *Warming) Run(ctx context.Context, tell func(event api.WarmEvent, failure error)) {
+	c := w.fetcher
+	order := make([]int, len(w.files))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(w.files[b].Size, w.files[a].Size) })
+	var group sync.WaitGroup
+	defer group.Wait()
+	for _, i := range order {
+		f := w.files[i]
+		fetch := func() {
+			event := api.WarmEvent{Path: f.Path, Done: true}
+			var err error
+			if headerOnly(w.selection, i, f) {
+				event.Hit, err = c.keepHeader(ctx, f)
+				event.Bytes = c.store.HeadSize(f.Key)
+			} else {
+				var key storage.Key
+				key, event.Hit, err = c.store.Fetch(ctx, f.Blob, c.source(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
+				if event.Blob = string(key); err == nil {
+					event.Bytes = f.Size
+					c.upload(f.Blob)
+				}
+			}
+			tell(event, err)
+		}
+		// What is cached does not queue behind other prefetches' downloads.
+		if c.store.Has(f.Blob) {
+			fetch()
+			continue
+		}
+		select {
+		case c.warmSlots <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		group.Go(func() {
+			defer func() { <-c.warmSlots }()
+			fetch()
+		})
+	}
+}

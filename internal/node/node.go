@@ -1,0 +1,114 @@
+// Package node opens, runs, maintains and closes one cache, for every command
+// that has one and for the tests alike.
+package node
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"sync"
+
+	"hfcache/internal/catalog"
+	"hfcache/internal/fetch"
+	"hfcache/internal/hub"
+	"hfcache/proxy"
+	"hfcache/storage"
+	"hfcache/storage/s3"
+)
+
+// Config holds the settings of each part. Open fills in what joins the parts:
+// their references to each other, the secret and the log.
+type Config struct {
+	Store   storage.Config
+	Hub     hub.Config
+	Catalog catalog.Config
+	Fetch   fetch.Config
+	Proxy   proxy.Config
+	Bucket  string // s3://name/prefix, or ""
+	Secret  string // that a fleet shares; "" for the directory's own
+	Log     *slog.Logger
+}
+
+// SettingError is a setting that cannot be used, as opposed to a failure to start.
+type SettingError struct {
+	Name string // as its flag is spelt
+	Err  error
+}
+
+func (e *SettingError) Error() string { return e.Name + ": " + e.Err.Error() }
+
+// Node is one cache.
+type Node struct {
+	Server *proxy.Server
+	Store  *storage.Store
+
+	catalog *catalog.Catalog
+	fetcher *fetch.Fetcher
+	hub     *hub.Client
+	bucket  *s3.Bucket // may be nil
+	log     *slog.Logger
+
+	stopUpkeep context.CancelFunc
+	upkeep     sync.WaitGroup
+}
+
+// Open opens the directory and joins the parts. The caller must call Close.
+func Open(cfg Config) (n *Node, err error) {
+	n = &Node{log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))}
+	cfg.Hub.Permit = cfg.Catalog.Policy.Screen
+	if n.hub, err = hub.New(cfg.Hub); err != nil {
+		return nil, &SettingError{"upstream", err}
+	}
+	if cfg.Bucket != "" {
+		if n.bucket, err = s3.Open(s3.Config{URL: cfg.Bucket, Log: n.log}); err != nil {
+			return nil, &SettingError{"bucket", err}
+		}
+	}
+	cfg.Store.Log = n.log
+	if n.Store, err = storage.Open(cfg.Store); err != nil {
+		return nil, err
+	}
+	secret := n.Store.Secret()
+	if cfg.Secret != "" {
+		secret = []byte(cfg.Secret)
+	}
+
+	c := cfg.Catalog
+	c.Store, c.Hub, c.Bucket, c.Secret, c.Log = n.Store, n.hub, n.bucket, secret, n.log
+	n.catalog = catalog.New(c)
+
+	f := cfg.Fetch
+	f.Store, f.Hub, f.Bucket, f.Catalog, f.Log = n.Store, n.hub, n.bucket, n.catalog, n.log
+	n.fetcher = fetch.New(f)
+
+	p := cfg.Proxy
+	p.Store, p.Hub, p.Catalog, p.Fetcher, p.Secret, p.Log = n.Store, n.hub, n.catalog, n.fetcher, secret, n.log
+	n.Server = proxy.New(p)
+
+	var ctx context.Context
+	ctx, n.stopUpkeep = context.WithCancel(context.Background())
+	n.upkeep.Go(func() { n.maintain(ctx) })
+	return n, nil
+}
+
+// Serve serves on ln until Close.
+func (n *Node) Serve(ln net.Listener) error { return n.Server.Serve(ln) }
+
+// Close stops the server, waits for uploads until ctx ends, and releases everything.
+func (n *Node) Close(ctx context.Context) {
+	n.stopUpkeep()
+	n.Server.Close()
+	n.Store.Settle(ctx)
+	if err := n.fetcher.Flush(ctx); err != nil {
+		n.log.Warn("not everything has reached the bucket", "err", err)
+	}
+	n.fetcher.Close()
+	n.catalog.Close()
+	n.Store.Close() // also ends a scan
+	n.upkeep.Wait()
+	if n.bucket != nil {
+		n.bucket.Close()
+	}
+	n.hub.Close()
+}
