@@ -23,9 +23,18 @@ linters:
           deny:
             - { pkg: hfcache/proxy, desc: storage is below the proxy }
             - { pkg: hfcache/prefetch, desc: storage is below prefetch }
-            - { pkg: hfcache/internal/catalog, desc: storage is below the catalog }
-            - { pkg: hfcache/internal/hub, desc: storage knows no Hub }
-            - { pkg: hfcache/internal/api, desc: storage knows no HTTP }
+            - { pkg: hfcache/internal, desc: storage uses only the leaf packages of internal }
+          list-mode: lax
+          allow: [hfcache/internal/lru, hfcache/internal/stall]
+        leaves:
+          files: ["**/internal/lru/*.go", "**/internal/stall/*.go", "**/storage/digest/*.go", "**/storage/dir/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/, desc: a leaf package imports nothing of ours }
+        fill:
+          files: ["**/storage/fill/*.go", "!$test"]
+          deny:
+            - { pkg: hfcache/storage/s3, desc: a fill knows its sources only as Source }
+            - { pkg: hfcache/storage/index, desc: a fill needs only files }
         hub:
           files: ["**/internal/hub/*.go", "**/internal/api/*.go", "!$test"]
           deny:
@@ -70,9 +79,9 @@ linters:
             - { pkg: github.com/gofiber, desc: only proxy uses Fiber }
             - { pkg: github.com/valyala/fasthttp, desc: only proxy uses Fiber }
         badger:
-          files: ["$all", "!**/storage/*.go"]
+          files: ["$all", "!**/storage/index/*.go"]
           deny:
-            - { pkg: github.com/dgraph-io/badger, desc: only storage uses Badger }
+            - { pkg: github.com/dgraph-io/badger, desc: only storage/index uses Badger }
         s3:
           files: ["$all", "!**/storage/s3/*.go", "!**/internal/testkit/s3test/*.go"]
           deny:

@@ -106,7 +106,7 @@ func (x *exchange) deliver(f catalog.File, d delivery) error {
 		want.Off = d.xorb.FileOffset(d.part.Off)
 		want.Len = d.xorb.FileOffset(d.part.Off+d.part.Len) - want.Off
 	}
-	cached, err := x.store.ReadCached(want)
+	cached, err := x.cfg.Filler.ReadCached(want)
 	t := transfer{exchange: x, file: f, delivery: d, body: cached.Body, tally: usage.Transfer{
 		Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Off: want.Off, Len: want.Len,
 		Cold: errors.Is(err, fs.ErrNotExist) && f.Size > 0,

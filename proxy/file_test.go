@@ -82,7 +82,7 @@ func TestHeadFetchesNoContentAndAWarmHitAsksNothing(t *testing.T) {
 	f := hubtest.Generated(1, 5*mib)
 	upstream, _, c := setup(t, options{}, one(f))
 	c.head(weights).is(200).has("X-Hfcache", "miss")
-	if n := upstream.FileBytes() + int64(len(c.store.Fills())); n != 0 {
+	if n := upstream.FileBytes() + int64(len(c.node.Filler.Fills())); n != 0 {
 		t.Error("HEAD started a download")
 	}
 	c.get(weights).holds(f.Bytes()).has("X-Hfcache", "miss")

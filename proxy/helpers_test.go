@@ -22,6 +22,7 @@ import (
 	"hfcache/internal/testkit/hubtest"
 	"hfcache/proxy"
 	"hfcache/storage"
+	"hfcache/storage/fill"
 )
 
 const (
@@ -54,6 +55,7 @@ type cache struct {
 	t      *testing.T
 	URL    string
 	dir    string
+	node   *node.Node
 	store  *storage.Store
 	server *proxy.Server
 	log    *lockedBuffer
@@ -91,10 +93,11 @@ func start(t *testing.T, upstream string, o options) *cache {
 	log := slog.New(slog.NewTextHandler(c.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	cfg := node.Config{
 		Store: storage.Config{
-			Dir: c.dir, Connections: o.connections, MinFree: &storage.Amount{},
+			Dir: c.dir, MinFree: &storage.Amount{},
 			MaxSize: storage.Amount{Bytes: o.maxSize}, MaxKept: storage.Amount{Percent: 90},
 		},
-		Hub: hub.Config{Upstreams: strings.Fields(upstream + " " + o.fallback), Offline: o.offline, UserAgent: "hfcache/test"},
+		Fill: fill.Config{Connections: o.connections},
+		Hub:  hub.Config{Upstreams: strings.Fields(upstream + " " + o.fallback), Offline: o.offline, UserAgent: "hfcache/test"},
 		Catalog: catalog.Config{
 			Policy: o.policy, RefTTL: cmp.Or(o.refTTL, time.Hour), AuthTTL: cmp.Or(o.authTTL, time.Hour), AuthGrace: cmp.Or(o.authGrace, time.Hour),
 		},
@@ -106,7 +109,7 @@ func start(t *testing.T, upstream string, o options) *cache {
 		cfg.Proxy.PublicURL = must(hub.ParseBaseURL(o.publicURL))
 	}
 	n := must(node.Open(cfg))
-	c.server, c.store = n.Server, n.Store
+	c.node, c.server, c.store = n, n.Server, n.Store
 	ln := o.listener
 	if ln == nil {
 		ln = must(net.Listen("tcp", "127.0.0.1:0"))
@@ -280,7 +283,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func (c *cache) settle() {
 	c.t.Helper()
-	eventually(c.t, "no fill is running", func() bool { return len(c.store.Fills()) == 0 })
+	eventually(c.t, "no fill is running", func() bool { return len(c.node.Filler.Fills()) == 0 })
 }
 
 func (c *cache) blobs() (n int) {

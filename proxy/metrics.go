@@ -84,7 +84,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		}
 		gauge("hfcache_upstream_up", "0 if an upstream's last answer was a failure or a rate limit, else 1.", up, "upstream", health.URL)
 	}
-	gauge("hfcache_fills_running", "Files on their way into the cache.", int64(len(s.store.Fills())))
+	gauge("hfcache_fills_running", "Files on their way into the cache.", int64(len(s.cfg.Filler.Fills())))
 	space := s.store.Space()
 	gauge("hfcache_disk_used_bytes", "Disk use of the cache directory.", space.Used)
 	gauge("hfcache_disk_capacity_bytes", "The most that --max-size and --min-free let the directory use now.", space.Capacity)

@@ -26,6 +26,8 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/usage"
 	"hfcache/storage"
+	"hfcache/storage/fill"
+	"hfcache/storage/index"
 )
 
 // Limits on clients. docs/guarantees.md states them.
@@ -50,6 +52,8 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Fetcher *fetch.Fetcher
 	Store   *storage.Store
+	Filler  *fill.Filler
+	Index   *index.Index
 	Hub     *hub.Client
 	// PublicURL is where clients reach the server, if its requests do not say.
 	PublicURL *url.URL
@@ -92,7 +96,7 @@ func New(cfg Config) *Server {
 		catalog: cfg.Catalog,
 		store:   cfg.Store,
 		log:     cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		usage:   usage.New(cfg.Store.Index(), &cfg.Hub.Total),
+		usage:   usage.New(cfg.Index, &cfg.Hub.Total),
 		tickets: newTicketer(cfg.Secret),
 		started: time.Now(),
 		sockets: newSockets(stallTimeout),

@@ -15,6 +15,9 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
+	"hfcache/storage/fill"
 )
 
 const (
@@ -80,14 +83,14 @@ func describe(err error) (api.Error, *hub.Error) {
 			// Not a 5xx, which clients would retry until it is allowed again, and not
 			// 416, which curl and wget take to mean that they are done.
 			e.Status = http.StatusConflict
-		case errors.Is(err, storage.ErrCorrupt):
+		case errors.Is(err, digest.ErrCorrupt):
 			e.Status, e.Message = http.StatusBadGateway, "upstream's copy of this file does not match its hash"
-		case errors.Is(err, storage.ErrNoSpace):
+		case errors.Is(err, dir.ErrNoSpace):
 			e.Status = http.StatusInsufficientStorage
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			e.Status = http.StatusBadGateway
-		case errors.Is(err, storage.ErrClosed), errors.Is(err, context.Canceled):
-			e.Status, e.Message = http.StatusServiceUnavailable, storage.ErrClosed.Error()
+		case errors.Is(err, fill.ErrClosed), errors.Is(err, context.Canceled):
+			e.Status, e.Message = http.StatusServiceUnavailable, fill.ErrClosed.Error()
 		}
 	}
 	described := api.Error{Status: e.Status, Code: e.Code, Message: e.Message}

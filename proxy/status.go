@@ -10,7 +10,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 const (
@@ -30,7 +30,7 @@ func (x *exchange) serveStatus() error {
 	for _, health := range x.cfg.Hub.Health() {
 		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State})
 	}
-	for _, fill := range x.store.Fills() {
+	for _, fill := range x.cfg.Filler.Fills() {
 		download := api.Download{Size: fill.Size, Bytes: fill.Bytes}
 		if name, ok := fill.Name.(catalog.Name); ok && visible(name.Repo) {
 			download.Name = name.Repo.String() + "/" + name.Path
@@ -72,14 +72,14 @@ func (r *repoSizes) get(c *catalog.Catalog) ([]api.RepoSize, error) {
 	}
 	var sizes []api.RepoSize
 	var repo hub.Repo
-	var counted map[storage.Blob]bool
+	var counted map[digest.Blob]bool
 	err := c.Holdings(func(h catalog.Holding) {
 		if len(h.Blobs) == 0 {
 			return
 		}
 		// A repo's commits come together, the most recently used first.
 		if h.Repo != repo {
-			repo, counted = h.Repo, map[storage.Blob]bool{}
+			repo, counted = h.Repo, map[digest.Blob]bool{}
 			sizes = append(sizes, api.RepoSize{Repo: repo, LastUsed: h.LastUsed})
 		}
 		for _, blob := range h.Blobs {

@@ -10,6 +10,7 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/usage"
 	"hfcache/storage"
+	"hfcache/storage/fill"
 )
 
 // step is the most that is asked of the store at a time.
@@ -37,7 +38,7 @@ func (t *transfer) begin() {
 }
 
 func (t *transfer) end(err error) {
-	if t.tally.Len < t.file.Size && t.tally.Off+t.content < t.file.Size && t.tally.Len > storage.ProbeSize {
+	if t.tally.Len < t.file.Size && t.tally.Off+t.content < t.file.Size && t.tally.Len > fill.ProbeSize {
 		t.lastRange.Store(time.Now().UnixNano())
 	}
 	t.transfers.Add(-1)

@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // Adoption says how a file came into the store.
@@ -21,15 +24,15 @@ const (
 
 // Adopt verifies the file at src as b and stores it, leaving src as it is.
 // link makes dst share the content of src if it can, and says whether it did.
-func (s *Store) Adopt(src string, b Blob, link func(src, dst string) (bool, error)) (Adoption, error) {
-	if !b.Key.valid() || !b.Key.Checkable() {
+func (s *Store) Adopt(src string, b digest.Blob, link func(src, dst string) (bool, error)) (Adoption, error) {
+	if !b.Key.Valid() || !b.Key.Checkable() {
 		return 0, fmt.Errorf("%q is not a digest: %w", b.Key, fs.ErrInvalid)
 	}
 	if _, err := s.find(b); err == nil {
 		return AlreadyCached, nil
 	}
-	temp := s.tempName()
-	if err := s.mkdirAll(filepath.Dir(temp)); err != nil {
+	temp := s.Dir.TempName()
+	if err := s.Dir.MkdirAll(filepath.Dir(temp)); err != nil {
 		return 0, err
 	}
 	if linked, err := link(src, temp); err != nil {
@@ -49,7 +52,7 @@ func (s *Store) Adopt(src string, b Blob, link func(src, dst string) (bool, erro
 
 var errPrivate = errors.New("other users could not read the file")
 
-func (s *Store) adoptLink(temp string, b Blob) error {
+func (s *Store) adoptLink(temp string, b digest.Blob) error {
 	defer os.Remove(temp)
 	f, err := os.Open(temp)
 	if err != nil {
@@ -60,35 +63,35 @@ func (s *Store) adoptLink(temp string, b Blob) error {
 	if err != nil {
 		return err
 	}
-	if isLinked(info) && info.Mode()&blobMode != blobMode {
+	if dir.IsLinked(info) && info.Mode()&dir.BlobMode != dir.BlobMode {
 		return errPrivate
 	}
-	key, err := digest(b, f)
+	key, err := digest.Check(b, f)
 	if err != nil || info.Size() != b.Size {
-		return errors.Join(ErrCorrupt, err)
+		return errors.Join(digest.ErrCorrupt, err)
 	}
-	if isLinked(info) {
+	if dir.IsLinked(info) {
 		return s.publish(temp, info, b.Key, key)
 	}
 	// A reflink is a file of our own, and counts in full.
 	if err := s.reserve(b.Size, nil); err != nil {
 		return err
 	}
-	return s.publishOwn(f, b.Key, key)
+	return s.Publish(f, b.Key, key)
 }
 
 // PutHead keeps the first bytes of k's content, so that ranges within them are
 // served without the rest. They cannot be verified.
-func (s *Store) PutHead(k Key, head io.Reader, size int64) error {
+func (s *Store) PutHead(k digest.Key, head io.Reader, size int64) error {
 	if err := s.Remove(k.Head()); err != nil {
 		return err
 	}
-	return s.put(Blob{k.Head(), size}, head)
+	return s.put(digest.Blob{Key: k.Head(), Size: size}, head)
 }
 
 // HeadSize is how many first bytes of k's content are kept.
-func (s *Store) HeadSize(k Key) int64 {
-	st, err := s.find(Blob{k.Head(), anySize})
+func (s *Store) HeadSize(k digest.Key) int64 {
+	st, err := s.find(digest.Blob{Key: k.Head(), Size: anySize})
 	if err != nil {
 		return 0
 	}
@@ -97,22 +100,22 @@ func (s *Store) HeadSize(k Key) int64 {
 }
 
 // put stores content that is at hand.
-func (s *Store) put(b Blob, content io.Reader) error {
-	f, err := s.createSized(s.tempName(), b.Size)
+func (s *Store) put(b digest.Blob, content io.Reader) error {
+	f, err := s.CreateSized(s.Dir.TempName(), b.Size)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	defer func() { _ = s.removeTree(f.Name()) }() // gone already if all went well
-	d := newDigester(b)
+	defer func() { _ = s.Dir.RemoveTree(f.Name()) }() // gone already if all went well
+	d := digest.NewHasher(b)
 	if _, err := io.CopyN(io.MultiWriter(f, d), content, b.Size); err != nil {
 		return err
 	}
 	key := b.Key
 	if key.Checkable() {
-		if key, err = d.verdict(); err != nil {
+		if key, err = d.Verdict(); err != nil {
 			return err
 		}
 	}
-	return s.publishOwn(f, b.Key, key)
+	return s.Publish(f, b.Key, key)
 }

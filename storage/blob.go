@@ -9,6 +9,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 const (
@@ -41,7 +44,7 @@ func sealed(path string, info fs.FileInfo) bool {
 
 // stored is a published blob that has been found intact.
 type stored struct {
-	key     Key // never an alias
+	key     digest.Key // never an alias
 	path    string
 	seal    seal
 	content []byte // if it is small and has been read
@@ -49,49 +52,46 @@ type stored struct {
 	touched, seen atomic.Int64
 }
 
-func blobPath(dir string, k Key) string {
-	kind, digits := k.split()
-	return filepath.Join(dir, "blobs", kind, digits[:2], digits)
+func blobPath(root string, k digest.Key) string {
+	kind, digits := k.Split()
+	return filepath.Join(root, "blobs", kind, digits[:2], digits)
 }
 
-// LocalBlob returns the path of an intact blob in the cache directory dir. The
+// LocalBlob returns the path of an intact blob in the cache directory root. The
 // caller may link to it, but must not change it or its metadata.
-func LocalBlob(dir, key string) (path string, ok bool) {
-	if !Key(key).valid() {
+func LocalBlob(root, key string) (path string, ok bool) {
+	if !digest.Key(key).Valid() {
 		return "", false
 	}
-	path = blobPath(dir, Key(key))
+	path = blobPath(root, digest.Key(key))
 	info, err := os.Stat(path)
 	return path, err == nil && sealed(path, info)
 }
 
-func aliasRecord(k Key) string { return "aliases/" + string(k) }
+func aliasRecord(k digest.Key) string { return "aliases/" + string(k) }
 
 // Resolve returns the key that k's content is or would be stored under, or ""
 // if that is not known yet.
-func (s *Store) Resolve(k Key) Key {
-	if !k.valid() {
+func (s *Store) Resolve(k digest.Key) digest.Key {
+	if !k.Valid() {
 		return ""
 	}
-	if !k.isAlias() {
+	if !k.IsAlias() {
 		return k
 	}
-	if target, err := s.Record(aliasRecord(k)); err == nil && Key(target).valid() {
-		return Key(target)
+	if target, err := s.Record(aliasRecord(k)); err == nil && digest.Key(target).Valid() {
+		return digest.Key(target)
 	}
-	if kind, digits := k.split(); kind == kindSHA1 {
-		return GitBlob(digits)
-	}
-	return ""
+	return k.Guess()
 }
 
 // Has reports whether a blob is cached, without reading it or marking it used.
-func (s *Store) Has(b Blob) bool {
+func (s *Store) Has(b digest.Blob) bool {
 	info, ok := s.stat(b.Key)
 	return ok && info.Size() == b.Size
 }
 
-func (s *Store) stat(k Key) (fs.FileInfo, bool) {
+func (s *Store) stat(k digest.Key) (fs.FileInfo, bool) {
 	if k = s.Resolve(k); k == "" {
 		return nil, false
 	}
@@ -101,7 +101,7 @@ func (s *Store) stat(k Key) (fs.FileInfo, bool) {
 
 // find returns a published blob, or fs.ErrNotExist. One that has changed since
 // it was sealed is hashed again, and dropped if it is bad.
-func (s *Store) find(b Blob) (*stored, error) {
+func (s *Store) find(b digest.Blob) (*stored, error) {
 	st, ok := s.known.Get(b.Key)
 	if ok {
 		info, err := os.Stat(st.path)
@@ -123,7 +123,7 @@ func (s *Store) find(b Blob) (*stored, error) {
 
 // findForReading is find, except that a small blob that was on the disk a moment
 // ago is not looked for again. Its bytes are in memory, and right either way.
-func (s *Store) findForReading(b Blob) (*stored, error) {
+func (s *Store) findForReading(b digest.Blob) (*stored, error) {
 	now := time.Now().UnixNano()
 	if st, ok := s.known.Get(b.Key); ok && st.content != nil && st.seal.size == b.Size {
 		if since := now - st.seen.Load(); since >= 0 && since < int64(inlineLookEvery) {
@@ -137,7 +137,7 @@ func (s *Store) findForReading(b Blob) (*stored, error) {
 	return st, err
 }
 
-func (s *Store) load(k Key) (*stored, error) {
+func (s *Store) load(k digest.Key) (*stored, error) {
 	if k = s.Resolve(k); k == "" {
 		return nil, fs.ErrNotExist
 	}
@@ -149,7 +149,7 @@ func (s *Store) load(k Key) (*stored, error) {
 	if st.seal = sealOf(info); !sealed(st.path, info) {
 		result, err, _ := s.rehashes.Do(string(k), func() (any, error) {
 			if !k.Checkable() {
-				return nil, errors.Join(ErrCorrupt, s.Remove(k))
+				return nil, errors.Join(digest.ErrCorrupt, s.Remove(k))
 			}
 			return s.rehash(k)
 		})
@@ -181,7 +181,7 @@ func (s *Store) open(st *stored) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	lockSoon(f, syscall.LOCK_SH)
+	dir.LockSoon(f, syscall.LOCK_SH)
 	if info, err := f.Stat(); err != nil || sealOf(info) != st.seal {
 		return nil, errors.Join(fs.ErrNotExist, f.Close())
 	}
@@ -195,11 +195,11 @@ func (st *stored) touch() {
 		return
 	}
 	st.touched.Store(now.UnixNano())
-	_ = setTime(st.path+useSuffix, now) // at worst it is evicted early
+	_ = dir.SetTime(st.path+useSuffix, now) // at worst it is evicted early
 }
 
 // OpenBlob opens a cached blob for reading, or fails with fs.ErrNotExist.
-func (s *Store) OpenBlob(b Blob) (*os.File, error) {
+func (s *Store) OpenBlob(b digest.Blob) (*os.File, error) {
 	st, err := s.find(b)
 	if err != nil {
 		return nil, err
@@ -208,7 +208,7 @@ func (s *Store) OpenBlob(b Blob) (*os.File, error) {
 }
 
 // rehash checks a stored blob against its key. It seals a good one and removes a bad one.
-func (s *Store) rehash(k Key) (seal, error) {
+func (s *Store) rehash(k digest.Key) (seal, error) {
 	path := blobPath(s.cfg.Dir, k)
 	f, err := os.Open(path)
 	if err != nil {
@@ -219,7 +219,7 @@ func (s *Store) rehash(k Key) (seal, error) {
 	if err != nil {
 		return seal{}, err
 	}
-	if _, err := digest(Blob{k, info.Size()}, f); errors.Is(err, ErrCorrupt) {
+	if _, err := digest.Check(digest.Blob{Key: k, Size: info.Size()}, f); errors.Is(err, digest.ErrCorrupt) {
 		s.Counters.HashFailures.Add(1)
 		s.log.Warn("a cached file has been changed on disk and is dropped", "blob", k)
 		return seal{}, errors.Join(err, s.Remove(k))
@@ -233,7 +233,7 @@ func (s *Store) rehash(k Key) (seal, error) {
 }
 
 // Verify hashes a stored blob again. A bad one is removed and reported as ErrCorrupt.
-func (s *Store) Verify(k Key) error {
+func (s *Store) Verify(k digest.Key) error {
 	if k.Checkable() {
 		_, err := s.rehash(k)
 		return err
@@ -243,7 +243,7 @@ func (s *Store) Verify(k Key) error {
 }
 
 func (s *Store) writeSeal(path string, info fs.FileInfo) error {
-	if err := s.replaceFile(path+useSuffix, []byte(sealOf(info).String()), sharedMode); err != nil {
+	if err := s.Dir.ReplaceFile(path+useSuffix, []byte(sealOf(info).String()), dir.SharedMode); err != nil {
 		return err
 	}
 	now := time.Now()
@@ -252,26 +252,26 @@ func (s *Store) writeSeal(path string, info fs.FileInfo) error {
 
 // publish moves the verified file at from into the store as key, which name
 // leads to. The file's space must have been reserved.
-func (s *Store) publish(from string, info fs.FileInfo, name, key Key) error {
+func (s *Store) publish(from string, info fs.FileInfo, name, key digest.Key) error {
 	if name != key && s.Resolve(name) != key {
 		if err := s.PutRecord(aliasRecord(name), []byte(key)); err != nil {
 			return err
 		}
 	}
-	if _, err := s.find(Blob{key, info.Size()}); err == nil {
-		return s.removeTree(from)
+	if _, err := s.find(digest.Blob{Key: key, Size: info.Size()}); err == nil {
+		return s.Dir.RemoveTree(from)
 	}
 	path := blobPath(s.cfg.Dir, key)
 	if err := s.writeSeal(path, info); err != nil {
 		return err
 	}
-	s.account(blockSize)
+	s.Dir.Account(dir.BlockSize)
 	return os.Rename(from, path)
 }
 
-// publishOwn is publish for a file that this process wrote.
-func (s *Store) publishOwn(f *os.File, name, key Key) error {
-	_ = f.Chmod(blobMode) // not every file system has modes
+// Publish is publish for a file that this process wrote.
+func (s *Store) Publish(f *os.File, name, key digest.Key) error {
+	_ = f.Chmod(dir.BlobMode) // not every file system has modes
 	if err := f.Sync(); err != nil {
 		return err
 	}
@@ -283,28 +283,38 @@ func (s *Store) publishOwn(f *os.File, name, key Key) error {
 }
 
 // Remove deletes a stored blob. Those who are reading it can finish.
-func (s *Store) Remove(k Key) error {
+func (s *Store) Remove(k digest.Key) error {
 	path := blobPath(s.cfg.Dir, k)
-	return errors.Join(s.removeTree(path), s.removeTree(path+useSuffix))
+	return errors.Join(s.Dir.RemoveTree(path), s.Dir.RemoveTree(path+useSuffix))
 }
 
 // BlobInfo describes a stored blob.
 type BlobInfo struct {
-	Blob
+	digest.Blob
 	LastUsed time.Time
 	Linked   bool // it has a hard link elsewhere, so removing it frees no space
 }
 
 // Info describes the blob that k leads to, if it is cached.
-func (s *Store) Info(k Key) (BlobInfo, bool) {
+func (s *Store) Info(k digest.Key) (BlobInfo, bool) {
 	k = s.Resolve(k)
 	info, ok := s.stat(k)
 	if !ok {
 		return BlobInfo{}, false
 	}
-	blob := BlobInfo{Blob: Blob{k, info.Size()}, LastUsed: info.ModTime(), Linked: isLinked(info)}
+	blob := BlobInfo{Blob: digest.Blob{Key: k, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info)}
 	if use, err := os.Stat(blobPath(s.cfg.Dir, k) + useSuffix); err == nil {
 		blob.LastUsed = use.ModTime()
 	}
 	return blob, true
+}
+
+// Find returns the key that a cached blob is stored under, and marks it used.
+func (s *Store) Find(b digest.Blob) (key digest.Key, ok bool) {
+	st, err := s.find(b)
+	if err != nil {
+		return "", false
+	}
+	st.touch()
+	return st.key, true
 }

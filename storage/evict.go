@@ -6,6 +6,9 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // A scan is reused for scanReuse times as long as it took, so that a large
@@ -37,7 +40,7 @@ func (e *evictor) offer(found findings) {
 
 // candidate is something that eviction may remove: a blob, or else the tree at path.
 type candidate struct {
-	key   Key
+	key   digest.Key
 	path  string
 	bytes int64
 	used  time.Time
@@ -51,7 +54,7 @@ func (s *Store) makeRoom(bytes int64) bool {
 	excess := func() int64 {
 		l := s.limits()
 		l.free = max(l.free, free)
-		return l.excess(s.account(0).Used+bytes, bytes)
+		return l.excess(s.Dir.Account(0).Used+bytes, bytes)
 	}
 	if excess() <= 0 {
 		return true
@@ -66,7 +69,7 @@ func (s *Store) makeRoom(bytes int64) bool {
 		victims, covered := s.choose(need)
 		if covered+e.beyond < need {
 			// What has come since the scan may make the difference.
-			if rescan = scans < 2 && covered+e.beyond+s.account(0).Added-e.added >= need; !rescan {
+			if rescan = scans < 2 && covered+e.beyond+s.Dir.Account(0).Added-e.added >= need; !rescan {
 				return excess() <= 0
 			}
 			continue
@@ -145,14 +148,14 @@ func (s *Store) whileIdle(c candidate, do func() bool) bool {
 		return false
 	}
 	defer f.Close()
-	return tryLock(f, syscall.LOCK_EX) && do()
+	return dir.TryLock(f, syscall.LOCK_EX) && do()
 }
 
 // evict removes a candidate unless it is busy or has been used meanwhile.
 func (s *Store) evict(c candidate) bool {
 	return s.whileIdle(c, func() bool {
 		if c.key == "" {
-			return s.removeTree(c.path) == nil
+			return s.Dir.RemoveTree(c.path) == nil
 		}
 		if used, ok := s.lastUse(c); !ok || used.After(c.used) || s.Remove(c.key) != nil {
 			return false

@@ -2,26 +2,19 @@ package storage
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
-	"errors"
-	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/url"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
+
+	"hfcache/storage/digest"
 )
 
 const mib = 1 << 20
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line still wins
-	_ = flag.Set("rapid.nofailfile", "true")
 	goleak.VerifyTestMain(m)
 }
 
@@ -48,65 +41,22 @@ func open(t *testing.T, cfg Config) *Store {
 	return s
 }
 
-// content is a blob with its bytes, and a source of them.
+// content is a blob with its bytes.
 type content struct {
-	Blob
-	bytes   []byte
-	fetched atomic.Int64
+	digest.Blob
+	bytes []byte
 }
 
 func newContent(seed byte, size int) *content {
 	c := &content{bytes: make([]byte, size)}
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(c.bytes)
-	c.Blob = Blob{SHA256(fmt.Sprintf("%x", sha256.Sum256(c.bytes))), int64(size)}
+	c.Blob = digest.Blob{Key: digest.SHA256(fmt.Sprintf("%x", sha256.Sum256(c.bytes))), Size: int64(size)}
 	return c
 }
 
-func (c *content) source() Source {
-	return Source{Name: &url.URL{Path: "test"}, Open: func(_ context.Context, off, n int64, _ func(error)) (io.ReadCloser, bool, error) {
-		c.fetched.Add(n)
-		return io.NopCloser(bytes.NewReader(c.bytes[off : off+n])), false, nil
-	}}
-}
-
-func (c *content) fetch(t *testing.T, s *Store) {
+func (c *content) put(t *testing.T, s *Store) {
 	t.Helper()
-	_, _, err := s.Fetch(t.Context(), c.Blob, c.source(), func(int64) {})
-	must(t, err)
-}
-
-var errWrongBytes = errors.New("a read succeeded with wrong bytes")
-
-// read gets a range as the proxy does, and compares it.
-func (c *content) read(ctx context.Context, s *Store, src Source, off, n int64) error {
-	req := Request{Blob: c.Blob, Off: off, Len: n, Resume: true}
-	cached, err := s.ReadCached(req)
-	if err != nil {
-		cached.Body, err = s.Read(ctx, req, Miss{Source: src, Patience: time.Minute, GiveUp: func(error) bool { return false }})
-	}
-	if err == nil && cached.Body != nil {
-		cached.Bytes, err = drain(cached.Body)
-	}
-	if err == nil && !bytes.Equal(cached.Bytes, c.bytes[off:off+n]) {
-		return errWrongBytes
-	}
-	return err
-}
-
-func drain(body Body) (all []byte, err error) {
-	defer body.Close()
-	for {
-		piece, err := body.Next(mib)
-		if errors.Is(err, io.EOF) {
-			return all, nil
-		}
-		if err == nil && piece.File != nil {
-			piece.Bytes = make([]byte, piece.Len)
-			_, err = piece.File.ReadAt(piece.Bytes, piece.Off)
-		}
-		if err != nil {
-			return all, err
-		}
-		all = append(all, piece.Bytes...)
+	if _, ok := s.Find(c.Blob); !ok {
+		must(t, s.put(c.Blob, bytes.NewReader(c.bytes)))
 	}
 }

@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 const (
@@ -24,10 +27,10 @@ const (
 
 // hold shields blobs from eviction, whether they are cached yet or not.
 type hold struct {
-	Owner string    `json:"owner,omitempty"` // of a pin
-	Until time.Time `json:"until,omitzero"`  // of a keep
-	Keys  []Key     `json:"keys"`
-	Sizes []int64   `json:"sizes,omitempty"` // of a keep: the space for each key
+	Owner string       `json:"owner,omitempty"` // of a pin
+	Until time.Time    `json:"until,omitzero"`  // of a keep
+	Keys  []digest.Key `json:"keys"`
+	Sizes []int64      `json:"sizes,omitempty"` // of a keep: the space for each key
 }
 
 func (h hold) expired() bool { return !h.Until.IsZero() && time.Now().After(h.Until) }
@@ -37,7 +40,7 @@ type holdCache struct {
 	mu      sync.Mutex
 	entries []RecordEntry
 	until   time.Time
-	held    map[Key]bool
+	held    map[digest.Key]bool
 }
 
 func holdName(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
@@ -63,7 +66,7 @@ func (c *holdCache) forget() {
 }
 
 // heldBlobs maps each shielded key to whether it is pinned. It must not be changed.
-func (s *Store) heldBlobs() map[Key]bool {
+func (s *Store) heldBlobs() map[digest.Key]bool {
 	pins, _ := s.Records(pinFolder) // a folder that cannot be read fails writes soon enough
 	keeps, _ := s.Records(keepFolder)
 	entries := slices.Concat(pins, keeps)
@@ -73,7 +76,7 @@ func (s *Store) heldBlobs() map[Key]bool {
 	if c.held != nil && slices.Equal(c.entries, entries) && time.Now().Before(c.until) {
 		return c.held
 	}
-	c.entries, c.held, c.until = entries, map[Key]bool{}, time.Now().Add(time.Hour)
+	c.entries, c.held, c.until = entries, map[digest.Key]bool{}, time.Now().Add(time.Hour)
 	for i, entry := range entries {
 		pinned, folder := i < len(pins), keepFolder
 		if pinned {
@@ -87,7 +90,7 @@ func (s *Store) heldBlobs() map[Key]bool {
 			c.until = h.Until
 		}
 		for _, key := range h.Keys {
-			if key.isAlias() {
+			if key.IsAlias() {
 				c.until = time.Time{} // where it leads is known only once it is cached
 			}
 			if key = s.Resolve(key); key != "" {
@@ -99,16 +102,16 @@ func (s *Store) heldBlobs() map[Key]bool {
 }
 
 // Pin shields keys from eviction until the same owner unpins them.
-func (s *Store) Pin(owner string, keys []Key) error {
+func (s *Store) Pin(owner string, keys []digest.Key) error {
 	name := pinFolder + "/" + holdName(owner)
 	if err := s.writeHold(name, hold{Owner: owner, Keys: keys}); err != nil {
 		return err
 	}
-	path := s.path("records", name)
-	if err := syncPath(path); err != nil {
+	path := s.Dir.Path("records", name)
+	if err := dir.SyncPath(path); err != nil {
 		return err
 	}
-	_ = syncPath(filepath.Dir(path)) // not every file system syncs directories
+	_ = dir.SyncPath(filepath.Dir(path)) // not every file system syncs directories
 	return nil
 }
 
@@ -122,7 +125,7 @@ func (s *Store) Pinned(owner string) bool {
 }
 
 // Fits reports whether a blob is cached or could be, by a quick estimate.
-func (s *Store) Fits(b Blob) bool {
+func (s *Store) Fits(b digest.Blob) bool {
 	if s.Has(b) {
 		return true
 	}
@@ -135,23 +138,23 @@ func (s *Store) Fits(b Blob) bool {
 }
 
 // heldBytes sums the cached blobs that eviction must spare, except some.
-func (s *Store) heldBytes(except map[Key]bool) (pinned, kept int64) {
+func (s *Store) heldBytes(except map[digest.Key]bool) (pinned, kept int64) {
 	for key, isPinned := range s.heldBlobs() {
 		if except[key] {
 			continue
 		}
-		if info, ok := s.stat(key); ok && !isLinked(info) && isPinned {
-			pinned += diskUse(info)
-		} else if ok && !isLinked(info) {
-			kept += diskUse(info)
+		if info, ok := s.stat(key); ok && !dir.IsLinked(info) && isPinned {
+			pinned += dir.DiskUse(info)
+		} else if ok && !dir.IsLinked(info) {
+			kept += dir.DiskUse(info)
 		}
 	}
 	return pinned, kept
 }
 
 // awaitedBytes sums what recent keeps name and is not cached yet, except some.
-func (s *Store) awaitedBytes(except map[Key]bool) (bytes int64) {
-	awaited := map[Key]int64{}
+func (s *Store) awaitedBytes(except map[digest.Key]bool) (bytes int64) {
+	awaited := map[digest.Key]int64{}
 	keeps, _ := s.Records(keepFolder) // see heldBlobs
 	for _, entry := range keeps {
 		if time.Since(entry.Modified) > arrivalTime {
@@ -172,7 +175,7 @@ func (s *Store) awaitedBytes(except map[Key]bool) (bytes int64) {
 }
 
 // Release takes keys out of every keep.
-func (s *Store) Release(keys map[Key]bool) error {
+func (s *Store) Release(keys map[digest.Key]bool) error {
 	keeps, err := s.Records(keepFolder)
 	for _, entry := range keeps {
 		h, _ := s.readHold(keepFolder, entry.Name)
@@ -200,24 +203,24 @@ type Plan struct {
 	Cached int64
 
 	keep hold // as many as may be kept
-	all  []Key
+	all  []digest.Key
 }
 
 // Plan fails with ErrNoSpace unless blobs fit beside what is pinned and kept.
-func (s *Store) Plan(blobs []Blob) (Plan, error) {
+func (s *Store) Plan(blobs []digest.Blob) (Plan, error) {
 	var plan Plan
 	var need int64
 	var costs []int64
-	inPlan := map[Key]bool{}
+	inPlan := map[digest.Key]bool{}
 	for _, b := range blobs {
 		if inPlan[b.Key] {
 			continue
 		}
 		inPlan[b.Key], inPlan[s.Resolve(b.Key)] = true, true
-		cost := roundUp(b.Size) + blockSize
+		cost := dir.RoundUp(b.Size) + dir.BlockSize
 		if info, cached := s.stat(b.Key); cached {
 			plan.Cached += b.Size
-			if isLinked(info) {
+			if dir.IsLinked(info) {
 				cost = 0
 			}
 		}
@@ -231,7 +234,7 @@ func (s *Store) Plan(blobs []Blob) (Plan, error) {
 		size := func(n int64) string { return humanize.IBytes(uint64(n)) }
 		return plan, fmt.Errorf("%w: the plan needs %s and the cache may use %s, of which %s is pinned and %s is kept for other prefetches; "+
 			"free disk space, raise --max-size, lower --min-free, or release models with `hfcache rm`",
-			ErrNoSpace, size(need), size(capacity), size(pinned), size(kept))
+			dir.ErrNoSpace, size(need), size(capacity), size(pinned), size(kept))
 	}
 	allowance := s.cfg.MaxKept.of(capacity) - kept - s.awaitedBytes(inPlan)
 	for i, key := range plan.all {

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 const (
@@ -31,30 +34,12 @@ const (
 // there is ever removed, in case the directory is not hfcache's alone.
 var ownName = regexp.MustCompile(`^([A-Z2-7]{26,}|[a-z0-9]+-[0-9a-f]+\.\d+\.\w{8}|\d+-\d+)$`)
 
-// charge is what a file counts towards the size limit. A hard-linked one is its
-// other owner's, and the index's files are sparse by design.
-func (s *Store) charge(path string, info fs.FileInfo) int64 {
-	switch {
-	case info.IsDir():
-		return max(blockSize, sysStat(info).Blocks*512)
-	case isLinked(info):
-		return 0
-	case strings.HasPrefix(path, s.path("index")):
-		return sysStat(info).Blocks * 512
-	}
-	return diskUse(info)
-}
-
-func (s *Store) use(path string, info fs.FileInfo) (bytes int64, changed time.Time) {
-	return treeUse(path, info, func(info fs.FileInfo) int64 { return s.charge(path, info) })
-}
-
 func (s *Store) isLive(path string, within time.Duration) bool {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return false
 	}
-	_, changed := s.use(path, info)
+	_, changed := s.Dir.Use(path, info)
 	return time.Since(changed) < within
 }
 
@@ -67,22 +52,22 @@ func (s *Store) EachBlob(visit func(BlobInfo) error) error {
 // scanBlobs also returns the disk use of the blobs' tree, and reports old
 // companions without a blob to stray.
 func (s *Store) scanBlobs(visit func(BlobInfo) error, stray func(path string)) (used int64, err error) {
-	for _, kind := range []string{kindSHA256, kindGit, kindHead} {
-		used += blockSize
-		err := eachEntry(s.path("blobs", kind), func(shard fs.FileInfo) error {
-			dir := s.path("blobs", kind, shard.Name())
-			used += s.charge(dir, shard)
+	for _, kind := range digest.StoredKinds() {
+		used += dir.BlockSize
+		err := dir.EachEntry(s.Dir.Path("blobs", kind), func(shard fs.FileInfo) error {
+			folder := s.Dir.Path("blobs", kind, shard.Name())
+			used += s.Dir.Charge(folder, shard)
 			var blobs []BlobInfo
-			uses := map[Key]time.Time{}
-			err := eachEntry(dir, func(info fs.FileInfo) error {
-				if !isLinked(info) {
-					used += diskUse(info)
+			uses := map[digest.Key]time.Time{}
+			err := dir.EachEntry(folder, func(info fs.FileInfo) error {
+				if !dir.IsLinked(info) {
+					used += dir.DiskUse(info)
 				}
 				name, companion := strings.CutSuffix(info.Name(), useSuffix)
-				if key := Key(kind + "-" + name); key.valid() && companion {
+				if key := digest.Key(kind + "-" + name); key.Valid() && companion {
 					uses[key] = info.ModTime()
-				} else if key.valid() {
-					blobs = append(blobs, BlobInfo{Blob: Blob{key, info.Size()}, LastUsed: info.ModTime(), Linked: isLinked(info)})
+				} else if key.Valid() {
+					blobs = append(blobs, BlobInfo{Blob: digest.Blob{Key: key, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info)})
 				}
 				return nil
 			})
@@ -112,7 +97,7 @@ func (s *Store) scanBlobs(visit func(BlobInfo) error, stray func(path string)) (
 // survey measures the whole directory, corrects the ledger, finds what
 // eviction may take, and returns the paths of garbage.
 func (s *Store) survey() (found findings, garbage []string) {
-	start, before, held := time.Now(), s.account(0), s.heldBlobs()
+	start, before, held := time.Now(), s.Dir.Account(0), s.heldBlobs()
 	found.added = before.Added
 	trim := func() {
 		sortByUse(found.candidates)
@@ -129,17 +114,17 @@ func (s *Store) survey() (found findings, garbage []string) {
 	}
 
 	// Files move from these folders into blobs, so in this order none is missed.
-	used := int64(9 * blockSize) // the root with its folders and small files
+	used := int64(9 * dir.BlockSize) // the root with its folders and small files
 	for _, folder := range []string{"tmp", "partial", "index", "records"} {
-		_ = eachEntry(s.path(folder), func(info fs.FileInfo) error { // see treeUse
-			path := s.path(folder, info.Name())
-			bytes, changed := s.use(path, info)
+		_ = dir.EachEntry(s.Dir.Path(folder), func(info fs.FileInfo) error { // see treeUse
+			path := s.Dir.Path(folder, info.Name())
+			bytes, changed := s.Dir.Use(path, info)
 			if used += bytes; !ownName.MatchString(info.Name()) {
 				return nil
 			}
 			idle := time.Since(changed)
-			if folder == "tmp" && isLinked(info) {
-				idle = time.Since(changeTime(info)) // an import's link has its source's age
+			if folder == "tmp" && dir.IsLinked(info) {
+				idle = time.Since(dir.ChangeTime(info)) // an import's link has its source's age
 			}
 			if folder == "partial" && idle > abandonedUnderPressure || folder == "tmp" && idle > strayAfter {
 				offer(candidate{path: path, bytes: bytes})
@@ -153,7 +138,7 @@ func (s *Store) survey() (found findings, garbage []string) {
 	}
 	blobs, err := s.scanBlobs(func(b BlobInfo) error {
 		if _, kept := held[b.Key]; !kept && !b.Linked {
-			offer(candidate{key: b.Key, bytes: roundUp(b.Size) + blockSize, used: b.LastUsed})
+			offer(candidate{key: b.Key, bytes: dir.RoundUp(b.Size) + dir.BlockSize, used: b.LastUsed})
 		}
 		return s.ctx.Err()
 	}, func(path string) { garbage = append(garbage, path) })
@@ -162,7 +147,7 @@ func (s *Store) survey() (found findings, garbage []string) {
 		s.log.Debug("the scan of the cache directory is incomplete", "err", err)
 		return found, garbage
 	}
-	s.updateLedger(func(b *balance) {
+	s.Dir.UpdateLedger(func(b *dir.Balance) {
 		b.Used = used + blobs + b.Added - before.Added
 		b.Scanned = time.Now().UnixNano()
 	})
@@ -185,7 +170,7 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 	var done Collected
 	var errs []error
 	found, garbage := s.survey()
-	need := s.limits().excess(s.account(0).Used, 0)
+	need := s.limits().excess(s.Dir.Account(0).Used, 0)
 	for _, path := range garbage {
 		if bytes, err := s.discard(path, dryRun); err == nil {
 			done.Leftovers++
@@ -231,18 +216,18 @@ func (s *Store) discard(path string, dryRun bool) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if filepath.Dir(path) == s.path("index") {
-		lock, err := s.lockIndex(path)
+	if filepath.Dir(path) == s.Dir.Path("index") {
+		lock, err := s.Dir.LockIndex(path)
 		if err != nil {
 			return 0, err
 		}
 		defer lock.Close()
 	}
-	bytes, _ := s.use(path, info)
+	bytes, _ := s.Dir.Use(path, info)
 	if dryRun {
 		return bytes, nil
 	}
-	return bytes, s.removeTree(path)
+	return bytes, s.Dir.RemoveTree(path)
 }
 
 // collectRecords removes the store's own records that have served their purpose.
@@ -251,7 +236,7 @@ func (s *Store) collectRecords() error {
 	for folder, obsolete := range map[string]func(RecordEntry) bool{
 		taintFolder: func(r RecordEntry) bool { return time.Since(r.Modified) > TaintMemory },
 		"aliases": func(r RecordEntry) bool {
-			_, cached := s.stat(Key(r.Name))
+			_, cached := s.stat(digest.Key(r.Name))
 			return !cached && time.Since(r.Modified) > strayAfter
 		},
 		keepFolder: func(r RecordEntry) bool {

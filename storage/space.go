@@ -8,14 +8,11 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"hfcache/storage/dir"
 )
 
-// ErrNoSpace means that something does not fit, even after eviction.
-var ErrNoSpace = errors.New("not enough room in the cache")
-
 const (
-	unlimited = 1 << 60
-
 	defaultFreePercent = 5
 	maxDefaultFree     = 10 << 30
 )
@@ -37,10 +34,10 @@ type limits struct {
 }
 
 func (s *Store) limits() limits {
-	total, free := s.volume()
-	l := limits{maxSize: unlimited, blobLimit: unlimited, free: free, minFree: min(total/100*defaultFreePercent, maxDefaultFree)}
+	total, free := s.Dir.Volume()
+	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, free: free, minFree: min(total/100*defaultFreePercent, maxDefaultFree)}
 	if size := s.cfg.MaxSize.of(total); size > 0 {
-		l.maxSize, l.blobLimit = size, size-min(max(size/50, 32*blockSize), 1<<30)
+		l.maxSize, l.blobLimit = size, size-min(max(size/50, 32*dir.BlockSize), 1<<30)
 	}
 	if s.cfg.MinFree != nil {
 		l.minFree = s.cfg.MinFree.of(total)
@@ -69,21 +66,21 @@ func (s *Store) Measure() Space {
 }
 
 // measured returns the balance, scanning first if the total was lost or never taken.
-func (s *Store) measured() balance {
-	if b := s.account(0); b.Scanned != 0 {
+func (s *Store) measured() dir.Balance {
+	if b := s.Dir.Account(0); b.Scanned != 0 {
 		return b
 	}
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
-	if b := s.account(0); b.Scanned == 0 {
+	if b := s.Dir.Account(0); b.Scanned == 0 {
 		s.evictor.findings, _ = s.survey()
 	}
-	return s.account(0)
+	return s.Dir.Account(0)
 }
 
-// createSized creates a file and reserves its space.
-func (s *Store) createSized(path string, size int64) (*os.File, error) {
-	f, err := s.create(path, partialMode)
+// CreateSized creates a file and reserves its space.
+func (s *Store) CreateSized(path string, size int64) (*os.File, error) {
+	f, err := s.Dir.Create(path, dir.PartialMode)
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +93,9 @@ func (s *Store) createSized(path string, size int64) (*os.File, error) {
 // reserve makes room for size bytes more and books them. If f is not nil, it
 // is given that size and the disk blocks for it.
 func (s *Store) reserve(size int64, f *os.File) error {
-	bytes := roundUp(size)
+	bytes := dir.RoundUp(size)
 	if bytes > s.Space().Capacity {
-		return s.noRoom(size)
+		return s.NoRoom(size)
 	}
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
@@ -109,7 +106,7 @@ func (s *Store) reserve(size int64, f *os.File) error {
 			continue
 		}
 		if f != nil && err == nil {
-			err = allocate(f, size)
+			err = dir.Allocate(f, size)
 		}
 		// Free space is not booked, so others may have counted on the same.
 		if l := s.limits(); err == nil && (l.free >= l.minFree || s.makeRoom(0)) {
@@ -118,18 +115,18 @@ func (s *Store) reserve(size int64, f *os.File) error {
 		if f != nil {
 			_ = f.Truncate(0) // the caller removes it if this was the last try
 		}
-		if s.account(-bytes); err != nil && !isFull(err) {
+		if s.Dir.Account(-bytes); err != nil && !dir.IsFull(err) {
 			return err
 		}
 		time.Sleep(rand.N(10 * time.Millisecond))
 	}
-	return s.noRoom(size)
+	return s.NoRoom(size)
 }
 
 // book adds size bytes to the total and gives f that size, if the limit allows.
 func (s *Store) book(size int64, f *os.File) (booked bool, err error) {
-	bytes, limit := roundUp(size), s.limits().blobLimit
-	s.updateLedger(func(b *balance) {
+	bytes, limit := dir.RoundUp(size), s.limits().blobLimit
+	s.Dir.UpdateLedger(func(b *dir.Balance) {
 		if booked = b.Used+bytes <= limit; !booked {
 			return
 		}
@@ -143,26 +140,30 @@ func (s *Store) book(size int64, f *os.File) (booked bool, err error) {
 	return booked, err
 }
 
-func (s *Store) noRoom(bytes int64) error {
+// NoRoom is the error for something of that size that does not fit.
+func (s *Store) NoRoom(bytes int64) error {
 	return fmt.Errorf("%w for %s: it may use %s, and what is pinned, kept or in use stays (see --max-size and --min-free)",
-		ErrNoSpace, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(s.limits().capacity(s.account(0).Used))))
+		dir.ErrNoSpace, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(s.limits().capacity(s.Dir.Account(0).Used))))
 }
 
-// reserveMetadata books bytes for records or the index. They may use the margin
+// ReserveMetadata books bytes for records or the index. They may use the margin
 // that blobs leave, and the floor of free space.
-func (s *Store) reserveMetadata(bytes int64) error {
+func (s *Store) ReserveMetadata(bytes int64) error {
 	if bytes == 0 {
 		return nil
 	}
 	l := s.limits()
-	if b := s.account(bytes); bytes < 0 || b.Used <= l.blobLimit {
+	if b := s.Dir.Account(bytes); bytes < 0 || b.Used <= l.blobLimit {
 		return nil
 	}
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
-	if s.makeRoom(0) || s.account(0).Used <= l.maxSize-4*blockSize {
+	if s.makeRoom(0) || s.Dir.Account(0).Used <= l.maxSize-4*dir.BlockSize {
 		return nil
 	}
-	s.account(-bytes)
-	return ErrNoSpace
+	s.Dir.Account(-bytes)
+	return dir.ErrNoSpace
 }
+
+// MaxBlob is the size above which no blob is stored, whatever is evicted.
+func (s *Store) MaxBlob() int64 { return s.limits().blobLimit }

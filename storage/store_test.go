@@ -2,72 +2,30 @@ package storage
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
-
-func TestLastByteWaitsForTheHash(t *testing.T) {
-	s, good := open(t, Config{}), newContent(1, 2*mib)
-	bad := newContent(2, 2*mib)
-	body, err := s.Read(t.Context(), Request{Blob: good.Blob, Len: good.Size}, Miss{Source: bad.source(), Patience: time.Minute})
-	var got []byte
-	if err == nil {
-		got, err = drain(body)
-	}
-	if !errors.Is(err, ErrCorrupt) || int64(len(got)) == good.Size || s.Has(good.Blob) {
-		t.Errorf("%d bad bytes were read, with %v", len(got), err)
-	}
-	must(t, good.read(t.Context(), s, good.source(), 0, good.Size))
-}
-
-func TestVerifiedFillIsAHit(t *testing.T) {
-	s, c := open(t, Config{}), newContent(1, 2*mib)
-	// Done holds the fill open, and removing the blob makes it as yet unpublished.
-	src, hit := c.source(), make(chan error, 1)
-	src.Done = func(error) {
-		err := s.Remove(c.Key)
-		cached, readErr := s.ReadCached(Request{Blob: c.Blob, Off: 1, Len: c.Size - 1})
-		if err = errors.Join(err, readErr); err == nil {
-			if got, _ := drain(cached.Body); !bytes.Equal(got, c.bytes[1:]) {
-				err = errWrongBytes
-			}
-		}
-		hit <- err
-	}
-	must(t, c.read(t.Context(), s, src, 0, c.Size))
-	must(t, <-hit)
-}
-
-func TestFailedFillGivesBackItsSpace(t *testing.T) {
-	s, c := open(t, Config{}), newContent(1, 8*mib)
-	refusal, src := errors.New("refused"), c.source()
-	src.Open = func(context.Context, int64, int64, func(error)) (io.ReadCloser, bool, error) {
-		return nil, false, refusal
-	}
-	if err := c.read(t.Context(), s, src, 0, c.Size); !errors.Is(err, refusal) || s.Space().Used > mib {
-		t.Errorf("%v, with %+v", err, s.Space())
-	}
-}
 
 func TestLedgerFollowsTheDisk(t *testing.T) {
 	s := open(t, Config{MaxSize: Amount{Bytes: 4 * mib}})
 	for i := range 30 {
-		newContent(byte(i), 1000+i*20000).fetch(t, s)
+		newContent(byte(i), 1000+i*20000).put(t, s)
 		must(t, s.PutRecord(fmt.Sprintf("some/%d/record", i%7), make([]byte, i*500)))
 	}
 	must(t, s.DeleteRecords("some/3"))
 	running := s.Space().Used
 	_, err := s.Collect(true)
 	must(t, err)
-	if measured := s.Space().Used; max(running-measured, measured-running) > 8*blockSize || measured > 4*mib || s.Counters.Evictions.Load() == 0 {
+	if measured := s.Space().Used; max(running-measured, measured-running) > 8*dir.BlockSize || measured > 4*mib || s.Counters.Evictions.Load() == 0 {
 		t.Errorf("the running total was %d, and a scan finds %d", running, measured)
 	}
 }
@@ -75,10 +33,10 @@ func TestLedgerFollowsTheDisk(t *testing.T) {
 func TestDeletedLedgerIsSharedAgain(t *testing.T) {
 	one := open(t, Config{})
 	one.Space()
-	must(t, os.Remove(one.path("usage")))
+	must(t, os.Remove(one.Dir.Path("usage")))
 	other := open(t, Config{Dir: one.cfg.Dir})
 	other.Space()
-	newContent(1, mib).fetch(t, one)
+	newContent(1, mib).put(t, one)
 	if used := other.Space().Used; used < mib {
 		t.Errorf("the other process sees %d bytes", used)
 	}
@@ -87,12 +45,12 @@ func TestDeletedLedgerIsSharedAgain(t *testing.T) {
 func TestFrozenHolderOfTheLedgerStopsNobody(t *testing.T) {
 	s := open(t, Config{})
 	s.Space()
-	frozen, err := os.Open(s.path("usage"))
+	frozen, err := os.Open(s.Dir.Path("usage"))
 	must(t, err)
 	defer frozen.Close()
-	tryLock(frozen, syscall.LOCK_EX)
+	dir.TryLock(frozen, syscall.LOCK_EX)
 	c := newContent(1, mib)
-	if c.fetch(t, s); !s.Has(c.Blob) {
+	if c.put(t, s); !s.Has(c.Blob) {
 		t.Error("nothing was stored")
 	}
 }
@@ -106,7 +64,7 @@ func TestEvictionFromAnOldScan(t *testing.T) {
 	}
 	fetch := func(indexes ...int) {
 		for _, i := range indexes {
-			blobs[i].fetch(t, s)
+			blobs[i].put(t, s)
 			s.evictor.freshUntil = time.Now().Add(time.Hour)
 		}
 	}
@@ -126,15 +84,15 @@ func TestEvictionFromAnOldScan(t *testing.T) {
 	want("123")
 	fetch(1, 4) // used since the scan
 	want("134")
-	must(t, s.Pin("owner", []Key{blobs[3].Key})) // pinned since
-	fetch(5, 6, 7, 8)                            // and nothing that it knew of is left
+	must(t, s.Pin("owner", []digest.Key{blobs[3].Key})) // pinned since
+	fetch(5, 6, 7, 8)                                   // and nothing that it knew of is left
 	want("378")
 }
 
 // A scan that took the lock of reservations would hold up every cold file.
 func TestUpkeepScansBesideReservations(t *testing.T) {
 	s := open(t, Config{})
-	newContent(1, mib).fetch(t, s)
+	newContent(1, mib).put(t, s)
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
 	done := make(chan error, 1)
@@ -166,7 +124,7 @@ func TestNamesCannotLeaveTheDirectory(t *testing.T) {
 	s := open(t, Config{Dir: filepath.Join(t.TempDir(), "cache")})
 	for _, name := range []string{"../secret", "/etc/passwd", "a/../../format", ""} {
 		_, readErr := s.Record(name)
-		_, _, fetchErr := s.Fetch(t.Context(), Blob{Key("sha256-" + name), 1}, newContent(1, 1).source(), nil)
+		_, fetchErr := s.Adopt("", digest.Blob{Key: digest.Key("sha256-" + name), Size: 1}, nil)
 		for _, err := range []error{readErr, fetchErr, s.PutRecord(name, nil), s.DeleteRecords(name)} {
 			if !errors.Is(err, fs.ErrInvalid) {
 				t.Errorf("%q: %v", name, err)
@@ -175,47 +133,10 @@ func TestNamesCannotLeaveTheDirectory(t *testing.T) {
 	}
 }
 
-func TestIndexSurvivesARestart(t *testing.T) {
-	s := open(t, Config{})
-	if s.Index().db.dir == "" {
-		t.Skip("this file system gets no index on disk")
-	}
-	s.Index().Put("a/kept", []byte("1"), time.Hour)
-	s.Index().Put("a/deleted", []byte("2"), time.Hour)
-	s.Index().flush()
-	s.Index().Delete("a/deleted")
-	s.Index().Put("a/expired", []byte("3"), -time.Minute)
-	for _, s := range []func() *Store{func() *Store { return s }, func() *Store { s.Close(); return open(t, Config{Dir: s.cfg.Dir}) }} {
-		if values := s().Index().Values("a/"); fmt.Sprintf("%s", values) != "[1]" {
-			t.Errorf("the index holds %s", values)
-		}
-	}
-}
-
-func TestIndexIsBounded(t *testing.T) {
-	for name, maxSize := range map[string]int64{"on disk": 0, "in memory": mib} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			x := open(t, Config{MaxSize: Amount{Bytes: maxSize}}).Index()
-			x.Put("job", []byte("usage"), time.Hour)
-			value := newContent(1, 64<<10).bytes
-			const flood = 4 * maxDiskIndex / (64 << 10)
-			for i := range flood {
-				if x.Put(fmt.Sprint(Expendable, i), value, time.Hour); i%16 == 0 {
-					x.flush()
-				}
-			}
-			if _, kept := x.Get("job"); !kept || len(x.Values(Expendable)) > flood/2 {
-				t.Errorf("the other key is kept: %v; of the flood: %d", kept, len(x.Values(Expendable)))
-			}
-		})
-	}
-}
-
 func TestTaintWindows(t *testing.T) {
 	s, c := open(t, Config{}), newContent(1, 100)
-	c.fetch(t, s)
-	open(t, Config{Dir: s.cfg.Dir}).taint(c.Key)
+	c.put(t, s)
+	open(t, Config{Dir: s.cfg.Dir}).Taint(c.Key)
 	requests := []Request{{}, {Off: 1}, {Off: 1, Resume: true}, {Resume: true}, {Began: time.Now().Add(-10 * time.Minute)}}
 	for age, want := range map[time.Duration][]bool{
 		time.Second:      {false, true, true, false, true},
@@ -223,7 +144,7 @@ func TestTaintWindows(t *testing.T) {
 		14 * time.Minute: {false, false, true, false, false},
 		16 * time.Minute: {false, false, false, false, false},
 	} {
-		must(t, setTime(s.taintPath(c.Key), time.Now().Add(-age)))
+		must(t, dir.SetTime(s.taintPath(c.Key), time.Now().Add(-age)))
 		for i, req := range requests {
 			req.Blob, req.Len = c.Blob, 99
 			if _, err := s.ReadCached(req); errors.Is(err, ErrTainted) != want[i] || err != nil && !want[i] {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"hfcache/storage/digest"
 )
 
 // A blob is tainted when bytes that turned out bad, or that can no longer be
@@ -25,28 +27,19 @@ const (
 var ErrTainted = errors.New("a download of this file has failed its hash check, so it cannot be resumed for 15 minutes, " +
 	"nor read in ranges for one: delete any partial copy and download it from the start")
 
-// taint leaves an empty record, for which even a full disk has room. Its
-// modification time is the taint's.
-func (s *Store) taint(k Key) {
+// Taint leaves an empty record, whose modification time is the taint's.
+func (s *Store) Taint(k digest.Key) {
 	now, path := time.Now(), s.taintPath(k)
 	s.taints.Put(k, now, 1)
-	err := s.inDir(path, func() error {
-		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, sharedMode)
-		if err == nil {
-			s.share(f, sharedMode)
-			err = errors.Join(f.Close(), setTime(path, now))
-		}
-		return err
-	})
-	if err != nil {
+	if err := s.Dir.Touch(path, now); err != nil {
 		s.log.Error("cannot tell other processes about a bad download", "blob", k, "err", err)
 	}
 }
 
-func (s *Store) taintPath(k Key) string { return s.path("records", taintFolder, string(k)) }
+func (s *Store) taintPath(k digest.Key) string { return s.Dir.Path("records", taintFolder, string(k)) }
 
-// checkTaint fails if req may continue a download that holds bad bytes.
-func (s *Store) checkTaint(req Request) error {
+// CheckTaint fails if req may continue a download that holds bad bytes.
+func (s *Store) CheckTaint(req Request) error {
 	if req.Off == 0 && req.Began.IsZero() {
 		return nil
 	}
@@ -62,5 +55,3 @@ func (s *Store) checkTaint(req Request) error {
 	}
 	return nil
 }
-
-func isBadContent(err error) bool { return errors.Is(err, ErrCorrupt) || errors.Is(err, ErrTainted) }

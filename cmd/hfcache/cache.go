@@ -16,6 +16,7 @@ import (
 	"hfcache/internal/node"
 	"hfcache/proxy"
 	"hfcache/storage"
+	"hfcache/storage/fill"
 )
 
 const (
@@ -145,12 +146,13 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 	if err != nil {
 		return nil, err
 	}
-	storeConfig.Connections, storeConfig.MaxKept = f.connections, f.maxKeepSize.Amount
+	storeConfig.MaxKept = f.maxKeepSize.Amount
 	if len(f.upstreams) == 0 {
 		f.upstreams = []string{defaultUpstream}
 	}
 	cfg := node.Config{
 		Store:   storeConfig,
+		Fill:    fill.Config{Connections: f.connections},
 		Hub:     hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion()},
 		Catalog: catalog.Config{Policy: policy, RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace},
 		Fetch:   fetch.Config{MaxKeep: f.maxKeep},

@@ -3,11 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"hfcache/storage"
+	"hfcache/storage/dir"
 )
 
 func newInitCommand() *cobra.Command {
-	var dir dirFlags
+	var flags dirFlags
 	var group int
 	cmd := &cobra.Command{
 		Use:   "init",
@@ -18,14 +18,14 @@ Run it as root where the directory is root's, as a Kubernetes hostPath is.`,
 		Example: "  hfcache init --dir /var/cache/hfcache --group 65532",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			path, err := dir.path()
+			path, err := flags.path()
 			if err != nil {
 				return err
 			}
-			return storage.Init(path, group)
+			return dir.Init(path, group)
 		},
 	}
-	dir.registerDir(cmd)
+	flags.registerDir(cmd)
 	cmd.Flags().IntVar(&group, "group", -1, "numeric `id` of the group; -1 leaves it as it is")
 	return cmd
 }

@@ -16,6 +16,7 @@ import (
 	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage"
+	"hfcache/storage/dir"
 )
 
 // directory is a cache directory that a command works on, beside any servers.
@@ -42,7 +43,7 @@ func directoryCommand(cmd *cobra.Command, run func(d *directory, args []string) 
 		if err != nil {
 			return err
 		}
-		if err := storage.Recognize(cfg.Dir); err != nil && cmd.Annotations[createsDirectory] == "" {
+		if err := dir.Recognize(cfg.Dir); err != nil && cmd.Annotations[createsDirectory] == "" {
 			if !errors.Is(err, fs.ErrNotExist) {
 				return err
 			} else if flags.dir != "" {

@@ -12,6 +12,7 @@ import (
 
 	"hfcache/internal/report"
 	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 func newGCCommand() *cobra.Command {
@@ -54,7 +55,7 @@ func newVerifyCommand() *cobra.Command {
 		var mu sync.Mutex
 		var files, bytes int64
 		var errs []error
-		bad := []storage.Key{}
+		bad := []digest.Key{}
 		var group errgroup.Group
 		group.SetLimit(runtime.GOMAXPROCS(0))
 		scanErr := d.store.EachBlob(func(blob storage.BlobInfo) error {
@@ -62,7 +63,7 @@ func newVerifyCommand() *cobra.Command {
 				err := d.store.Verify(blob.Key)
 				mu.Lock()
 				defer mu.Unlock()
-				if errors.Is(err, storage.ErrCorrupt) {
+				if errors.Is(err, digest.ErrCorrupt) {
 					bad = append(bad, blob.Key)
 					errs = append(errs, fmt.Errorf("%s was bad and has been dropped", blob.Key))
 				} else if err != nil && !errors.Is(err, fs.ErrNotExist) {

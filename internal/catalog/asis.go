@@ -50,7 +50,7 @@ func (v *view) asIs(q Query) (Reply, error) {
 				v.ensureEpoch()
 			}
 			header, _ := json.Marshal(Reply{Next: reply.Next, Checked: reply.Checked}) // plain data
-			v.store.Index().Put(v.indexKey(current, "200", name), slices.Concat(header, []byte("\n"), reply.Body), indexTTL)
+			v.cfg.Index.Put(v.indexKey(current, "200", name), slices.Concat(header, []byte("\n"), reply.Body), indexTTL)
 			return reply, origin, nil
 		})
 	if err == nil {
@@ -80,7 +80,7 @@ func (v *view) askAsIs(ctx context.Context, q Query) (Reply, hub.Origin, error) 
 
 func (v *view) recallAsIs(q Query, r reach) (Reply, error) {
 	name, byCommit := v.question(q)
-	data, _ := v.store.Index().Get(v.indexKey(r, "200", name))
+	data, _ := v.cfg.Index.Get(v.indexKey(r, "200", name))
 	header, body, _ := bytes.Cut(data, []byte("\n"))
 	if reply, ok := decode[Reply](header); ok && v.usable(reply.Checked, byCommit, r) {
 		if reply.Body = body; !byCommit {

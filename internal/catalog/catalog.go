@@ -14,6 +14,7 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
 	"hfcache/storage"
+	"hfcache/storage/index"
 	"hfcache/storage/s3"
 )
 
@@ -23,6 +24,7 @@ const RetryFor = 8 * time.Second
 // Config configures a Catalog. Managing a directory needs only Store.
 type Config struct {
 	Store  *storage.Store
+	Index  *index.Index
 	Hub    *hub.Client
 	Bucket *s3.Bucket // optional
 	Policy Policy

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 // File is a file that a caller may read.
 type File struct {
 	Name
-	storage.Blob
+	digest.Blob
 	// ETag is unquoted. It is a digest of the content if Verified is set.
 	ETag     string
 	Verified bool
@@ -52,14 +52,14 @@ var safeETag = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
 // blobOf finds the content that an entry names. Only a digest from a listing or
 // from X-Linked-Etag leads to content that other names share.
-func blobOf(repo hub.Repo, commit string, e Entry) storage.Blob {
+func blobOf(repo hub.Repo, commit string, e Entry) digest.Blob {
 	key := e.key()
 	if key == "" && hub.IsHex(e.ETag, 40) {
-		key = storage.EitherSHA1(e.ETag)
+		key = digest.EitherSHA1(e.ETag)
 	} else if key == "" {
-		key = storage.Unverified(strings.Join([]string{repo.Key().String(), commit, e.Path, e.ETag}, "\x00"))
+		key = digest.Unverified(strings.Join([]string{repo.Key().String(), commit, e.Path, e.ETag}, "\x00"))
 	}
-	return storage.Blob{Key: key, Size: e.Size}
+	return digest.Blob{Key: key, Size: e.Size}
 }
 
 func (v *view) fileOf(commit string, e Entry) File {

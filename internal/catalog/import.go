@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"crypto/sha1"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -9,6 +8,7 @@ import (
 
 	"hfcache/internal/hub"
 	"hfcache/storage"
+	"hfcache/storage/digest"
 	"hfcache/storage/hfhome"
 )
 
@@ -21,21 +21,21 @@ func (c *Catalog) Import(repo hub.Repo, f hfhome.File) (storage.Adoption, error)
 	if !hub.IsCommit(f.Commit) || !hub.ValidPath(f.Path) {
 		return 0, fmt.Errorf("%q at %q is not a file of a commit", f.Path, f.Commit)
 	}
-	digest, named := f.ETag, true
-	if !hub.IsHex(digest, 40) && !hub.IsHex(digest, 64) {
+	digits, named := f.ETag, true
+	if !hub.IsHex(digits, 40) && !hub.IsHex(digits, 64) {
 		// Nothing vouches for it, so it is stored by its own hash without a name,
 		// and is used if upstream gives that hash.
 		var err error
-		if digest, err = likelyDigest(f); err != nil {
+		if digits, err = likelyDigest(f); err != nil {
 			return 0, err
 		}
 		named = false
 	}
-	entry := Entry{Type: typeFile, Path: f.Path, Size: f.Size, OID: digest}
-	if len(digest) == 64 {
-		entry.OID, entry.LFS = "", &LFS{OID: digest, Size: f.Size}
+	entry := Entry{Type: typeFile, Path: f.Path, Size: f.Size, OID: digits}
+	if len(digits) == 64 {
+		entry.OID, entry.LFS = "", &LFS{OID: digits, Size: f.Size}
 	}
-	how, err := c.store.Adopt(f.Source, storage.Blob{Key: entry.key(), Size: f.Size}, hfhome.Link)
+	how, err := c.store.Adopt(f.Source, digest.Blob{Key: entry.key(), Size: f.Size}, hfhome.Link)
 	key := fileKey{repo.Key(), f.Commit, f.Path}
 	if _, known := c.files.peek(key); err == nil && named && !known {
 		c.files.put(key, entry)
@@ -52,8 +52,7 @@ func likelyDigest(f hfhome.File) (string, error) {
 	defer file.Close()
 	h := sha256.New()
 	if f.Size < lfsThreshold {
-		h = sha1.New()
-		_, _ = fmt.Fprintf(h, "blob %d\x00", f.Size)
+		h = digest.GitHash(f.Size)
 	}
 	_, err = io.Copy(h, file)
 	return fmt.Sprintf("%x", h.Sum(nil)), err

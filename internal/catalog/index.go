@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/index"
 )
 
 // What callers can make up names for, 404s and odd queries, goes into the
@@ -29,7 +29,7 @@ func (v *view) indexKey(r reach, parts ...string) string {
 	if !v.whole {
 		audience = v.tokenName(v.caller.Token) + v.epoch(r)
 	}
-	return storage.Expendable + hashed(append(parts, v.key.String(), audience)...)
+	return index.Expendable + hashed(append(parts, v.key.String(), audience)...)
 }
 
 // usable reports whether an entry of the index that upstream confirmed at a time may be served.
@@ -50,14 +50,14 @@ func (v *view) noteAbsence(revision, item string, err error) {
 	}
 	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound {
 		if data, err := json.Marshal(absence{e, time.Now()}); err == nil {
-			v.store.Index().Put(v.indexKey(current, "404", revision, item), data, indexTTL)
+			v.cfg.Index.Put(v.indexKey(current, "404", revision, item), data, indexTTL)
 		}
 	}
 }
 
 // recallAbsence returns a remembered 404, or errUnknown.
 func (v *view) recallAbsence(revision, item string, r reach) error {
-	data, _ := v.store.Index().Get(v.indexKey(r, "404", revision, item))
+	data, _ := v.cfg.Index.Get(v.indexKey(r, "404", revision, item))
 	known, ok := decode[absence](data)
 	if !ok || known.Error == nil || !v.usable(known.Checked, hub.IsCommit(revision) && known.Error.Code == hub.CodeEntryNotFound, r) {
 		return errUnknown

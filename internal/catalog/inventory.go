@@ -11,6 +11,8 @@ import (
 
 	"hfcache/internal/hub"
 	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 )
 
 // Holding is what the cache has of one commit.
@@ -26,8 +28,8 @@ type Holding struct {
 
 	key hub.Repo
 	// Blobs holds the cached content of the commit, each once.
-	Blobs []storage.Blob
-	keys  []storage.Key // of all its known files, cached or not
+	Blobs []digest.Blob
+	keys  []digest.Key // of all its known files, cached or not
 }
 
 // Complete reports whether every file of the commit is cached.
@@ -112,21 +114,21 @@ func (c *Catalog) knownFiles(h Holding) (entries map[string]Entry, total int) {
 func (c *Catalog) count(h *Holding) {
 	entries, total := c.knownFiles(*h)
 	h.Total = total
-	seen := map[storage.Key]bool{}
+	seen := map[digest.Key]bool{}
 	for _, e := range entries {
 		c.countFile(h, e, seen)
 	}
 }
 
 // countFile adds a file to h. seen holds the content that h has counted.
-func (c *Catalog) countFile(h *Holding, e Entry, seen map[storage.Key]bool) {
+func (c *Catalog) countFile(h *Holding, e Entry, seen map[digest.Key]bool) {
 	blob := blobOf(h.key, h.Commit, e)
 	h.keys = append(h.keys, blob.Key)
 	info, cached := c.store.Info(blob.Key)
 	// Clients never download an empty file.
 	if cached || e.Size == 0 {
 		h.Files++
-	} else if e.Size > storage.ProbeSize {
+	} else if e.Size > fill.ProbeSize {
 		h.keys = append(h.keys, blob.Key.Head())
 		info, cached = c.store.Info(blob.Key.Head())
 	}
@@ -169,7 +171,7 @@ func (c *Catalog) Unpin(h Holding) error { return c.store.Unpin(h.pinOwner()) }
 // Remove forgets commits, and deletes those of their blobs that no other commit
 // has. It returns the bytes that this has freed.
 func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
-	orphans, released := map[storage.Blob]bool{}, map[storage.Key]bool{}
+	orphans, released := map[digest.Blob]bool{}, map[digest.Key]bool{}
 	for _, h := range holdings {
 		if err := c.forget(h); err != nil {
 			return 0, err

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 // ConfirmLFS asks upstream which of a batch's objects the caller may download
@@ -31,7 +31,7 @@ func (c *Catalog) LFSObject(req *Request, repo hub.Repo, oid string, size int64)
 			}
 		}
 		return File{
-			Name: Name{Repo: repo, Path: oid}, Blob: storage.Blob{Key: storage.SHA256(oid), Size: size},
+			Name: Name{Repo: repo, Path: oid}, Blob: digest.Blob{Key: digest.SHA256(oid), Size: size},
 			ETag: oid, Verified: true, Caller: v.caller, IsLFSObject: true,
 		}, nil
 	})
@@ -43,7 +43,7 @@ func (v *view) lfsKey(o hub.LFSObject, r reach) string {
 
 func (v *view) confirmed(o hub.LFSObject, r reach) bool {
 	var at time.Time
-	text, _ := v.store.Index().Get(v.lfsKey(o, r))
+	text, _ := v.cfg.Index.Get(v.lfsKey(o, r))
 	return at.UnmarshalText(text) == nil && v.usable(at, true, r)
 }
 
@@ -65,9 +65,9 @@ func (v *view) confirmLFS(batch hub.LFSBatch) ([]hub.LFSObject, error) {
 		at, _ := origin.Admitted.MarshalText()
 		for _, o := range objects {
 			if o.Error == nil {
-				v.store.Index().Put(v.lfsKey(o, current), at, indexTTL)
+				v.cfg.Index.Put(v.lfsKey(o, current), at, indexTTL)
 			} else {
-				v.store.Index().Delete(v.lfsKey(o, current))
+				v.cfg.Index.Delete(v.lfsKey(o, current))
 			}
 		}
 		return objects, origin, err

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 const (
@@ -45,12 +45,12 @@ type LFS struct {
 }
 
 // key returns the key of the content if a digest of it is known, else "".
-func (e Entry) key() storage.Key {
+func (e Entry) key() digest.Key {
 	switch {
 	case e.LFS != nil && hub.IsHex(e.LFS.OID, 64):
-		return storage.SHA256(e.LFS.OID)
+		return digest.SHA256(e.LFS.OID)
 	case e.LFS == nil && hub.IsHex(e.OID, 40) && strings.Trim(e.OID, "0") != "":
-		return storage.GitBlob(e.OID)
+		return digest.GitBlob(e.OID)
 	}
 	return ""
 }

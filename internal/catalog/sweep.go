@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 // unusedRecordsAfter is how long a commit's records outlive its last blob.
@@ -57,7 +57,7 @@ func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
 // start of a file. It stops at the first, since a sweep visits every commit.
 func (c *Catalog) holdsAny(h Holding) bool {
 	entries, _ := c.knownFiles(h)
-	seen := map[storage.Key]bool{}
+	seen := map[digest.Key]bool{}
 	for _, e := range entries {
 		if c.countFile(&h, e, seen); len(h.Blobs) > 0 {
 			return true

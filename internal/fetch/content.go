@@ -12,6 +12,8 @@ import (
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 	"hfcache/storage/s3"
 )
 
@@ -21,7 +23,7 @@ func (c *Fetcher) Read(req *catalog.Request, f catalog.File, r storage.Request) 
 	c.readAhead(f)
 	deadline := req.Start.Add(catalog.RetryFor)
 	source := c.source(f)
-	if r.Len <= storage.ProbeSize && r.Off < probeLength {
+	if r.Len <= fill.ProbeSize && r.Off < probeLength {
 		source = c.withSharedHead(f, source)
 	}
 	// The fill may be another caller's, held up by a limit that is not this one's.
@@ -33,7 +35,7 @@ func (c *Fetcher) Read(req *catalog.Request, f catalog.File, r storage.Request) 
 			trouble(err)
 		})
 	}
-	return c.store.Read(req.Ctx, r, storage.Miss{
+	return c.cfg.Filler.Read(req.Ctx, r, fill.Miss{
 		Source:   source,
 		Patience: time.Until(deadline),
 		GiveUp: func(trouble error) bool {
@@ -51,7 +53,7 @@ func (c *Fetcher) Read(req *catalog.Request, f catalog.File, r storage.Request) 
 }
 
 // source fetches a file from the bucket where it can, and else from upstream.
-func (c *Fetcher) source(f catalog.File) storage.Source {
+func (c *Fetcher) source(f catalog.File) fill.Source {
 	if !f.Key.Checkable() {
 		c.unverifiable.Do(func() {
 			c.log.Warn("upstream gives no digest for some files, so only their length is checked", "first", f.Name)
@@ -71,10 +73,10 @@ func (c *Fetcher) source(f catalog.File) storage.Source {
 	}
 	bucket := c.cfg.Bucket
 	if bucket == nil {
-		return storage.Source{Name: f.Name, Open: upstream}
+		return fill.Source{Name: f.Name, Open: upstream}
 	}
 	object := sync.OnceValues(func() (*s3.Object, error) { return bucket.Blob(c.ctx, string(f.Key), f.Size) })
-	return storage.Source{
+	return fill.Source{
 		Name: f.Name,
 		Open: func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
 			o, err := object()
@@ -90,7 +92,7 @@ func (c *Fetcher) source(f catalog.File) storage.Source {
 			}}, false, nil
 		},
 		Done: func(err error) {
-			if errors.Is(err, storage.ErrCorrupt) {
+			if errors.Is(err, digest.ErrCorrupt) {
 				bucket.Distrust(string(f.Key))
 			} else if err == nil {
 				c.upload(f.Blob)
@@ -124,7 +126,7 @@ func (b *fallbackBody) Read(p []byte) (int, error) {
 }
 
 // upload queues a cached blob for the bucket, if there is one.
-func (c *Fetcher) upload(b storage.Blob) {
+func (c *Fetcher) upload(b digest.Blob) {
 	if c.cfg.Bucket != nil {
 		c.cfg.Bucket.PutBlob(string(b.Key), func() (*os.File, error) { return c.store.OpenBlob(b) })
 	}

@@ -15,12 +15,15 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
 	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 	"hfcache/storage/s3"
 )
 
 // Config configures a Fetcher.
 type Config struct {
 	Store   *storage.Store
+	Filler  *fill.Filler
 	Catalog *catalog.Catalog
 	Hub     *hub.Client
 	Bucket  *s3.Bucket // optional
@@ -36,8 +39,8 @@ type Fetcher struct {
 	hub     *hub.Client
 	log     *slog.Logger
 
-	takers       *lru.Map[storage.Blob, hub.File] // who last asked for a blob that is not cached
-	runs         *lru.Map[catalog.Name, *run]     // by commit
+	takers       *lru.Map[digest.Blob, hub.File] // who last asked for a blob that is not cached
+	runs         *lru.Map[catalog.Name, *run]    // by commit
 	fetches      atomic.Int64
 	warmSlots    chan struct{}
 	unverifiable sync.Once
@@ -51,7 +54,7 @@ func New(cfg Config) *Fetcher {
 	c := &Fetcher{
 		cfg: cfg, store: cfg.Store, catalog: cfg.Catalog, hub: cfg.Hub,
 		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		takers:    lru.New[storage.Blob, hub.File](1024),
+		takers:    lru.New[digest.Blob, hub.File](1024),
 		runs:      lru.New[catalog.Name, *run](256),
 		warmSlots: make(chan struct{}, warmFiles),
 	}

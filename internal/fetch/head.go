@@ -9,7 +9,8 @@ import (
 	"strings"
 
 	"hfcache/internal/catalog"
-	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 )
 
 // A run with dummy weights still reads each safetensors file's header: a first
@@ -48,7 +49,7 @@ func (c *Fetcher) keepHeader(ctx context.Context, f catalog.File) (hit bool, err
 	return false, c.shareHead(f)
 }
 
-func readRange(ctx context.Context, source storage.Source, off, n int64) ([]byte, error) {
+func readRange(ctx context.Context, source fill.Source, off, n int64) ([]byte, error) {
 	body, whole, err := source.Open(ctx, off, n, func(error) {})
 	if err != nil {
 		return nil, err
@@ -71,7 +72,7 @@ func (c *Fetcher) shareHead(f catalog.File) error {
 		c.upload(f.Blob)
 		return nil
 	}
-	file, err := c.store.OpenBlob(storage.Blob{Key: f.Key.Head(), Size: size})
+	file, err := c.store.OpenBlob(digest.Blob{Key: f.Key.Head(), Size: size})
 	if err != nil {
 		return err
 	}
@@ -84,8 +85,8 @@ func (c *Fetcher) shareHead(f catalog.File) error {
 }
 
 // withSharedHead serves ranges within a header that another cache has put into the bucket.
-func (c *Fetcher) withSharedHead(f catalog.File, source storage.Source) storage.Source {
-	if c.cfg.Bucket == nil || f.Size <= storage.ProbeSize || !strings.HasSuffix(f.Path, ".safetensors") {
+func (c *Fetcher) withSharedHead(f catalog.File, source fill.Source) fill.Source {
+	if c.cfg.Bucket == nil || f.Size <= fill.ProbeSize || !strings.HasSuffix(f.Path, ".safetensors") {
 		return source
 	}
 	open := source.Open

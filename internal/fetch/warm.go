@@ -9,7 +9,8 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
-	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 )
 
 // warmFiles are fetched at a time, for all prefetches together.
@@ -18,12 +19,12 @@ const warmFiles = 32
 // headerOnly reports whether the ith of a selection's files is kept as a header.
 // A file that is no larger than a probe is fetched whole.
 func headerOnly(sel api.Selection, i int, f catalog.File) bool {
-	return i >= len(sel.Files) && f.Size > storage.ProbeSize
+	return i >= len(sel.Files) && f.Size > fill.ProbeSize
 }
 
 // Plan checks that selections fit, and keeps them.
 func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error) {
-	var blobs []storage.Blob
+	var blobs []digest.Blob
 	for _, sel := range q.Selections {
 		req.Start = time.Now()
 		files, err := c.catalog.Selected(req, sel)
@@ -32,7 +33,7 @@ func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error
 		}
 		for i, f := range files {
 			if headerOnly(sel, i, f) && !c.store.Has(f.Blob) {
-				f.Blob = storage.Blob{Key: f.Key.Head(), Size: cmp.Or(c.store.HeadSize(f.Key), probeLength)}
+				f.Blob = digest.Blob{Key: f.Key.Head(), Size: cmp.Or(c.store.HeadSize(f.Key), probeLength)}
 			}
 			blobs = append(blobs, f.Blob)
 		}
@@ -81,8 +82,8 @@ func (w *Warming) Run(ctx context.Context, tell func(event api.WarmEvent, failur
 				event.Hit, err = c.keepHeader(ctx, f)
 				event.Bytes = c.store.HeadSize(f.Key)
 			} else {
-				var key storage.Key
-				key, event.Hit, err = c.store.Fetch(ctx, f.Blob, c.source(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
+				var key digest.Key
+				key, event.Hit, err = c.cfg.Filler.Fetch(ctx, f.Blob, c.source(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
 				if event.Blob = string(key); err == nil {
 					event.Bytes = f.Size
 					c.upload(f.Blob)

@@ -14,6 +14,8 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/proxy"
 	"hfcache/storage"
+	"hfcache/storage/fill"
+	"hfcache/storage/index"
 	"hfcache/storage/s3"
 )
 
@@ -21,6 +23,7 @@ import (
 // their references to each other, the secret and the log.
 type Config struct {
 	Store   storage.Config
+	Fill    fill.Config
 	Hub     hub.Config
 	Catalog catalog.Config
 	Fetch   fetch.Config
@@ -42,7 +45,9 @@ func (e *SettingError) Error() string { return e.Name + ": " + e.Err.Error() }
 type Node struct {
 	Server *proxy.Server
 	Store  *storage.Store
+	Filler *fill.Filler
 
+	index   *index.Index
 	catalog *catalog.Catalog
 	fetcher *fetch.Fetcher
 	hub     *hub.Client
@@ -69,20 +74,25 @@ func Open(cfg Config) (n *Node, err error) {
 	if n.Store, err = storage.Open(cfg.Store); err != nil {
 		return nil, err
 	}
-	secret := n.Store.Secret()
+	secret := n.Store.Dir.Secret()
 	if cfg.Secret != "" {
 		secret = []byte(cfg.Secret)
 	}
+	cfg.Fill.Store, cfg.Fill.Log = n.Store, n.log
+	n.Filler, n.index = fill.New(cfg.Fill), index.Open(n.Store, n.log)
 
 	c := cfg.Catalog
+	c.Index = n.index
 	c.Store, c.Hub, c.Bucket, c.Secret, c.Log = n.Store, n.hub, n.bucket, secret, n.log
 	n.catalog = catalog.New(c)
 
 	f := cfg.Fetch
+	f.Filler = n.Filler
 	f.Store, f.Hub, f.Bucket, f.Catalog, f.Log = n.Store, n.hub, n.bucket, n.catalog, n.log
 	n.fetcher = fetch.New(f)
 
 	p := cfg.Proxy
+	p.Filler, p.Index = n.Filler, n.index
 	p.Store, p.Hub, p.Catalog, p.Fetcher, p.Secret, p.Log = n.Store, n.hub, n.catalog, n.fetcher, secret, n.log
 	n.Server = proxy.New(p)
 
@@ -99,12 +109,14 @@ func (n *Node) Serve(ln net.Listener) error { return n.Server.Serve(ln) }
 func (n *Node) Close(ctx context.Context) {
 	n.stopUpkeep()
 	n.Server.Close()
-	n.Store.Settle(ctx)
+	n.Filler.Settle(ctx)
 	if err := n.fetcher.Flush(ctx); err != nil {
 		n.log.Warn("not everything has reached the bucket", "err", err)
 	}
 	n.fetcher.Close()
 	n.catalog.Close()
+	n.Filler.Close()
+	n.index.Close()
 	n.Store.Close() // also ends a scan
 	n.upkeep.Wait()
 	if n.bucket != nil {

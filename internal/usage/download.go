@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"hfcache/internal/api"
-	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 )
 
 const (
@@ -22,7 +23,7 @@ type Transfer struct {
 	Job      *Job // may be nil
 	Client   string
 	File     api.UsedFile
-	Key      storage.Key
+	Key      digest.Key
 	Off, Len int64
 	Cold     bool
 }
@@ -31,7 +32,7 @@ func (t Transfer) whole() bool { return t.Len == t.File.Size }
 
 type downloadKey struct {
 	job, client string
-	blob        storage.Key
+	blob        digest.Key
 }
 
 func (t Transfer) downloadKey() downloadKey {
@@ -168,7 +169,7 @@ func (d *download) end(tr Transfer, sent int64) (isHit bool) {
 }
 
 func (t Transfer) kind() useKind {
-	if t.whole() || t.Off+t.Len > storage.ProbeSize {
+	if t.whole() || t.Off+t.Len > fill.ProbeSize {
 		return read
 	}
 	return probed

@@ -15,7 +15,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
-	"hfcache/storage"
+	"hfcache/storage/index"
 )
 
 const (
@@ -248,7 +248,7 @@ func (j *Job) save() {
 	}
 	snapshot := j.snapshot()
 	data := j.tracker.compress(snapshot)
-	for len(data) > storage.MaxIndexValue {
+	for len(data) > index.MaxValue {
 		snapshot.Files, snapshot.Truncated = snapshot.Files[:len(snapshot.Files)/2], true
 		if len(snapshot.Files) == 0 {
 			snapshot.Repos, snapshot.Stale = snapshot.Repos[:len(snapshot.Repos)/2], snapshot.Stale[:len(snapshot.Stale)/2]

@@ -16,7 +16,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
-	"hfcache/storage"
+	"hfcache/storage/index"
 )
 
 const (
@@ -44,7 +44,7 @@ type Tracker struct {
 	// LinkFailures counts the calls of NotLinked.
 	LinkFailures atomic.Int64
 
-	index    *storage.Index
+	index    *index.Index
 	upstream *hub.Meter
 	total    counters
 
@@ -74,7 +74,7 @@ type Tracker struct {
 }
 
 // New returns a Tracker. upstream counts all of the process's work there.
-func New(index *storage.Index, upstream *hub.Meter) *Tracker {
+func New(index *index.Index, upstream *hub.Meter) *Tracker {
 	return &Tracker{
 		index: index, upstream: upstream, zip: gzip.NewWriter(nil),
 		downloads: lru.New[downloadKey, *download](maxDownloads),

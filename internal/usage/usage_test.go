@@ -3,6 +3,7 @@ package usage
 import (
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/storage"
+	"hfcache/storage/index"
 )
 
 const fileSize = 100 << 20
@@ -20,9 +22,11 @@ func newTracker(t *testing.T) *Tracker {
 	if err != nil {
 		t.Fatal(err)
 	}
-	tracker := New(store.Index(), &hub.Meter{})
+	x := index.Open(store, slog.Default())
+	tracker := New(x, &hub.Meter{})
 	t.Cleanup(func() {
 		tracker.Close()
+		x.Close()
 		store.Close()
 	})
 	return tracker

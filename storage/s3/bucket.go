@@ -61,11 +61,14 @@ type Bucket struct {
 	log       *slog.Logger
 	patience  time.Duration
 	partSize  int64
+	// retryDelay is the first wait before an upload is tried again.
+	retryDelay time.Duration
 
-	// Reads and writes fail separately: read-only credentials still read.
-	reads, writes  *breaker
-	blobs, records *queue
-	reading        pulse
+	// These fail separately: read-only credentials still read, and a store that
+	// limits the writes to one record still takes blobs.
+	reads, blobWrites, recordWrites *breaker
+	blobs, records                  *queue
+	reading                         pulse
 
 	mu         sync.Mutex
 	distrusted map[string]int // key → times reported since its last upload
@@ -84,18 +87,20 @@ func Open(cfg Config) (*Bucket, error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)).With("bucket", name)
 	pause := cmp.Or(cfg.pause, defaultPause)
 	return &Bucket{
-		client:     client,
-		transport:  transport,
-		name:       name,
-		root:       prefix + "v1/",
-		log:        log,
-		patience:   cmp.Or(cfg.patience, defaultPatience),
-		partSize:   cmp.Or(cfg.partSize, defaultPartSize),
-		reads:      &breaker{log: log, message: "cannot read the bucket; going without it", first: pause},
-		writes:     &breaker{log: log, message: "cannot write to the bucket; dropping uploads", first: pause},
-		blobs:      newQueue(blobUploads, queueLimit),
-		records:    newQueue(recordUploads, queueLimit),
-		distrusted: map[string]int{},
+		client:       client,
+		transport:    transport,
+		name:         name,
+		root:         prefix + "v1/",
+		log:          log,
+		patience:     cmp.Or(cfg.patience, defaultPatience),
+		partSize:     cmp.Or(cfg.partSize, defaultPartSize),
+		retryDelay:   cmp.Or(cfg.patience, defaultPatience) / 4,
+		reads:        &breaker{log: log, message: "cannot read the bucket; going without it", first: pause},
+		blobWrites:   &breaker{log: log, message: "cannot write blobs to the bucket; dropping uploads", first: pause},
+		recordWrites: &breaker{log: log, message: "cannot write records to the bucket; dropping uploads", first: pause},
+		blobs:        newQueue(blobUploads, queueLimit),
+		records:      newQueue(recordUploads, queueLimit),
+		distrusted:   map[string]int{},
 	}, nil
 }
 
@@ -126,15 +131,20 @@ func (b *Bucket) trust(key string, complaints int) {
 	}
 }
 
-// Flush waits for the uploads queued so far. It reports those that failed or
-// were dropped since the last Flush and have not succeeded since.
+// Flush is FlushSince for a caller that does not say when it began.
 func (b *Bucket) Flush(ctx context.Context) error {
+	return b.FlushSince(ctx, time.Now().Add(-time.Hour))
+}
+
+// FlushSince waits for the uploads queued so far. It reports those that failed or
+// were dropped after since, and have not succeeded later.
+func (b *Bucket) FlushSince(ctx context.Context, since time.Time) error {
 	blobs, records := b.blobs.unfinished(), b.records.unfinished()
 	var errs []error
-	if err := b.blobs.wait(ctx, blobs); err != nil {
+	if err := b.blobs.wait(ctx, blobs, since); err != nil {
 		errs = append(errs, fmt.Errorf("upload blobs to bucket %s: %w", b.name, err))
 	}
-	if err := b.records.wait(ctx, records); err != nil {
+	if err := b.records.wait(ctx, records, since); err != nil {
 		errs = append(errs, fmt.Errorf("upload records to bucket %s: %w", b.name, err))
 	}
 	return errors.Join(errs...)

@@ -60,7 +60,7 @@ func newClient() (*minio.Core, *http.Transport, error) {
 		Secure:     secure,
 		Transport:  transport,
 		Region:     cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
-		MaxRetries: 1, // one attempt: a failed read has the Hub, and uploads retry by themselves
+		MaxRetries: 1, // one attempt: the caller retries a read, and uploads retry by themselves
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("bucket endpoint: %w", err)

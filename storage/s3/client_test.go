@@ -103,7 +103,6 @@ func TestCredentialSources(t *testing.T) {
 func TestFailingBucketIsAskedOnceThenSkipped(t *testing.T) {
 	for name, fail := range map[string]http.HandlerFunc{
 		"silent": func(w http.ResponseWriter, r *http.Request) { s3test.Silent(w, r, nil) },
-		"busy":   func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
 		"no bucket": func(w http.ResponseWriter, _ *http.Request) {
 			http.Error(w, "<Error><Code>NoSuchBucket</Code></Error>", http.StatusNotFound)
 		},
@@ -164,7 +163,7 @@ func TestSilentBucketFailsTheQueueTogether(t *testing.T) {
 		b.PutRecord(fmt.Sprint(i), []byte("x"))
 	}
 	b.PutRecord("grant", nil)
-	wantError(t, b.Flush(t.Context()), "101 failed")
+	wantError(t, b.FlushSince(t.Context(), time.Time{}), "101 failed")
 	if n := requests.Load(); n > recordUploads*uploadTries {
 		t.Errorf("%d requests went to a dead bucket", n)
 	}
@@ -181,6 +180,6 @@ func TestNamesStayInsideThePrefix(t *testing.T) {
 		}
 		b.PutRecord(name, []byte("x"))
 		b.PutBlob(name, newBlob(t, 1).open)
-		wantError(t, b.Flush(t.Context()), "plain slash-separated name")
+		wantError(t, b.FlushSince(t.Context(), time.Time{}), "plain slash-separated name")
 	}
 }

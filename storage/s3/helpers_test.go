@@ -1,8 +1,13 @@
 package s3
 
 import (
+	"bytes"
+	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -68,5 +73,32 @@ func wantError(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
 		t.Fatalf("got error %v, want one with %q", err, text)
+	}
+}
+
+func read(ctx context.Context, b *Bucket, blob testBlob, off, n int64) ([]byte, error) {
+	object, err := b.Blob(ctx, blob.key, blob.size)
+	if err != nil {
+		return nil, err
+	}
+	r, err := object.Open(ctx, off, n)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(r)
+}
+
+func wantBlob(t *testing.T, b *Bucket, blob testBlob) {
+	t.Helper()
+	if got, err := read(t.Context(), b, blob, 0, blob.size); err != nil || !bytes.Equal(got, blob.data) {
+		t.Fatalf("read %d of %d bytes: %v", len(got), blob.size, err)
+	}
+}
+
+func wantAbsent(t *testing.T, b *Bucket, blob testBlob) {
+	t.Helper()
+	if _, err := b.Blob(t.Context(), blob.key, blob.size); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("got %v, want the blob absent", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 var (
@@ -20,7 +21,12 @@ type job struct {
 	run  func(context.Context) error
 	data []byte // what a record's job writes; nil deletes
 	done chan struct{}
-	err  error // set before done is closed
+}
+
+// failure is the outcome of a name's last job.
+type failure struct {
+	err error
+	at  time.Time
 }
 
 // A queue runs jobs in order of arrival, a few at a time and never two of one
@@ -35,15 +41,15 @@ type queue struct {
 	order   []*job          // the waiting jobs
 	waiting map[string]*job // the same, by name
 	running map[string]*job
-	failed  map[string]error // not yet reported; at most limit entries
-	lost    map[string]bool  // names whose last job had no data and failed; at most limit entries
+	failed  map[string]failure // at most limit entries
+	lost    map[string]bool    // names whose last job had no data and failed; at most limit entries
 }
 
 func newQueue(workers, limit int) *queue {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &queue{
 		ctx: ctx, cancel: cancel, workers: workers, limit: limit,
-		waiting: map[string]*job{}, running: map[string]*job{}, failed: map[string]error{}, lost: map[string]bool{},
+		waiting: map[string]*job{}, running: map[string]*job{}, failed: map[string]failure{}, lost: map[string]bool{},
 	}
 }
 
@@ -94,13 +100,18 @@ func (q *queue) dispatch() {
 func (q *queue) finish(j *job, err error) {
 	delete(q.failed, j.name)
 	delete(q.lost, j.name)
-	if err != nil && len(q.failed) < q.limit {
-		q.failed[j.name] = err
+	if err != nil {
+		for name := range q.failed {
+			if len(q.failed) < q.limit {
+				break
+			}
+			delete(q.failed, name) // the new one is later, so whoever would hear of this one hears of that
+		}
+		q.failed[j.name] = failure{err, time.Now()}
 	}
 	if err != nil && j.data == nil && len(q.lost) < q.limit {
 		q.lost[j.name] = true
 	}
-	j.err = err
 	close(j.done)
 }
 
@@ -125,21 +136,23 @@ func (q *queue) unfinished() []*job {
 	return append(slices.Collect(maps.Values(q.running)), q.order...)
 }
 
-// wait waits for jobs, and reports their failures with any not yet reported.
-func (q *queue) wait(ctx context.Context, jobs []*job) error {
-	outcomes := map[string]error{}
+// wait waits for jobs, and reports what has failed after since. It forgets
+// nothing, since other callers may have to hear of the same failures.
+func (q *queue) wait(ctx context.Context, jobs []*job, since time.Time) error {
 	for _, j := range jobs {
 		select {
 		case <-j.done:
-			outcomes[j.name] = j.err
 		case <-ctx.Done():
 			return fmt.Errorf("stopped waiting: %w", context.Cause(ctx))
 		}
 	}
-	maps.DeleteFunc(outcomes, func(_ string, err error) bool { return err == nil })
+	outcomes := map[string]error{}
 	q.mu.Lock()
-	maps.Copy(outcomes, q.failed)
-	clear(q.failed)
+	for name, f := range q.failed {
+		if !f.at.Before(since) {
+			outcomes[name] = f.err
+		}
+	}
 	q.mu.Unlock()
 	if len(outcomes) == 0 {
 		return nil

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 )
 
-func flush(t *testing.T, q *queue) error { return q.wait(t.Context(), q.unfinished()) }
+func flush(t *testing.T, q *queue) error { return q.wait(t.Context(), q.unfinished(), time.Time{}) }
 
 func TestQueueKeepsTheLatestWriteAndItsOrder(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent()) // an idle queue has no goroutine
@@ -33,12 +34,13 @@ func TestQueueKeepsTheLatestWriteAndItsOrder(t *testing.T) {
 	}
 }
 
-func TestQueueReportsFailuresOnce(t *testing.T) {
+func TestQueueReportsAFailureToAllWhoBeganBeforeIt(t *testing.T) {
 	q := newQueue(1, 10)
 	fail := func(context.Context) error { return errors.New("broken") }
 	q.add("a", nil, fail)
 	wantError(t, flush(t, q), "a: broken")
-	must(t, flush(t, q))
+	wantError(t, flush(t, q), "a: broken")
+	must(t, q.wait(t.Context(), nil, time.Now().Add(time.Microsecond)))
 
 	q.add("a", nil, fail)
 	q.add("a", nil, func(context.Context) error { return nil })
@@ -53,17 +55,17 @@ func TestQueueDropsWhenFullOrClosed(t *testing.T) {
 			return nil
 		})
 	}
-	if err := q.wait(t.Context(), nil); !errors.Is(err, errQueueFull) {
+	if err := q.wait(t.Context(), nil, time.Time{}); !errors.Is(err, errQueueFull) {
 		t.Errorf("full: %v", err)
 	}
 	impatient, cancel := context.WithCancel(t.Context())
 	cancel()
-	wantError(t, q.wait(impatient, q.unfinished()), "stopped waiting")
+	wantError(t, q.wait(impatient, q.unfinished(), time.Time{}), "stopped waiting")
 
 	q.close()
 	wantError(t, flush(t, q), "3 failed")
 	q.add("late", nil, nil)
-	if err := flush(t, q); !errors.Is(err, errClosed) {
+	if err := q.failed["late"].err; !errors.Is(err, errClosed) {
 		t.Errorf("closed: %v", err)
 	}
 }

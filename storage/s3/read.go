@@ -7,14 +7,15 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 )
 
-// A range gets this multiple of a lookup's patience: the bucket has just answered
-// for its blob, and to give up costs a download from the Hub.
-const rangePatience = 2
+// maxCuts replies that end within the same block show that the object ends there:
+// a store that has lost a piece still states the full length.
+const maxCuts = 3
 
 // Record returns a record, or fs.ErrNotExist when it is absent or damaged.
 // This process's own writes count from the moment they are queued.
@@ -37,10 +38,13 @@ type Object struct {
 	key    string
 	size   int64
 	sums   blockSums
+
+	mu   sync.Mutex
+	cuts map[int64]int // a block's offset → replies that ended within it
 }
 
 // Blob looks a blob up. One that is absent, half uploaded, of another size or
-// distrusted gives fs.ErrNotExist.
+// distrusted gives fs.ErrNotExist. A passing fault has a Retry method, as in Open.
 func (b *Bucket) Blob(ctx context.Context, key string, size int64) (*Object, error) {
 	if err := checkName(key); err != nil {
 		return nil, err
@@ -56,7 +60,7 @@ func (b *Bucket) Blob(ctx context.Context, key string, size int64) (*Object, err
 	if err != nil {
 		return nil, fmt.Errorf("the bucket's %s does not have %d bytes: %w", key, size, fs.ErrNotExist)
 	}
-	return &Object{bucket: b, key: key, size: size, sums: sums}, nil
+	return &Object{bucket: b, key: key, size: size, sums: sums, cuts: map[int64]int{}}, nil
 }
 
 // readSealed is getSealed for a caller that somebody is waiting for.
@@ -64,16 +68,39 @@ func (b *Bucket) readSealed(ctx context.Context, path string) ([]byte, error) {
 	if err := b.reads.check(); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	payload, err := b.getSealed(ctx, path, b.patience)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		b.reads.succeeded()
-	} else if ctx.Err() == nil {
-		b.reads.failed(err)
+	} else {
+		err = b.readFailed(ctx, began, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s from bucket %s: %w", path, b.name, err)
 	}
 	return payload, nil
+}
+
+// readFailed counts a failed read against the bucket, and marks err if it is passing.
+// Silence is dear, so when no read at all has progressed it pauses the bucket at
+// once, whoever has ended the wait.
+func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) error {
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	switch {
+	case !isPassing(err):
+		b.reads.failed(err)
+		return err
+	case min(time.Since(began), b.reading.silence()) >= b.patience:
+		b.reads.failed(err)
+	case ctx.Err() == nil:
+		b.reads.faulted(began, err)
+	}
+	if ctx.Err() != nil {
+		return err
+	}
+	return passingError{error: err}
 }
 
 // getSealed returns a small object's payload. A damaged one counts as absent.
@@ -107,9 +134,11 @@ func isAbsent(err error) bool {
 	return minio.ToErrorResponse(err).Code == minio.NoSuchKey
 }
 
-// Open returns n bytes from offset off; the caller closes the reader. It only
-// ever yields bytes that passed their checksum, so after an error the caller
-// can go on from another source at the offset it reached.
+// Open makes one attempt to read n bytes from offset off, which lasts until ctx
+// ends; the caller closes the reader. It only ever yields bytes that passed their
+// checksum, so after an error the caller can go on at the offset it reached. An
+// error with the method Retry() (time.Duration, bool) is a passing fault, after
+// which the same Object may be opened again.
 func (o *Object) Open(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	b := o.bucket
 	if off < 0 || n < 0 || n > o.size-off {
@@ -132,39 +161,35 @@ func (o *Object) Open(ctx context.Context, off, n int64) (io.ReadCloser, error) 
 	if err := opts.SetRange(start, end-1); err != nil {
 		return nil, o.wrap(err)
 	}
-	dog := watch(ctx, rangePatience*b.patience, &b.reading)
-	body, info, _, err := b.client.GetObject(dog.ctx, b.name, b.root+blobPath(o.key), opts)
-	dog.pause()
+	began := time.Now()
+	body, info, _, err := b.client.GetObject(ctx, b.name, b.root+blobPath(o.key), opts)
 	switch {
 	case isAbsent(err), minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable:
-		err = errDamaged
+		return nil, o.damaged(start)
 	case err != nil:
-		err = dog.explain(err)
+		return nil, o.wrap(b.readFailed(ctx, began, err))
 	case info.Size >= 0 && info.Size != end-start:
 		_ = body.Close()
-		err = errDamaged
-	}
-	if err != nil {
-		dog.stop()
-		return nil, o.blame(ctx, err)
+		return nil, o.damaged(start)
 	}
 	return &blockReader{
-		ctx: ctx, object: o, body: body, dog: dog,
+		ctx: ctx, object: o, body: body,
 		buf: make([]byte, min(blockSize, end-start)), next: start, from: off, to: off + n,
 	}, nil
 }
 
-// blame charges a failed read to the object, the bucket or the caller.
-func (o *Object) blame(ctx context.Context, err error) error {
-	switch {
-	case ctx.Err() != nil:
-	case errors.Is(err, errDamaged), errors.Is(err, io.ErrUnexpectedEOF):
-		// Stores that have lost a piece of an object end the reply there.
-		o.bucket.Distrust(o.key)
-	default:
-		o.bucket.reads.failed(err)
-	}
-	return o.wrap(err)
+// damaged distrusts the object.
+func (o *Object) damaged(off int64) error {
+	o.bucket.Distrust(o.key)
+	return o.wrap(fmt.Errorf("%w at offset %d", errDamaged, off))
+}
+
+// cut counts a reply that ended within the block at off, and reports whether too many have.
+func (o *Object) cut(off int64) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.cuts[off]++
+	return o.cuts[off] >= maxCuts
 }
 
 func (o *Object) wrap(err error) error {
@@ -176,7 +201,6 @@ type blockReader struct {
 	ctx      context.Context // the caller's
 	object   *Object
 	body     io.ReadCloser
-	dog      *watchdog
 	from, to int64
 
 	next    int64 // offset of the block that body yields next
@@ -201,19 +225,25 @@ func (r *blockReader) readBlock() error {
 	if r.next >= r.to {
 		return io.EOF
 	}
-	block := r.buf[:min(blockSize, r.object.size-r.next)]
-	if err := r.dog.fill(r.body, block); err != nil {
-		return r.object.blame(r.ctx, err)
+	o, began := r.object, time.Now()
+	block := r.buf[:min(blockSize, o.size-r.next)]
+	_, err := io.ReadFull(r.body, block)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
 	}
-	if !r.object.sums.matches(r.next/blockSize, block) {
-		return r.object.blame(r.ctx, fmt.Errorf("%w at offset %d", errDamaged, r.next))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF) && r.ctx.Err() == nil && o.cut(r.next):
+		return o.damaged(r.next)
+	case err != nil:
+		return o.wrap(o.bucket.readFailed(r.ctx, began, err))
+	case !o.sums.matches(r.next/blockSize, block):
+		return o.damaged(r.next)
 	}
+	o.bucket.reading.beat()
+	o.bucket.reads.succeeded()
 	r.checked = block[max(r.from-r.next, 0):min(r.to-r.next, int64(len(block)))]
 	r.next += blockSize
 	return nil
 }
 
-func (r *blockReader) Close() error {
-	defer r.dog.stop()
-	return r.body.Close()
-}
+func (r *blockReader) Close() error { return r.body.Close() }

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"runtime"
 	"strings"
@@ -47,34 +46,7 @@ func newFront(t *testing.T) *s3test.Front {
 func upload(t *testing.T, b *Bucket, blob testBlob) {
 	t.Helper()
 	b.PutBlob(blob.key, blob.open)
-	must(t, b.Flush(t.Context()))
-}
-
-func read(ctx context.Context, b *Bucket, blob testBlob, off, n int64) ([]byte, error) {
-	object, err := b.Blob(ctx, blob.key, blob.size)
-	if err != nil {
-		return nil, err
-	}
-	r, err := object.Open(ctx, off, n)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	return io.ReadAll(r)
-}
-
-func wantBlob(t *testing.T, b *Bucket, blob testBlob) {
-	t.Helper()
-	if got, err := read(t.Context(), b, blob, 0, blob.size); err != nil || !bytes.Equal(got, blob.data) {
-		t.Fatalf("read %d of %d bytes: %v", len(got), blob.size, err)
-	}
-}
-
-func wantAbsent(t *testing.T, b *Bucket, blob testBlob) {
-	t.Helper()
-	if _, err := b.Blob(t.Context(), blob.key, blob.size); !errors.Is(err, fs.ErrNotExist) {
-		t.Fatalf("got %v, want the blob absent", err)
-	}
+	must(t, b.FlushSince(t.Context(), time.Time{}))
 }
 
 func TestAnyRangeOfAnySize(t *testing.T) {
@@ -168,7 +140,7 @@ func TestRottenLocalCopyIsNotShared(t *testing.T) {
 	b, blob := openAt(t, server.URL, patient()), newBlob(t, 1000)
 	must(t, os.WriteFile(blob.path, make([]byte, 1000), 0o600))
 	b.PutBlob(blob.key, blob.open)
-	wantError(t, b.Flush(t.Context()), "does not match its hash")
+	wantError(t, b.FlushSince(t.Context(), time.Time{}), "does not match its hash")
 	wantAbsent(t, b, blob)
 }
 
@@ -190,7 +162,7 @@ func TestFailedPartIsRetriedAndFailedUploadAborted(t *testing.T) {
 	reader := openAt(t, server.URL, patient())
 	failures.Store(uploadTries)
 	b.PutBlob(blob.key, blob.open)
-	wantError(t, b.Flush(t.Context()), blob.key)
+	wantError(t, b.FlushSince(t.Context(), time.Time{}), blob.key)
 	wantAbsent(t, reader, blob)
 	if aborts.Load() != 1 {
 		t.Errorf("%d aborts, want 1", aborts.Load())
@@ -209,47 +181,6 @@ func TestUploadDoesNotBufferParts(t *testing.T) {
 	if used := after.TotalAlloc - before.TotalAlloc; used > 8<<20 {
 		t.Errorf("allocated %d bytes", used)
 	}
-}
-
-func TestStallEndsTheReadButSlowConsumerDoesNot(t *testing.T) {
-	front, blob := newFront(t), newBlob(t, 4*blockSize)
-	upload(t, openAt(t, server.URL, patient()), blob)
-	b := openAt(t, front.URL, Config{pause: time.Second})
-	object, err := b.Blob(t.Context(), blob.key, blob.size)
-	must(t, err)
-	r, err := object.Open(t.Context(), 0, blob.size)
-	must(t, err)
-	time.Sleep(rangePatience*defaultPatience + 200*time.Millisecond)
-	_, err = io.Copy(io.Discard, r)
-	must(t, errors.Join(err, r.Close()))
-
-	front.Set(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if !strings.Contains(r.URL.Path, "/blobs/") {
-			next.ServeHTTP(w, r)
-			return
-		}
-		reply := httptest.NewRecorder()
-		next.ServeHTTP(reply, r)
-		for name, values := range reply.Header() {
-			w.Header()[name] = values
-		}
-		w.WriteHeader(reply.Code)
-		_, _ = w.Write(reply.Body.Next(blockSize + 100))
-		_ = http.NewResponseController(w).Flush()
-		<-r.Context().Done()
-	})
-	got, err := read(t.Context(), b, blob, 0, blob.size)
-	wantError(t, err, "no progress")
-	if !bytes.Equal(got, blob.data[:blockSize]) {
-		t.Errorf("got %d bytes, want the one whole block", len(got))
-	}
-
-	// The object was not at fault, so it is used again after the pause.
-	front.Set(nil)
-	for b.reads.check() != nil {
-		time.Sleep(50 * time.Millisecond)
-	}
-	wantBlob(t, b, blob)
 }
 
 func TestCancelledReadBlamesNobody(t *testing.T) {
@@ -274,7 +205,7 @@ func TestRecords(t *testing.T) {
 	for _, want := range [][]byte{[]byte("new"), {}, nil, nil, []byte("back")} {
 		writer.PutRecord(name, []byte("old"))
 		writer.PutRecord(name, want)
-		must(t, writer.Flush(t.Context()))
+		must(t, writer.FlushSince(t.Context(), time.Time{}))
 		got, err := reader.Record(t.Context(), name)
 		if !bytes.Equal(got, want) || (want == nil) != errors.Is(err, fs.ErrNotExist) || (want != nil && err != nil) {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
@@ -287,7 +218,7 @@ func TestRecords(t *testing.T) {
 		t.Errorf("damaged record: got %q, %v", got, err)
 	}
 	writer.PutRecord("never/written", nil)
-	must(t, writer.Flush(t.Context()))
+	must(t, writer.FlushSince(t.Context(), time.Time{}))
 }
 
 func TestRecordsOvertakeStuckBlobsAndCloseCancelsThose(t *testing.T) {
@@ -307,7 +238,7 @@ func TestRecordsOvertakeStuckBlobsAndCloseCancelsThose(t *testing.T) {
 	b.PutRecord("a", []byte("x"))
 	must(t, flush(t, b.records))
 	b.Close()
-	wantError(t, b.Flush(t.Context()), fmt.Sprint(2*blobUploads, " failed"))
+	wantError(t, b.FlushSince(t.Context(), time.Time{}), fmt.Sprint(2*blobUploads, " failed"))
 }
 
 func TestReadOnlyCredentialsStillRead(t *testing.T) {
@@ -315,6 +246,6 @@ func TestReadOnlyCredentialsStillRead(t *testing.T) {
 	upload(t, openAt(t, server.URL, patient()), blob)
 	b := openAt(t, server.URL, patient(), s3test.ReadOnly)
 	b.PutBlob(other.key, other.open)
-	wantError(t, b.Flush(t.Context()), "Access Denied")
+	wantError(t, b.FlushSince(t.Context(), time.Time{}), "Access Denied")
 	wantBlob(t, b, blob)
 }

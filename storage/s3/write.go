@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	uploadTries   = 3
-	parallelParts = 4
-	maxParts      = 10000 // S3's limit
+	uploadTries = 3
+	// Some stores take one write a second to a key, and a fleet writes the same keys together.
+	throttledTries = 10
+	parallelParts  = 4
+	maxParts       = 10000 // S3's limit
 
 	// No client waits for an upload, so it gets a multiple of a read's patience.
 	smallPatience = 3
@@ -55,9 +57,9 @@ func (b *Bucket) PutRecord(name string, data []byte) {
 			return fmt.Errorf("a record holds at most %d bytes, not %d", maxRecordSize, len(data))
 		}
 		if data != nil {
-			return b.putSealed(ctx, recordPath(name), data)
+			return b.putSealed(ctx, b.recordWrites, recordPath(name), data)
 		}
-		return b.attempt(ctx, smallPatience, func(dog *watchdog) error {
+		return b.attempt(ctx, b.recordWrites, smallPatience, func(dog *watchdog) error {
 			return b.client.RemoveObject(dog.ctx, b.name, b.root+recordPath(name), minio.RemoveObjectOptions{})
 		})
 	})
@@ -83,14 +85,14 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 		return err
 	}
 	if size <= b.partSize {
-		err = b.put(ctx, blobPath(key), file, size, bulkPatience)
+		err = b.put(ctx, b.blobWrites, blobPath(key), file, size, bulkPatience)
 	} else {
 		err = b.putParts(ctx, blobPath(key), file, size)
 	}
 	if err != nil {
 		return err
 	}
-	if err := b.putSealed(ctx, sumsPath(key), sums.encode(key, size)); err != nil {
+	if err := b.putSealed(ctx, b.blobWrites, sumsPath(key), sums.encode(key, size)); err != nil {
 		return err
 	}
 	b.trust(key, complaints)
@@ -100,7 +102,7 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 
 // holds looks for both of a blob's objects: a lifecycle rule removes them one by one.
 func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, err error) {
-	err = b.attempt(ctx, smallPatience, func(dog *watchdog) error {
+	err = b.attempt(ctx, b.blobWrites, smallPatience, func(dog *watchdog) error {
 		payload, err := b.getSealed(dog.ctx, sumsPath(key), dog.limit)
 		if err == nil {
 			_, err = decodeSums(payload, key, size)
@@ -118,14 +120,14 @@ func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, er
 	return ok, err
 }
 
-func (b *Bucket) putSealed(ctx context.Context, path string, payload []byte) error {
+func (b *Bucket) putSealed(ctx context.Context, writes *breaker, path string, payload []byte) error {
 	object := seal(path, payload)
-	return b.put(ctx, path, bytes.NewReader(object), int64(len(object)), smallPatience)
+	return b.put(ctx, writes, path, bytes.NewReader(object), int64(len(object)), smallPatience)
 }
 
 // Bodies go unsigned, which saves hashing them again: readers check every block.
-func (b *Bucket) put(ctx context.Context, path string, data io.ReaderAt, size int64, patience int) error {
-	return b.attempt(ctx, patience, func(dog *watchdog) error {
+func (b *Bucket) put(ctx context.Context, writes *breaker, path string, data io.ReaderAt, size int64, patience int) error {
+	return b.attempt(ctx, writes, patience, func(dog *watchdog) error {
 		body := sentBody{io.NewSectionReader(data, 0, size), dog}
 		_, err := b.client.PutObject(dog.ctx, b.name, b.root+path, body, size, "", "", minio.PutObjectOptions{DisableContentSha256: true})
 		return err
@@ -135,7 +137,7 @@ func (b *Bucket) put(ctx context.Context, path string, data io.ReaderAt, size in
 func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, size int64) (err error) {
 	object := b.root + path
 	var id string
-	if err := b.attempt(ctx, smallPatience, func(dog *watchdog) (err error) {
+	if err := b.attempt(ctx, b.blobWrites, smallPatience, func(dog *watchdog) (err error) {
 		id, err = b.client.NewMultipartUpload(dog.ctx, b.name, object, minio.PutObjectOptions{})
 		return err
 	}); err != nil {
@@ -158,7 +160,7 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 		off := int64(i) * partSize
 		n := min(partSize, size-off)
 		group.Go(func() error {
-			return b.attempt(groupCtx, bulkPatience, func(dog *watchdog) error {
+			return b.attempt(groupCtx, b.blobWrites, bulkPatience, func(dog *watchdog) error {
 				body := sentBody{io.NewSectionReader(data, off, n), dog}
 				part, err := b.client.PutObjectPart(dog.ctx, b.name, object, id, i+1, body, n, minio.PutObjectPartOptions{DisableContentSha256: true})
 				parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: part.ETag}
@@ -169,7 +171,7 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return b.attempt(ctx, bulkPatience, func(dog *watchdog) error {
+	return b.attempt(ctx, b.blobWrites, bulkPatience, func(dog *watchdog) error {
 		_, err := b.client.CompleteMultipartUpload(dog.ctx, b.name, object, id, parts, minio.PutObjectOptions{})
 		return err
 	})
@@ -177,28 +179,34 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 
 // attempt makes one step of an upload, with retries. Once a step has failed
 // for good, later ones fail at once for a while: a long queue must not wait
-// out a dead bucket entry by entry.
-func (b *Bucket) attempt(ctx context.Context, patience int, step func(*watchdog) error) error {
-	if err := b.writes.check(); err != nil {
+// out a dead bucket entry by entry. A limit may be on one key only, so it takes
+// several throttled steps in a row to stop the others.
+func (b *Bucket) attempt(ctx context.Context, writes *breaker, patience int, step func(*watchdog) error) error {
+	if err := writes.check(); err != nil {
 		return err
 	}
 	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.Multiplier = b.patience/4, 3
+	delays.InitialInterval, delays.Multiplier, delays.MaxInterval = b.retryDelay, 3, 4*b.retryDelay
+	began, tries := time.Now(), 0
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		dog := watch(ctx, time.Duration(patience)*b.patience, new(pulse))
 		defer dog.stop()
-		last = dog.explain(step(dog))
-		if status := minio.ToErrorResponse(last).StatusCode; status == http.StatusForbidden || status == http.StatusNotFound {
+		last, tries = dog.explain(step(dog)), tries+1
+		status := minio.ToErrorResponse(last).StatusCode
+		if status == http.StatusForbidden || status == http.StatusNotFound || last != nil && tries >= uploadTries && !isThrottled(last) {
 			return struct{}{}, backoff.Permanent(last)
 		}
 		return struct{}{}, last
-	}, backoff.WithBackOff(delays), backoff.WithMaxTries(uploadTries), backoff.WithMaxElapsedTime(0))
+	}, backoff.WithBackOff(delays), backoff.WithMaxTries(throttledTries), backoff.WithMaxElapsedTime(0))
 	switch {
 	case err == nil:
-		b.writes.succeeded()
-	case ctx.Err() == nil:
-		b.writes.failed(last)
+		writes.succeeded()
+	case ctx.Err() != nil:
+	case isThrottled(last):
+		writes.faulted(began, last)
+	default:
+		writes.failed(last)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"context"
@@ -18,7 +18,7 @@ type crew struct {
 // shared pool or from reserved, which may be nil.
 func (c *crew) work(reserved chan struct{}) error {
 	for c.unclaimed() {
-		pool := c.store.sharedPool
+		pool := c.filler.sharedPool
 		select {
 		case pool <- struct{}{}:
 		case reserved <- struct{}{}:

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"bytes"
@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"hfcache/storage/digest"
 )
 
 func TestChunksTileTheBlob(t *testing.T) {
@@ -50,46 +52,32 @@ func TestFrontierIsTheFirstMissingByte(t *testing.T) {
 	})
 }
 
-func TestValidKeysStayInTheirFolder(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		key := Key(rapid.StringMatching(`(sha256-[0-9a-f]{64}|git-[0-9a-f]{40})`).Draw(t, "key"))
-		if !key.valid() || !key.Head().valid() || !Unverified(string(key)).valid() || key.Head().Checkable() {
-			t.Fatal("a key, or one made from it, is misjudged")
-		}
-		at := rapid.IntRange(0, len(key)-1).Draw(t, "at")
-		odd := Key(rapid.SampledFrom([]string{"", "/", ".", "A", "\x00", "../", "00"}).Draw(t, "odd"))
-		if changed := key[:at] + odd + key[at+1:]; changed.valid() {
-			t.Fatalf("%q is valid", changed)
-		}
-	})
-}
-
 func TestHashSurvivesACheckpoint(t *testing.T) {
 	j := newJournal(t)
 	rapid.Check(t, func(t *rapid.T) {
 		data := rapid.SliceOfN(rapid.Byte(), 1, 300).Draw(t, "data")
-		plain, sum := fmt.Sprintf("%x", sha1.Sum(data)), SHA256(fmt.Sprintf("%x", sha256.Sum256(data)))
+		plain, sum := fmt.Sprintf("%x", sha1.Sum(data)), digest.SHA256(fmt.Sprintf("%x", sha256.Sum256(data)))
 		git := fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(data), data)))
 		cut := rapid.IntRange(0, len(data)).Draw(t, "cut")
 		bad := slices.Clone(data)
 		bad[rapid.IntRange(0, len(data)-1).Draw(t, "flip")] ^= 1
 
-		for key, want := range map[Key]Key{sum: sum, GitBlob(git): GitBlob(git), EitherSHA1(git): GitBlob(git), EitherSHA1(plain): sum, Unverified("x"): sum} {
-			b := Blob{key, int64(len(data))}
-			first := newDigester(b)
+		for key, want := range map[digest.Key]digest.Key{sum: sum, digest.GitBlob(git): digest.GitBlob(git), digest.EitherSHA1(git): digest.GitBlob(git), digest.EitherSHA1(plain): sum, digest.Unverified("x"): sum} {
+			b := digest.Blob{Key: key, Size: int64(len(data))}
+			first := digest.NewHasher(b)
 			_, _ = first.Write(data[:cut])
 			must(t, j.saveCheckpoint(int64(cut), first))
 			hashed, second := j.loadCheckpoint(b)
 			_, _ = second.Write(data[hashed:])
-			if got, err := second.verdict(); got != want || hashed != int64(cut) {
+			if got, err := second.Verdict(); got != want || hashed != int64(cut) {
 				t.Fatalf("%s from %d: %q, %v", key, hashed, got, err)
 			}
-			if _, err := digest(b, bytes.NewReader(bad)); errors.Is(err, ErrCorrupt) != key.Checkable() {
+			if _, err := digest.Check(b, bytes.NewReader(bad)); errors.Is(err, digest.ErrCorrupt) != key.Checkable() {
 				t.Fatalf("%s with a flipped bit: %v", key, err)
 			}
 		}
 		must(t, j.write(atCheckpoint+rapid.Int64Range(0, 11).Draw(t, "torn"), []byte("torn")))
-		if hashed, _ := j.loadCheckpoint(Blob{sum, int64(len(data))}); hashed != 0 {
+		if hashed, _ := j.loadCheckpoint(digest.Blob{Key: sum, Size: int64(len(data))}); hashed != 0 {
 			t.Fatalf("a torn checkpoint resumes at %d", hashed)
 		}
 	})

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"context"
@@ -10,6 +10,9 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 const (
@@ -35,7 +38,7 @@ type leader struct {
 	estate    *reign
 	inherited []int64
 
-	digester *digester
+	digester *digest.Hasher
 	hashed   int64
 
 	// The kernel takes a file's writes one at a time, and spins while they wait.
@@ -59,18 +62,18 @@ func (l *leader) run(ctx context.Context) error {
 		l.resign()
 		return err
 	}
-	key, err := l.digester.verdict()
+	key, err := l.digester.Verdict()
 	if err != nil {
-		l.store.Counters.HashFailures.Add(1)
+		l.filler.store.Counters.HashFailures.Add(1)
 		_ = l.journal.setPhase(rejected) // first, so that nobody exposes it after our look
 		st, stateErr := l.journal.state()
 		err = l.reject(st.exposed || stateErr != nil)
 	} else {
 		_ = l.journal.setPhase(verified)
-		tryLock(l.file, syscall.LOCK_SH) // from now on it only shields from eviction
+		dir.TryLock(l.file, syscall.LOCK_SH) // from now on it only shields from eviction
 		l.accept(l.file)
 		// A missing file was collected or succeeded while this process was frozen.
-		if err = l.store.publishOwn(l.file, l.blob.Key, key); errors.Is(err, fs.ErrNotExist) {
+		if err = l.filler.store.Publish(l.file, l.blob.Key, key); errors.Is(err, fs.ErrNotExist) {
 			l.clearOut()
 			return nil
 		}
@@ -90,7 +93,7 @@ func (l *leader) resign() {
 	}
 	// The phase stays, since a successor must know of an unfinished inheritance.
 	_ = l.journal.setFlag(atSuperseded) // else the heartbeat's end says the same
-	tryLock(l.file, syscall.LOCK_UN)
+	dir.TryLock(l.file, syscall.LOCK_UN)
 }
 
 // transfer fills and hashes the data file.
@@ -119,7 +122,7 @@ func (l *leader) download(ctx context.Context) error {
 	l.mu.Lock()
 	spare := l.spare
 	l.mu.Unlock()
-	if err != nil && spare != nil && ctx.Err() == nil && !errors.Is(err, errSuperseded) && !isFull(err) {
+	if err != nil && spare != nil && ctx.Err() == nil && !errors.Is(err, errSuperseded) && !dir.IsFull(err) {
 		l.source = *spare
 		err = l.fetchAll(ctx)
 	}
@@ -193,10 +196,10 @@ func (l *leader) fetchAll(parent context.Context) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	l.resetClaims()
-	s := l.store
+	s := l.filler
 	results, rangesWork := make(chan error), make(chan struct{})
 	crew := &crew{leader: l, ctx: ctx, parent: parent, opened: sync.OnceFunc(func() { close(rangesWork) })}
-	running, extra := 0, make(chan struct{}, s.cfg.Connections)
+	running, extra := 0, make(chan struct{}, s.connections)
 	hire := func(work func() error) {
 		running++
 		go func() { results <- work() }()
@@ -209,7 +212,7 @@ func (l *leader) fetchAll(parent context.Context) error {
 		select {
 		case <-waiting:
 			waiting = nil
-			for range min(s.cfg.Connections, l.chunks()) - 1 {
+			for range min(s.connections, l.chunks()) - 1 {
 				hire(func() error { return crew.work(nil) })
 			}
 		case err := <-results:

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"context"
@@ -10,6 +10,10 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // Source supplies a blob that is not cached.
@@ -71,10 +75,10 @@ func (l layout) full() []int64 {
 // number of readers look on. It belongs to the store, and outlives them.
 type fill struct {
 	layout
-	store *Store
-	blob  Blob
-	name  fmt.Stringer
-	done  chan struct{} // closed once the blob is published, or err is set
+	filler *Filler
+	blob   digest.Blob
+	name   fmt.Stringer
+	done   chan struct{} // closed once the blob is published, or err is set
 
 	mu       sync.Mutex
 	spare    *Source // of the latest reader, in case the first one's is refused
@@ -106,7 +110,7 @@ type wait struct {
 
 // join returns the running fill of a blob, starting one from src if there is
 // none and src is not nil. The caller must leave it.
-func (s *Store) join(b Blob, src *Source) (*fill, error) {
+func (s *Filler) join(b digest.Blob, src *Source) (*fill, error) {
 	s.fillsMu.Lock()
 	defer s.fillsMu.Unlock()
 	if f := s.fills[b]; f != nil {
@@ -123,12 +127,12 @@ func (s *Store) join(b Blob, src *Source) (*fill, error) {
 		return nil, fs.ErrNotExist
 	case s.ctx.Err() != nil:
 		return nil, ErrClosed
-	case !b.Key.valid() || b.Size < 0:
+	case !b.Key.Valid() || b.Size < 0:
 		return nil, fmt.Errorf("blob %q of %d bytes: %w", b.Key, b.Size, fs.ErrInvalid)
-	case b.Size > min(s.limits().blobLimit, maxBlob):
-		return nil, s.noRoom(b.Size)
+	case b.Size > min(s.store.MaxBlob(), maxBlob):
+		return nil, s.store.NoRoom(b.Size)
 	}
-	f := &fill{layout: layoutOf(b.Size), store: s, blob: b, name: src.Name, done: make(chan struct{}), waits: map[int]*wait{}, users: 2}
+	f := &fill{layout: layoutOf(b.Size), filler: s, blob: b, name: src.Name, done: make(chan struct{}), waits: map[int]*wait{}, users: 2}
 	f.got = make([]int64, f.chunks())
 	s.fills[b] = f
 	s.tasks.Go(func() { f.end(f.drive(s.ctx, *src)) })
@@ -139,10 +143,10 @@ func (s *Store) join(b Blob, src *Source) (*fill, error) {
 const maxBlob = 16 << 40
 
 func (f *fill) end(err error) {
-	s := f.store
+	s := f.filler
 	if err != nil && s.ctx.Err() != nil {
 		err = ErrClosed
-	} else if err != nil && !isFull(err) {
+	} else if err != nil && !dir.IsFull(err) {
 		s.log.Warn("a download failed", "file", f.name, "err", err)
 	}
 	s.fillsMu.Lock()
@@ -179,8 +183,8 @@ func (f *fill) show(data *os.File, j *journal, got []int64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.exposed && j.Lineage != f.journal.Lineage {
-		f.store.taint(f.blob.Key)
-		return ErrTainted
+		f.filler.store.Taint(f.blob.Key)
+		return storage.ErrTainted
 	}
 	f.replaceView(data, j, slices.Clone(got))
 	return nil
@@ -198,9 +202,9 @@ func (f *fill) advance(chunk int, n int64) {
 
 // accept releases the last byte.
 func (f *fill) accept(data *os.File) {
-	spoiled := !f.store.probesAgree(f.blob.Key, data)
+	spoiled := !f.filler.probesAgree(f.blob.Key, data)
 	if spoiled {
-		f.store.taint(f.blob.Key)
+		f.filler.store.Taint(f.blob.Key)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -216,13 +220,13 @@ func (f *fill) reject(exposedElsewhere bool) error {
 	exposed := f.exposed
 	f.mu.Unlock()
 	if exposed || exposedElsewhere {
-		f.store.taint(f.blob.Key)
+		f.filler.store.Taint(f.blob.Key)
 	}
-	return ErrCorrupt
+	return digest.ErrCorrupt
 }
 
 func (f *fill) noteTrouble(err error) {
-	f.store.log.Debug("retrying a download", "file", f.name, "err", err)
+	f.filler.log.Debug("retrying a download", "file", f.name, "err", err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.trouble = err
@@ -293,7 +297,7 @@ func (f *fill) present() (bytes int64) {
 
 // Start begins a blob's fill and does not wait for it. If it cannot begin, a
 // later Read reports why.
-func (s *Store) Start(b Blob, src Source) {
+func (s *Filler) Start(b digest.Blob, src Source) {
 	if f, err := s.join(b, &src); err == nil {
 		f.leave()
 	}
@@ -302,16 +306,15 @@ func (s *Store) Start(b Blob, src Source) {
 // Fetch makes sure that a blob is cached and returns the key that it is stored
 // under. The download goes on if ctx ends. While it waits, Fetch calls progress
 // now and then with the bytes present.
-func (s *Store) Fetch(ctx context.Context, b Blob, src Source, progress func(int64)) (key Key, hit bool, err error) {
+func (s *Filler) Fetch(ctx context.Context, b digest.Blob, src Source, progress func(int64)) (key digest.Key, hit bool, err error) {
 	tick := time.NewTicker(250 * time.Millisecond)
 	defer tick.Stop()
 	for attempt := 0; ; attempt++ {
-		if st, err := s.find(b); err == nil {
-			st.touch()
-			return st.key, attempt == 0, nil
+		if key, ok := s.store.Find(b); ok {
+			return key, attempt == 0, nil
 		}
 		if attempt == fetchAttempts && err == nil {
-			err = s.noRoom(b.Size) // it was evicted as soon as it arrived
+			err = s.store.NoRoom(b.Size) // it was evicted as soon as it arrived
 		}
 		if attempt == fetchAttempts || err != nil && !isBadContent(err) {
 			return "", false, err
@@ -350,7 +353,7 @@ func (f *fill) describe() FillInfo {
 }
 
 // Fills describes the fills that this process leads or follows.
-func (s *Store) Fills() []FillInfo {
+func (s *Filler) Fills() []FillInfo {
 	s.fillsMu.Lock()
 	defer s.fillsMu.Unlock()
 	infos := make([]FillInfo, 0, len(s.fills))
@@ -377,7 +380,7 @@ func getBuffer() *buffer  { return buffers.Get().(*buffer) }
 func putBuffer(b *buffer) { buffers.Put(b) }
 
 // Settle waits, until ctx ends, for the fills that only have to be published.
-func (s *Store) Settle(ctx context.Context) {
+func (s *Filler) Settle(ctx context.Context) {
 	arrived := func(f FillInfo) bool { return f.Bytes == f.Size }
 	for slices.ContainsFunc(s.Fills(), arrived) && pause(ctx, 5*time.Millisecond) == nil {
 	}

@@ -1,9 +1,12 @@
-package storage
+package fill
 
 import (
 	"context"
 	"io"
 	"time"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 // Clients give up after 10 s of silence. So a reader of a fill stays a few
@@ -18,12 +21,12 @@ const (
 type fillBody struct {
 	fill     *fill
 	ctx      context.Context
-	req      Request
+	req      storage.Request
 	source   Source
 	off, end int64
 	lastSent time.Time
 	// rest takes over if the disk fails in the middle.
-	rest Body
+	rest storage.Body
 }
 
 // look returns where the bytes that may be sent end, whether more is to come,
@@ -47,7 +50,7 @@ func (b *fillBody) look(limit int64) (end int64, complete bool, change <-chan st
 // failure is why the reader cannot finish. The caller holds the fill's lock.
 func (b *fillBody) failure() error {
 	if b.fill.spoiled && b.req.Off > 0 {
-		return ErrTainted
+		return storage.ErrTainted
 	}
 	if b.fill.verified {
 		return nil
@@ -98,10 +101,10 @@ func (b *fillBody) wait(change <-chan struct{}, limit time.Duration) error {
 	return nil
 }
 
-func (b *fillBody) Next(limit int64) (Piece, error) {
+func (b *fillBody) Next(limit int64) (storage.Piece, error) {
 	for b.rest == nil {
 		if b.off == b.end {
-			return Piece{}, io.EOF
+			return storage.Piece{}, io.EOF
 		}
 		piece, change, err := b.take(limit)
 		if cannotStore(err) {
@@ -110,7 +113,7 @@ func (b *fillBody) Next(limit int64) (Piece, error) {
 			// The fill that has been verified may not be the one that gave this
 			// client its earlier bytes.
 			if b.off == b.fill.size && b.req.Off > 0 {
-				return piece, b.fill.store.checkTaint(b.req)
+				return piece, b.fill.filler.store.CheckTaint(b.req)
 			}
 			return piece, nil
 		} else if err == nil {
@@ -119,21 +122,21 @@ func (b *fillBody) Next(limit int64) (Piece, error) {
 		if err != nil {
 			// The client may be slow to notice, so its minute starts now.
 			if b.off > b.req.Off && isBadContent(err) {
-				b.fill.store.taint(b.req.Key)
+				b.fill.filler.store.Taint(b.req.Key)
 			}
-			return Piece{}, err
+			return storage.Piece{}, err
 		}
 	}
 	return b.rest.Next(limit)
 }
 
 // take returns what may be sent now, which may be nothing.
-func (b *fillBody) take(limit int64) (Piece, <-chan struct{}, error) {
+func (b *fillBody) take(limit int64) (storage.Piece, <-chan struct{}, error) {
 	f := b.fill
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := b.failure(); err != nil {
-		return Piece{}, nil, err
+		return storage.Piece{}, nil, err
 	}
 	end, complete, change := b.look(min(b.end, b.off+limit+reserveBytes))
 	n := end - b.off
@@ -144,30 +147,30 @@ func (b *fillBody) take(limit int64) (Piece, <-chan struct{}, error) {
 		n = 1
 	}
 	if n == 0 {
-		return Piece{}, change, nil
+		return storage.Piece{}, change, nil
 	}
 	if !f.exposed && !f.verified && f.journal != nil {
 		if ok, err := f.journal.expose(); err != nil || !ok {
-			return Piece{}, f.waitFor(verdictSlot).wake, err
+			return storage.Piece{}, f.waitFor(verdictSlot).wake, err
 		}
 		f.exposed = true
 	}
-	piece := Piece{File: f.data, Off: b.off, Len: min(n, limit)}
+	piece := storage.Piece{File: f.data, Off: b.off, Len: min(n, limit)}
 	b.off, b.lastSent = b.off+piece.Len, time.Now()
 	return piece, nil, nil
 }
 
 // passRest goes on without the disk. What the client has so far is hashed from
 // the abandoned data file, so that the whole is still verified.
-func (b *fillBody) passRest() (Body, error) {
+func (b *fillBody) passRest() (storage.Body, error) {
 	f, rest := b.fill, b.req
 	rest.Off, rest.Len = b.off, b.end-b.off
-	body, err := f.store.openDirect(b.ctx, rest, Miss{Source: b.source, GiveUp: func(error) bool { return false }}, true)
+	body, err := f.filler.openDirect(b.ctx, rest, Miss{Source: b.source, GiveUp: func(error) bool { return false }}, true)
 	if err != nil {
 		return nil, err
 	}
 	if b.req.Len == f.size {
-		body.digester = newDigester(f.blob)
+		body.digester = digest.NewHasher(f.blob)
 		if _, err := io.Copy(body.digester, io.NewSectionReader(f.data, 0, b.off)); err != nil {
 			body.Close()
 			return nil, err

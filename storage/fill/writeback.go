@@ -1,6 +1,10 @@
-package storage
+package fill
 
-import "os"
+import (
+	"os"
+
+	"hfcache/storage/dir"
+)
 
 // writebackEvery is how much new data is worth a trip to the disk.
 const writebackEvery = 16 << 20
@@ -18,7 +22,7 @@ func startWriteback(f *os.File, from int64) *writeback {
 	w := &writeback{ends: make(chan int64), sent: from}
 	go func() {
 		for end := range w.ends {
-			beginSync(f, from, end-from)
+			dir.BeginSync(f, from, end-from)
 			from = end
 		}
 	}()

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"context"
@@ -9,6 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
 )
 
 // ProbeSize is the largest range that is fetched by itself, without the rest of its blob.
@@ -34,7 +37,7 @@ type probe struct {
 }
 
 // isProbe reports whether a request should leave the rest of its blob alone.
-func (s *Store) isProbe(req Request) bool {
+func (s *Filler) isProbe(req storage.Request) bool {
 	if req.Len > ProbeSize || req.Size <= ProbeSize || !req.Began.IsZero() {
 		return false
 	}
@@ -63,7 +66,7 @@ func (s *Store) isProbe(req Request) bool {
 }
 
 // add notes a probe, and reports whether the probes amount to reading the blob.
-func (w *walk) add(req Request) (walking bool) {
+func (w *walk) add(req storage.Request) (walking bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.find(req) != nil {
@@ -91,7 +94,7 @@ func (w *walk) add(req Request) (walking bool) {
 	return false
 }
 
-func (w *walk) find(req Request) *probe {
+func (w *walk) find(req storage.Request) *probe {
 	if i := slices.IndexFunc(w.probes, func(p *probe) bool { return p.off == req.Off && p.len == req.Len }); i >= 0 {
 		return w.probes[i]
 	}
@@ -99,7 +102,7 @@ func (w *walk) find(req Request) *probe {
 }
 
 // probesAgree checks what probes have sent against the verified content.
-func (s *Store) probesAgree(k Key, content io.ReaderAt) bool {
+func (s *Filler) probesAgree(k digest.Key, content io.ReaderAt) bool {
 	w, ok := s.walks.Get(k)
 	if !ok {
 		return true
@@ -118,7 +121,7 @@ func (s *Store) probesAgree(k Key, content io.ReaderAt) bool {
 }
 
 // probe fetches a range by itself. It fails with errWhole if the source cannot.
-func (s *Store) probe(ctx context.Context, req Request, miss Miss) (Body, error) {
+func (s *Filler) probe(ctx context.Context, req storage.Request, miss Miss) (storage.Body, error) {
 	body, err := s.openDirect(ctx, req, miss, req.Off == 0)
 	if err != nil {
 		return nil, err
@@ -136,33 +139,33 @@ func (s *Store) probe(ctx context.Context, req Request, miss Miss) (Body, error)
 }
 
 // passThrough streams a request without storing it. A whole blob is verified.
-func (s *Store) passThrough(ctx context.Context, req Request, miss Miss) (Body, error) {
+func (s *Filler) passThrough(ctx context.Context, req storage.Request, miss Miss) (storage.Body, error) {
 	body, err := s.openDirect(ctx, req, miss, true)
 	if err != nil {
 		return nil, err
 	}
 	if req.Len == req.Size {
-		body.digester = newDigester(req.Blob)
+		body.digester = digest.NewHasher(req.Blob)
 	}
 	return body, nil
 }
 
 // directBody reads from a source, past the disk.
 type directBody struct {
-	store    *Store
-	key      Key
+	filler   *Filler
+	key      digest.Key
 	source   io.ReadCloser
 	left     int64
 	buf      *buffer
-	digester *digester        // if set, it must match before the last piece goes
+	digester *digest.Hasher   // if set, it must match before the last piece goes
 	finished func(sum uint32) // if set, it is given the CRC of the range
 	sum      uint32
 }
 
 // openDirect opens a range. If the source sends the entire blob instead, it
 // skips to the range if it may, and fails with errWhole otherwise.
-func (s *Store) openDirect(ctx context.Context, req Request, miss Miss, maySkip bool) (*directBody, error) {
-	body := &directBody{store: s, key: req.Key, left: req.Len, source: io.NopCloser(nil)}
+func (s *Filler) openDirect(ctx context.Context, req storage.Request, miss Miss, maySkip bool) (*directBody, error) {
+	body := &directBody{filler: s, key: req.Key, left: req.Len, source: io.NopCloser(nil)}
 	if req.Len > 0 {
 		ctx, cancel := context.WithCancelCause(ctx)
 		var opened atomic.Bool
@@ -191,14 +194,14 @@ func (s *Store) openDirect(ctx context.Context, req Request, miss Miss, maySkip 
 	return body, nil
 }
 
-func (b *directBody) Next(limit int64) (Piece, error) {
+func (b *directBody) Next(limit int64) (storage.Piece, error) {
 	if b.left == 0 {
-		return Piece{}, io.EOF
+		return storage.Piece{}, io.EOF
 	}
 	piece := b.buf[:min(limit, b.left, int64(len(b.buf)))]
 	n, err := io.ReadAtLeast(b.source, piece, 1)
 	if err != nil {
-		return Piece{}, unexpectedEOF(err)
+		return storage.Piece{}, unexpectedEOF(err)
 	}
 	piece, b.left = piece[:n], b.left-int64(n)
 	if b.finished != nil {
@@ -210,13 +213,13 @@ func (b *directBody) Next(limit int64) (Piece, error) {
 		_, _ = b.digester.Write(piece)
 	}
 	if b.digester != nil && b.left == 0 {
-		if _, err := b.digester.verdict(); err != nil {
-			b.store.Counters.HashFailures.Add(1)
-			b.store.taint(b.key)
-			return Piece{}, err
+		if _, err := b.digester.Verdict(); err != nil {
+			b.filler.store.Counters.HashFailures.Add(1)
+			b.filler.store.Taint(b.key)
+			return storage.Piece{}, err
 		}
 	}
-	return Piece{Bytes: piece, Len: int64(n)}, nil
+	return storage.Piece{Bytes: piece, Len: int64(n)}, nil
 }
 
 func (b *directBody) Close() {

@@ -1,4 +1,4 @@
-package storage
+package index
 
 import (
 	"encoding/json"
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,6 +14,10 @@ import (
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // Badger writes through memory maps, so a full disk kills its process, and a
@@ -21,7 +26,7 @@ import (
 const (
 	indexFreeFloor = 256 << 20
 	// minSizeForIndex keeps the index within the margin that blobs leave.
-	minSizeForIndex = 1 << 30
+	minSizeForIndex = (1 << 30) - (1<<30)/50
 	maxIndexSlots   = 256
 	tableSums       = "tables.json"
 )
@@ -29,8 +34,9 @@ const (
 // indexDB is a Badger database, in a directory or in memory.
 type indexDB struct {
 	*badger.DB
-	store *Store
-	dir   string      // "" in memory
+	store *storage.Store
+	log   *slog.Logger
+	path  string      // "" in memory
 	lock  *os.File    // keeps other processes out of dir
 	home  fs.FileInfo // of dir when it was opened
 	sums  map[string]tableSum
@@ -42,53 +48,47 @@ type tableSum struct {
 	CRC  uint32 `json:"crc"`
 }
 
-func indexOptions(dir string) badger.Options {
-	return badger.DefaultOptions(dir).WithInMemory(dir == "").WithLogger(nil).WithMetricsEnabled(false).
-		WithMemTableSize(4 << 20).WithNumMemtables(2).WithValueThreshold(MaxIndexValue + 1024).WithValueLogFileSize(4 << 20).
+func indexOptions(path string) badger.Options {
+	return badger.DefaultOptions(path).WithInMemory(path == "").WithLogger(nil).WithMetricsEnabled(false).
+		WithMemTableSize(4 << 20).WithNumMemtables(2).WithValueThreshold(MaxValue + 1024).WithValueLogFileSize(4 << 20).
 		WithCompression(options.None).WithBlockCacheSize(0).WithDetectConflicts(false).
 		WithNumCompactors(2).WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8)
 }
 
 // openIndexDB takes the lowest free index directory, or else memory.
-func (s *Store) openIndexDB() *indexDB {
-	if l := s.limits(); s.localDisk && s.locksWork && l.free >= indexFreeFloor && l.maxSize >= minSizeForIndex {
+func (x *Index) openIndexDB() *indexDB {
+	s := x.store
+	_, free := s.Dir.Volume()
+	if s.Dir.Local && s.Dir.LocksWork && free >= indexFreeFloor && s.MaxBlob() >= minSizeForIndex {
 		for slot := range maxIndexSlots {
-			db, err := s.openIndexDir(s.path("index", fmt.Sprintf("%d-%d", os.Getuid(), slot)))
+			db, err := x.openIndexDir(s.Dir.Path("index", fmt.Sprintf("%d-%d", os.Getuid(), slot)))
 			if err == nil {
 				return db
 			}
 			if !errors.Is(err, syscall.EWOULDBLOCK) {
-				s.log.Warn("the index is kept in memory", "err", err)
+				x.log.Warn("the index is kept in memory", "err", err)
 				break
 			}
 		}
 	}
 	db, err := badger.Open(indexOptions(""))
 	if err != nil {
-		s.log.Error("running without an index", "err", err)
+		x.log.Error("running without an index", "err", err)
 		return nil
 	}
-	return &indexDB{DB: db, store: s}
+	return &indexDB{DB: db, store: s, log: x.log}
 }
 
-// lockIndex claims an index directory, or fails with syscall.EWOULDBLOCK.
-func (s *Store) lockIndex(dir string) (*os.File, error) {
-	lock, err := s.openShared(dir + ".lock")
-	if err == nil && !tryLock(lock, syscall.LOCK_EX) {
-		return nil, errors.Join(syscall.EWOULDBLOCK, lock.Close())
-	}
-	return lock, err
-}
-
-func (s *Store) openIndexDir(dir string) (*indexDB, error) {
-	lock, err := s.lockIndex(dir)
+func (x *Index) openIndexDir(path string) (*indexDB, error) {
+	s := x.store
+	lock, err := s.Dir.LockIndex(path)
 	if err != nil {
 		return nil, err
 	}
-	db := &indexDB{store: s, dir: dir, lock: lock}
+	db := &indexDB{store: s, log: x.log, path: path, lock: lock}
 	if err = db.open(); err != nil {
-		s.log.Warn("the index is damaged and starts empty; no cached file is lost", "dir", dir, "err", err)
-		if err = s.removeTree(dir); err == nil {
+		x.log.Warn("the index is damaged and starts empty; no cached file is lost", "dir", path, "err", err)
+		if err = s.Dir.RemoveTree(path); err == nil {
 			err = db.open()
 		}
 	}
@@ -104,14 +104,14 @@ func (db *indexDB) open() (err error) {
 			err = fmt.Errorf("open: %v", cause)
 		}
 	}()
-	if err := db.store.mkdirAll(db.dir); err != nil {
+	if err := db.store.Dir.MkdirAll(db.path); err != nil {
 		return err
 	}
-	if db.home, err = os.Stat(db.dir); err != nil {
+	if db.home, err = os.Stat(db.path); err != nil {
 		return err
 	}
 	recorded := map[string]tableSum{}
-	if text, err := os.ReadFile(filepath.Join(db.dir, tableSums)); err == nil {
+	if text, err := os.ReadFile(filepath.Join(db.path, tableSums)); err == nil {
 		_ = json.Unmarshal(text, &recorded) // if not, no table is vouched for
 	}
 	db.sums = nil
@@ -120,23 +120,23 @@ func (db *indexDB) open() (err error) {
 	}
 	for name, sum := range db.sums {
 		if recorded[name] != sum {
-			return fmt.Errorf("table %s: %w", name, ErrCorrupt)
+			return fmt.Errorf("table %s: %w", name, digest.ErrCorrupt)
 		}
 	}
 	db.bytes = db.measure()
-	db.DB, err = badger.Open(indexOptions(db.dir))
+	db.DB, err = badger.Open(indexOptions(db.path))
 	return err
 }
 
 // sumTables checksums the tables that Badger has finished. They never change.
 func (db *indexDB) sumTables() (map[string]tableSum, error) {
 	sums := map[string]tableSum{}
-	return sums, eachEntry(db.dir, func(info fs.FileInfo) error {
+	return sums, dir.EachEntry(db.path, func(info fs.FileInfo) error {
 		name := info.Name()
 		if known, ok := db.sums[name]; ok && known.Size == info.Size() && db.listed(name) {
 			sums[name] = known
 		} else if filepath.Ext(name) == ".sst" && db.listed(name) {
-			content, err := os.ReadFile(filepath.Join(db.dir, name))
+			content, err := os.ReadFile(filepath.Join(db.path, name))
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
@@ -160,45 +160,45 @@ func (db *indexDB) listed(name string) bool {
 }
 
 func (db *indexDB) measure() int64 {
-	info, err := os.Stat(db.dir)
+	info, err := os.Stat(db.path)
 	if err != nil {
 		return 0
 	}
-	bytes, _ := db.store.use(db.dir, info)
+	bytes, _ := db.store.Dir.Use(db.path, info)
 	return bytes
 }
 
 // settle records new tables and the directory's growth.
 func (db *indexDB) settle() error {
-	if db.dir == "" {
+	if db.path == "" {
 		return nil
 	}
 	sums, err := db.sumTables()
 	if err == nil && !maps.Equal(sums, db.sums) {
 		db.sums = sums
 		text, _ := json.Marshal(sums)
-		err = db.store.replaceFile(filepath.Join(db.dir, tableSums), text, sharedMode)
+		err = db.store.Dir.ReplaceFile(filepath.Join(db.path, tableSums), text, dir.SharedMode)
 	}
 	bytes := db.measure()
-	if db.store.reserveMetadata(bytes-db.bytes) == nil {
+	if db.store.ReserveMetadata(bytes-db.bytes) == nil {
 		db.bytes = bytes
 	}
 	return err
 }
 
 func (db *indexDB) writable() bool {
-	_, free := db.store.volume()
-	return db.dir == "" || free >= indexFreeFloor
+	_, free := db.store.Dir.Volume()
+	return db.path == "" || free >= indexFreeFloor
 }
 
 // vanished reports whether the directory has been deleted. By now another
 // process may have made a new one of the same name.
 func (db *indexDB) vanished() bool {
-	if db.dir == "" {
+	if db.path == "" {
 		return false
 	}
-	home, err := os.Stat(db.dir)
-	_, manifestErr := os.Stat(filepath.Join(db.dir, badger.ManifestFilename))
+	home, err := os.Stat(db.path)
+	_, manifestErr := os.Stat(filepath.Join(db.path, badger.ManifestFilename))
 	return err != nil || manifestErr != nil || !os.SameFile(home, db.home)
 }
 
@@ -207,7 +207,7 @@ func (db *indexDB) full() bool {
 	for _, table := range db.Tables() {
 		bytes += int64(table.OnDiskSize)
 	}
-	return bytes > maxDiskIndex || db.dir == "" && bytes > maxMemoryIndex
+	return bytes > maxDiskIndex || db.path == "" && bytes > maxMemoryIndex
 }
 
 // abandon lets go of a database that cannot be closed, because closing writes.
@@ -215,12 +215,12 @@ func (db *indexDB) full() bool {
 func (db *indexDB) abandon() { _ = db.lock.Close() }
 
 func (db *indexDB) close() {
-	if db.dir != "" {
+	if db.path != "" {
 		defer db.abandon()
 	}
 	if db.writable() && !db.vanished() {
 		if err := errors.Join(db.Close(), db.settle()); err != nil {
-			db.store.log.Warn("cannot close the index", "err", err)
+			db.log.Warn("cannot close the index", "err", err)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"bytes"
@@ -14,6 +14,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // The processes that want a blob meet in one folder. Whoever creates the next
@@ -27,22 +30,22 @@ const (
 	followEvery   = 10 * time.Millisecond
 )
 
-func (s *Store) fillFolder(b Blob) string {
-	return s.path("partial", fmt.Sprintf("%s.%d.%s", b.Key, b.Size, s.domain))
+func (s *Filler) fillFolder(b digest.Blob) string {
+	return s.dir.Path("partial", fmt.Sprintf("%s.%d.%s", b.Key, b.Size, s.dir.Domain))
 }
 
 func (f *fill) journalPath(term int) string {
-	return filepath.Join(f.store.fillFolder(f.blob), strconv.Itoa(term)+journalSuffix)
+	return filepath.Join(f.filler.fillFolder(f.blob), strconv.Itoa(term)+journalSuffix)
 }
 
 func (f *fill) dataPath(id uint64) string {
-	return filepath.Join(f.store.fillFolder(f.blob), fmt.Sprintf("%016x.data", id))
+	return filepath.Join(f.filler.fillFolder(f.blob), fmt.Sprintf("%016x.data", id))
 }
 
 // drive leads or follows until the blob is verified or cannot be had.
 func (f *fill) drive(ctx context.Context, src Source) error {
 	for ctx.Err() == nil {
-		if data, err := f.store.OpenBlob(f.blob); err == nil {
+		if data, err := f.filler.store.OpenBlob(f.blob); err == nil {
 			return f.switchToPublished(data)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -83,7 +86,7 @@ func (r *reign) close() {
 // terms lists the journals below a term, latest first, and when the latest was changed.
 func (f *fill) terms(below int) (terms []int, changed time.Time) {
 	latest := 0
-	_ = eachEntry(f.store.fillFolder(f.blob), func(info fs.FileInfo) error { // creating a journal will report it
+	_ = dir.EachEntry(f.filler.fillFolder(f.blob), func(info fs.FileInfo) error { // creating a journal will report it
 		if n, err := strconv.Atoi(strings.TrimSuffix(info.Name(), journalSuffix)); err == nil && n < below {
 			if terms = append(terms, n); n > latest {
 				latest, changed = n, info.ModTime()
@@ -109,7 +112,7 @@ func (f *fill) latest(below int) (term int, current *reign, starting bool) {
 		}
 		if j.Size == f.size && j.ChunkSize == f.chunkSize {
 			data, _ := os.Open(f.dataPath(j.Data))
-			return term, &reign{j, n, data, j.Locked && f.store.locksWork}, starting
+			return term, &reign{j, n, data, j.Locked && f.filler.dir.LocksWork}, starting
 		}
 		_ = j.file.Close()
 	}
@@ -128,10 +131,10 @@ func (r *reign) aliveIn(st journalState) bool {
 	if st.superseded || st.phase == rejected || time.Since(st.heartbeat).Abs() > staleAfter {
 		return false
 	}
-	if !r.trustLocks || st.phase == verified || !tryLock(r.data, syscall.LOCK_SH) {
+	if !r.trustLocks || st.phase == verified || !dir.TryLock(r.data, syscall.LOCK_SH) {
 		return true
 	}
-	tryLock(r.data, syscall.LOCK_UN)
+	dir.TryLock(r.data, syscall.LOCK_UN)
 	// A leader shares its lock once it has verified, which may be just now.
 	st, err := r.state()
 	return err == nil && st.phase == verified
@@ -155,7 +158,7 @@ func (f *fill) follow(ctx context.Context, r *reign) error {
 		case st.phase == rejected:
 			return f.reject(false)
 		case st.phase == verified && !accepted:
-			lockSoon(r.data, syscall.LOCK_SH) // against eviction
+			dir.LockSoon(r.data, syscall.LOCK_SH) // against eviction
 			f.accept(r.data)
 			accepted = true
 		case !st.superseded:
@@ -163,7 +166,7 @@ func (f *fill) follow(ctx context.Context, r *reign) error {
 				f.advance(chunk, n)
 			}
 		}
-		if accepted && (f.store.Has(f.blob) || !r.aliveIn(st)) {
+		if accepted && (f.filler.store.Has(f.blob) || !r.aliveIn(st)) {
 			return nil
 		}
 		if !r.aliveIn(st) {

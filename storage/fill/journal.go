@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"encoding/binary"
@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"os"
 	"time"
+
+	"hfcache/storage/digest"
 )
 
 // A journal is the file in which the leader of a fill says how far it is, and
@@ -192,19 +194,19 @@ func (j *journal) progress(chunks int) ([]int64, error) {
 }
 
 // saveCheckpoint records the state of the hash after the first hashed bytes.
-func (j *journal) saveCheckpoint(hashed int64, d *digester) error {
+func (j *journal) saveCheckpoint(hashed int64, d *digest.Hasher) error {
 	raw := make([]byte, atProgress-atCheckpoint)
 	le.PutUint64(raw[4:], uint64(hashed))
-	copy(raw[12:], d.state())
+	copy(raw[12:], d.State())
 	le.PutUint32(raw, crc32.ChecksumIEEE(raw[4:]))
 	return j.write(atCheckpoint, raw)
 }
 
 // loadCheckpoint returns where hashing can go on; without a checkpoint, at 0.
-func (j *journal) loadCheckpoint(b Blob) (hashed int64, d *digester) {
-	raw, d := make([]byte, atProgress-atCheckpoint), newDigester(b)
-	if _, err := j.file.ReadAt(raw, atCheckpoint); err != nil || le.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) || d.restore(raw[12:]) != nil {
-		return 0, newDigester(b)
+func (j *journal) loadCheckpoint(b digest.Blob) (hashed int64, d *digest.Hasher) {
+	raw, d := make([]byte, atProgress-atCheckpoint), digest.NewHasher(b)
+	if _, err := j.file.ReadAt(raw, atCheckpoint); err != nil || le.Uint32(raw) != crc32.ChecksumIEEE(raw[4:]) || d.Restore(raw[12:]) != nil {
+		return 0, digest.NewHasher(b)
 	}
 	return int64(le.Uint64(raw[4:])), d
 }

@@ -1,4 +1,4 @@
-package storage
+package dir
 
 import (
 	"crypto/rand"
@@ -33,11 +33,11 @@ func isLocal(dir string) bool {
 	return false
 }
 
-// allocate claims disk blocks for f, where the file system can.
-func allocate(f *os.File, size int64) error {
+// Allocate claims disk blocks for f, where the file system can.
+func Allocate(f *os.File, size int64) error {
 	for {
 		err := unix.Fallocate(int(f.Fd()), 0, 0, size)
-		if isFull(err) {
+		if IsFull(err) {
 			return err
 		}
 		if !errors.Is(err, unix.EINTR) {
@@ -46,10 +46,10 @@ func allocate(f *os.File, size int64) error {
 	}
 }
 
-func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctim.Unix()) }
+func ChangeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctim.Unix()) }
 
-// beginSync starts to write n bytes from off to the disk. f may be closed meanwhile.
-func beginSync(f *os.File, off, n int64) {
+// BeginSync starts to write n bytes from off to the disk. f may be closed meanwhile.
+func BeginSync(f *os.File, off, n int64) {
 	if raw, err := f.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE) })
 	}

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"context"
@@ -9,6 +9,9 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 )
 
 // A candidate creates its journal and only then looks for its predecessor, and
@@ -17,14 +20,14 @@ import (
 
 // lead stands for a term and, if it wins, downloads the blob.
 func (f *fill) lead(ctx context.Context, term int, src Source) error {
-	file, err := f.store.create(f.journalPath(term), sharedMode)
+	file, err := f.filler.dir.Create(f.journalPath(term), dir.SharedMode)
 	if errors.Is(err, fs.ErrExist) {
 		return errSuperseded
 	}
 	if err != nil {
 		return err
 	}
-	l := &leader{fill: f, term: term, journal: &journal{file: file}, source: src, digester: newDigester(f.blob), entered: make([]int64, f.chunks())}
+	l := &leader{fill: f, term: term, journal: &journal{file: file}, source: src, digester: digest.NewHasher(f.blob), entered: make([]int64, f.chunks())}
 	defer func() { l.estate.close() }()
 	// Making room can take long, and nobody may think us dead meanwhile.
 	stop := every(heartbeatEvery, func() { _ = l.journal.beat() })
@@ -40,11 +43,11 @@ func (f *fill) lead(ctx context.Context, term int, src Source) error {
 
 // takeOffice sets up the leader's files with all that its predecessor entered.
 func (l *leader) takeOffice() error {
-	s := l.store
-	if _, err := s.find(l.blob); err == nil || !l.inOffice() {
+	s := l.filler
+	if _, cached := s.store.Find(l.blob); cached || !l.inOffice() {
 		return errSuperseded // someone got ahead between our look and our claim
 	}
-	l.journal.journalHeader = journalHeader{Size: l.size, ChunkSize: l.chunkSize, Data: rand.Uint64(), Lineage: rand.Uint64(), Locked: s.locksWork}
+	l.journal.journalHeader = journalHeader{Size: l.size, ChunkSize: l.chunkSize, Data: rand.Uint64(), Lineage: rand.Uint64(), Locked: s.dir.LocksWork}
 	start, exposed := filling, l.succeed()
 	if l.estate != nil {
 		start = inheriting
@@ -53,19 +56,19 @@ func (l *leader) takeOffice() error {
 	if fresh {
 		if err := l.createData(); err != nil {
 			if exposed {
-				s.taint(l.blob.Key) // a client that resumes would be passed through unchecked
+				s.store.Taint(l.blob.Key) // a client that resumes would be passed through unchecked
 			}
 			l.removePredecessors()
 			return err
 		}
 	}
 	err := l.journal.begin(start, exposed, l.entered)
-	s.account(roundUp(int64(atProgress + 8*l.chunks())))
+	s.dir.Account(dir.RoundUp(int64(atProgress + 8*l.chunks())))
 	if err == nil && !l.inOffice() {
 		err = errSuperseded
 	}
 	if err != nil && fresh {
-		_ = s.removeTree(l.file.Name())
+		_ = s.dir.RemoveTree(l.file.Name())
 	}
 	return err
 }
@@ -98,21 +101,21 @@ func (l *leader) succeed() (exposed bool) {
 		below = previous.term // it had entered nothing that its own predecessor lacks
 	}
 	if exposed {
-		l.store.taint(l.blob.Key) // what clients have seen is bad, or lost and beyond checking
+		l.filler.store.Taint(l.blob.Key) // what clients have seen is bad, or lost and beyond checking
 	}
 	return false
 }
 
 func (l *leader) createData() (err error) {
-	s, path := l.store, l.dataPath(l.journal.Data)
-	l.file, err = s.createSized(path, l.size)
-	if isFull(err) && l.estate != nil {
+	s, path := l.filler, l.dataPath(l.journal.Data)
+	l.file, err = s.store.CreateSized(path, l.size)
+	if dir.IsFull(err) && l.estate != nil {
 		// There is no room for both, and the estate can still be read without a name.
-		_ = s.removeTree(l.estate.data.Name())
-		l.file, err = s.createSized(path, l.size)
+		_ = s.dir.RemoveTree(l.estate.data.Name())
+		l.file, err = s.store.CreateSized(path, l.size)
 	}
 	if err == nil {
-		tryLock(l.file, syscall.LOCK_EX)
+		dir.TryLock(l.file, syscall.LOCK_EX)
 	}
 	return err
 }
@@ -136,7 +139,7 @@ func (r *reign) adopt() *os.File {
 		return nil
 	}
 	// Followers take the lock for an instant to see whether it is free.
-	if !lockSoon(f, syscall.LOCK_EX) {
+	if !dir.LockSoon(f, syscall.LOCK_EX) {
 		_ = f.Close()
 		return nil
 	}
@@ -145,7 +148,7 @@ func (r *reign) adopt() *os.File {
 
 // hasJournal reports whether the leader's journal is in place. A folder that
 // was cleared while this process was frozen may hold another of the same name.
-func (l *leader) hasJournal() bool { return isAt(l.journal.file, l.journal.file.Name()) }
+func (l *leader) hasJournal() bool { return dir.IsAt(l.journal.file, l.journal.file.Name()) }
 
 // inOffice reports whether the leader's journal is the latest.
 func (l *leader) inOffice() bool {
@@ -160,19 +163,19 @@ func (l *leader) removePredecessors() {
 	for i := len(terms) - 1; i >= 0 && l.inOffice(); i-- {
 		if j, err := openJournal(l.journalPath(terms[i])); err == nil {
 			if _ = j.file.Close(); j.Data != l.journal.Data {
-				_ = l.store.removeTree(l.dataPath(j.Data))
+				_ = l.filler.dir.RemoveTree(l.dataPath(j.Data))
 			}
 		}
-		_ = l.store.removeTree(l.journalPath(terms[i])) // what is left is collected later
+		_ = l.filler.dir.RemoveTree(l.journalPath(terms[i])) // what is left is collected later
 	}
 }
 
 func (l *leader) removeJournal() {
 	if l.hasJournal() {
-		_ = l.store.removeTree(l.journal.file.Name())
+		_ = l.filler.dir.RemoveTree(l.journal.file.Name())
 	}
-	if syscall.Rmdir(l.store.fillFolder(l.blob)) == nil {
-		l.store.account(-blockSize)
+	if syscall.Rmdir(l.filler.fillFolder(l.blob)) == nil {
+		l.filler.dir.Account(-dir.BlockSize)
 	}
 }
 
@@ -181,7 +184,7 @@ func (l *leader) removeJournal() {
 func (l *leader) clearOut() {
 	if l.inOffice() {
 		l.removePredecessors()
-		_ = l.store.removeTree(l.file.Name())
+		_ = l.filler.dir.RemoveTree(l.file.Name())
 		l.removeJournal()
 	}
 }

@@ -1,7 +1,9 @@
-package storage
+// Package index is a process's own key-value store. It is the only user of Badger.
+package index
 
 import (
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -9,11 +11,13 @@ import (
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"hfcache/storage"
 )
 
 const (
-	// MaxIndexValue is the largest value that the index keeps.
-	MaxIndexValue = 512 << 10
+	// MaxValue is the largest value that the index keeps.
+	MaxValue = 512 << 10
 	// Expendable starts the keys that go first when the index is full.
 	Expendable = "c/"
 
@@ -27,7 +31,8 @@ const (
 // be lost: losing it costs lookups and statistics, never a download. Writes are
 // batched, and an idle index does no I/O. Its size is bounded.
 type Index struct {
-	store *Store
+	store *storage.Store
+	log   *slog.Logger
 
 	mu           sync.Mutex
 	pending      map[string]indexEntry
@@ -53,10 +58,11 @@ func (e indexEntry) live() []byte {
 	return e.value
 }
 
-// Index opens the index on first use.
-func (s *Store) Index() *Index {
-	s.indexOnce.Do(func() { s.index = &Index{store: s, pending: map[string]indexEntry{}, db: s.openIndexDB()} })
-	return s.index
+// Open opens an index in the store's directory, or else in memory. The caller closes it before the store.
+func Open(store *storage.Store, log *slog.Logger) *Index {
+	x := &Index{store: store, log: log, pending: map[string]indexEntry{}}
+	x.db = x.openIndexDB()
+	return x
 }
 
 // Put stores a value for a time, unless it is too large or too much is waiting to be written.
@@ -64,7 +70,7 @@ func (x *Index) Put(key string, value []byte, ttl time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	size := len(key) + len(value) + 100
-	if x.pending == nil || len(value) > MaxIndexValue || x.pendingBytes+size > maxPendingBytes && value != nil {
+	if x.pending == nil || len(value) > MaxValue || x.pendingBytes+size > maxPendingBytes && value != nil {
 		return
 	}
 	x.pending[key] = indexEntry{value, time.Now().Add(ttl)}
@@ -155,12 +161,12 @@ func (x *Index) flush() {
 	if x.db.vanished() {
 		x.dbMu.Lock()
 		x.db.abandon()
-		x.db = x.store.openIndexDB()
+		x.db = x.openIndexDB()
 		x.dbMu.Unlock()
 	}
 	if x.db != nil {
 		if err := errors.Join(x.trim(), x.write(batch), x.db.settle()); err != nil {
-			x.store.log.Warn("cannot write to the index", "err", err)
+			x.log.Warn("cannot write to the index", "err", err)
 		}
 	}
 	x.mu.Lock()
@@ -198,7 +204,8 @@ func (x *Index) trim() error {
 	return x.db.DropAll()
 }
 
-func (x *Index) close() {
+// Close writes what is pending.
+func (x *Index) Close() {
 	x.flush()
 	x.flushMu.Lock()
 	defer x.flushMu.Unlock()

@@ -1,4 +1,4 @@
-package storage
+package dir
 
 import (
 	"crypto/rand"
@@ -23,16 +23,16 @@ func isLocal(dir string) bool {
 	return unix.Statfs(dir, &st) == nil && st.Flags&unix.MNT_LOCAL != 0
 }
 
-// allocate claims disk blocks for f, where the file system can.
-func allocate(f *os.File, size int64) error {
+// Allocate claims disk blocks for f, where the file system can.
+func Allocate(f *os.File, size int64) error {
 	err := unix.FcntlFstore(f.Fd(), unix.F_PREALLOCATE, &unix.Fstore_t{Flags: unix.F_ALLOCATEALL, Posmode: unix.F_PEOFPOSMODE, Length: size})
-	if isFull(err) {
+	if IsFull(err) {
 		return err
 	}
 	return nil
 }
 
-func changeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctimespec.Unix()) }
+func ChangeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Ctimespec.Unix()) }
 
-// beginSync has no equivalent here.
-func beginSync(*os.File, int64, int64) {}
+// BeginSync has no equivalent here.
+func BeginSync(*os.File, int64, int64) {}

@@ -1,4 +1,4 @@
-package storage
+package dir
 
 import (
 	"encoding/binary"
@@ -16,45 +16,46 @@ const ledgerPatience = 250 * time.Millisecond
 type ledger struct {
 	mu   sync.Mutex
 	file *os.File
-	last balance // all there is while the file cannot be written
+	last Balance // all there is while the file cannot be written
 	// stuck is set while someone sits on the lock, so that only one call waits.
 	stuck  bool
 	closed bool
 }
 
-type balance struct {
+// Balance is the running total, in bytes.
+type Balance struct {
 	Used    int64
 	Added   int64 // the sum of all increases, by which a scan sees what it may have missed
 	Scanned int64 // Unix nanoseconds; 0 until Used has been measured
 }
 
-// updateLedger changes the balance and returns it.
-func (s *Store) updateLedger(change func(*balance)) balance {
-	l := &s.ledger
+// UpdateLedger changes the balance and returns it.
+func (d *Dir) UpdateLedger(change func(*Balance)) Balance {
+	l := &d.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closed && (l.file == nil || !isAt(l.file, s.path("usage"))) {
+	if !l.closed && (l.file == nil || !IsAt(l.file, d.Path("usage"))) {
 		_ = l.file.Close()
-		l.file = s.openLedger()
+		l.file = d.openLedger()
 	}
 	if l.file == nil {
 		change(&l.last)
 		return l.last
 	}
-	locked := tryLock(l.file, syscall.LOCK_EX)
+	locked := TryLock(l.file, syscall.LOCK_EX)
 	for start := time.Now(); !locked && !l.stuck && time.Since(start) < ledgerPatience; {
 		time.Sleep(100 * time.Microsecond)
-		locked = tryLock(l.file, syscall.LOCK_EX)
+		locked = TryLock(l.file, syscall.LOCK_EX)
 	}
 	l.stuck = !locked
-	defer tryLock(l.file, syscall.LOCK_UN)
+	defer TryLock(l.file, syscall.LOCK_UN)
 
 	start, raw := time.Now(), make([]byte, binary.Size(l.last))
 	if _, err := l.file.ReadAt(raw, 0); err == nil {
-		_, _ = binary.Decode(raw, le, &l.last) // the size is right
+		_, _ = binary.Decode(raw, binary.LittleEndian, &l.last) // the size is right
 	}
 	if l.last.Used < 0 || l.last.Scanned < 0 || l.last.Scanned > start.Add(time.Hour).UnixNano() {
-		l.last = balance{} // damaged
+		l.last = Balance{} // damaged
 	}
 	before := l.last
 	if change(&l.last); l.last == before {
@@ -70,24 +71,24 @@ func (s *Store) updateLedger(change func(*balance)) balance {
 }
 
 // openLedger does not use openShared, which may come back to account for a directory.
-func (s *Store) openLedger() *os.File {
-	f, err := os.OpenFile(s.path("usage"), os.O_RDWR, 0)
+func (d *Dir) openLedger() *os.File {
+	f, err := os.OpenFile(d.Path("usage"), os.O_RDWR, 0)
 	if err != nil {
-		if f, err = os.OpenFile(s.path("usage"), os.O_RDWR|os.O_CREATE, sharedMode); err == nil {
-			s.share(f, sharedMode)
+		if f, err = os.OpenFile(d.Path("usage"), os.O_RDWR|os.O_CREATE, SharedMode); err == nil {
+			d.share(f, SharedMode)
 		}
 	}
 	return f
 }
 
 func (l *ledger) save(raw []byte) {
-	_, _ = binary.Encode(raw, le, l.last)
+	_, _ = binary.Encode(raw, binary.LittleEndian, l.last)
 	_, _ = l.file.WriteAt(raw, 0)
 }
 
-// account adds bytes, which may be negative, to the total.
-func (s *Store) account(bytes int64) balance {
-	return s.updateLedger(func(b *balance) {
+// Account adds bytes, which may be negative, to the total.
+func (d *Dir) Account(bytes int64) Balance {
+	return d.UpdateLedger(func(b *Balance) {
 		b.Used += bytes
 		b.Added += max(0, bytes)
 	})

@@ -1,4 +1,4 @@
-package storage
+package fill
 
 import (
 	"errors"
@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"hfcache/storage"
+	"hfcache/storage/dir"
 )
 
 // remains describes the files of a leader that has died.
@@ -20,17 +23,17 @@ type remains struct {
 }
 
 // leave puts the remains of successive leaders into a blob's folder.
-func leave(t *testing.T, s *Store, c *content, all ...remains) {
-	f := &fill{store: s, blob: c.Blob, layout: layoutOf(c.Size)}
+func leave(t *testing.T, s *Filler, c *content, all ...remains) {
+	f := &fill{filler: s, blob: c.Blob, layout: layoutOf(c.Size)}
 	for i, r := range all {
-		file, err := s.create(f.journalPath(i+1), sharedMode)
+		file, err := s.dir.Create(f.journalPath(i+1), dir.SharedMode)
 		must(t, err)
 		j := &journal{file, journalHeader{Size: f.size, ChunkSize: f.chunkSize, Data: uint64(i), Lineage: 1}}
 		progress := make([]int64, f.chunks())
 		progress[0] = r.entered
 		must(t, errors.Join(j.begin(r.phase, r.exposed, progress), j.write(atHeartbeat, make([]byte, 8)), file.Close()))
 		if !r.noData {
-			must(t, os.WriteFile(f.dataPath(j.Data), slices.Concat(c.bytes[:r.entered], make([]byte, c.Size-r.entered)), partialMode))
+			must(t, os.WriteFile(f.dataPath(j.Data), slices.Concat(c.bytes[:r.entered], make([]byte, c.Size-r.entered)), dir.PartialMode))
 		}
 	}
 }
@@ -56,17 +59,17 @@ func TestSuccession(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, c := open(t, Config{}), newContent(1, size)
+			s, c := open(t, storage.Config{}), newContent(1, size)
 			leave(t, s, c, test.left...)
 			c.fetch(t, s)
 			if taken := size - c.fetched.Load(); taken != test.taken {
 				t.Errorf("%d bytes were taken over, want %d", taken, test.taken)
 			}
-			err := c.read(t.Context(), open(t, Config{Dir: s.cfg.Dir}), c.source(), 1, size-1)
-			if test.tainted && !errors.Is(err, ErrTainted) || !test.tainted && err != nil {
+			err := c.read(t.Context(), open(t, storage.Config{Dir: s.dir.Path()}), c.source(), 1, size-1)
+			if test.tainted && !errors.Is(err, storage.ErrTainted) || !test.tainted && err != nil {
 				t.Errorf("a resumption in another process: %v", err)
 			}
-			if left, _ := filepath.Glob(s.path("partial", "*")); len(left) > 0 {
+			if left, _ := filepath.Glob(s.dir.Path("partial", "*")); len(left) > 0 {
 				t.Errorf("left behind: %v", left)
 			}
 		})
@@ -74,9 +77,9 @@ func TestSuccession(t *testing.T) {
 }
 
 func TestStaleCandidateStandsDown(t *testing.T) {
-	s, c := open(t, Config{}), newContent(1, mib)
+	s, c := open(t, storage.Config{}), newContent(1, mib)
 	leave(t, s, c, remains{}, remains{entered: 1})
-	f := &fill{store: s, blob: c.Blob, layout: layoutOf(c.Size)}
+	f := &fill{filler: s, blob: c.Blob, layout: layoutOf(c.Size)}
 	must(t, os.Remove(f.journalPath(1)))
 	if err := f.lead(t.Context(), 1, c.source()); !errors.Is(err, errSuperseded) || c.fetched.Load() > 0 {
 		t.Errorf("it led beside a later term: %v", err)
@@ -88,13 +91,13 @@ func TestStaleCandidateStandsDown(t *testing.T) {
 
 // Stores of one process lock each other out as processes do.
 func TestStoresRaceForBlobs(t *testing.T) {
-	dir := t.TempDir()
-	var stores []*Store
+	root := t.TempDir()
+	var stores []*Filler
 	for range 4 {
-		stores = append(stores, open(t, Config{Dir: dir}))
+		stores = append(stores, open(t, storage.Config{Dir: root}))
 	}
 	r := rand.New(rand.NewPCG(1, 1))
-	for i, size := range slices.Repeat([]int{0, 1, inlineSize, inlineSize + 1, ProbeSize, 2*minChunk + 1}, 3) {
+	for i, size := range slices.Repeat([]int{0, 1, 64 << 10, 64<<10 + 1, ProbeSize, 2*minChunk + 1}, 3) {
 		c := newContent(byte(i), size)
 		var readers errgroup.Group
 		for _, s := range slices.Repeat(stores, 2) {

@@ -1,0 +1,108 @@
+package digest
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding"
+	"encoding/hex"
+	"fmt"
+	"hash"
+	"io"
+)
+
+// Hasher computes what it takes to check a blob and to name it in the store.
+type Hasher struct {
+	key Key
+	// Those that the key's kind does not need are nil.
+	sha256, git, plain hash.Hash
+}
+
+// GitHash computes git's id of a blob of that size.
+func GitHash(size int64) hash.Hash {
+	h := sha1.New()
+	_, _ = fmt.Fprintf(h, "blob %d\x00", size)
+	return h
+}
+
+// NewHasher returns a Hasher for b's content.
+func NewHasher(b Blob) *Hasher {
+	d := &Hasher{key: b.Key}
+	kind, _ := b.Key.Split()
+	if kind != kindGit {
+		d.sha256 = sha256.New()
+	}
+	if kind == kindGit || kind == kindSHA1 {
+		d.git = GitHash(b.Size)
+	}
+	if kind == kindSHA1 {
+		d.plain = sha1.New()
+	}
+	return d
+}
+
+func (d *Hasher) hashes(yield func(hash.Hash) bool) {
+	for _, h := range [...]hash.Hash{d.sha256, d.git, d.plain} {
+		if h != nil && !yield(h) {
+			return
+		}
+	}
+}
+
+func (d *Hasher) Write(p []byte) (int, error) {
+	for h := range d.hashes {
+		h.Write(p)
+	}
+	return len(p), nil
+}
+
+// Verdict returns the key to store the content under, or ErrCorrupt.
+func (d *Hasher) Verdict() (Key, error) {
+	kind, want := d.key.Split()
+	sum := func(h hash.Hash) string {
+		if h == nil {
+			return ""
+		}
+		return hex.EncodeToString(h.Sum(nil))
+	}
+	switch {
+	case sum(d.git) == want:
+		return GitBlob(want), nil
+	case kind == kindName, sum(d.plain) == want, sum(d.sha256) == want:
+		return SHA256(sum(d.sha256)), nil
+	}
+	return "", ErrCorrupt
+}
+
+// State lets another process carry on hashing.
+func (d *Hasher) State() []byte {
+	var state []byte
+	for h := range d.hashes {
+		one, _ := h.(encoding.BinaryMarshaler).MarshalBinary() // never fails
+		state = append(append(state, byte(len(one))), one...)
+	}
+	return state
+}
+
+// Restore takes over what State returned.
+func (d *Hasher) Restore(state []byte) error {
+	for h := range d.hashes {
+		if len(state) == 0 || len(state) <= int(state[0]) {
+			return io.ErrUnexpectedEOF
+		}
+		end := 1 + int(state[0])
+		if err := h.(encoding.BinaryUnmarshaler).UnmarshalBinary(state[1:end]); err != nil {
+			return err
+		}
+		state = state[end:]
+	}
+	return nil
+}
+
+// Check hashes all of a blob's content and returns the verdict.
+func Check(b Blob, content io.ReaderAt) (Key, error) {
+	d := NewHasher(b)
+	if _, err := io.CopyBuffer(d, io.NewSectionReader(content, 0, b.Size), make([]byte, min(b.Size+1, 128<<10))); err != nil {
+		return "", err
+	}
+	return d.Verdict()
+}

@@ -1,0 +1,58 @@
+package dir
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// ErrNoSpace means that something does not fit, even after eviction.
+var ErrNoSpace = errors.New("not enough room in the cache")
+
+// Unlimited is more bytes than any volume has.
+const Unlimited = 1 << 60
+
+// IsFull reports whether err is a lack of room, on the volume or within the limits.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, ErrNoSpace)
+}
+
+// inspectVolume finds out what can be relied on in dir.
+func inspectVolume(dir string) (domain string, local, locksWork bool) {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return rand.Text()[:8], false, false
+	}
+	sum := sha256.Sum256(fmt.Append(nil, bootID(), sysStat(info).Dev))
+	return fmt.Sprintf("%x", sum[:4]), isLocal(dir), locksExclude(filepath.Join(dir, "format"))
+}
+
+// locksExclude tests whether a lock on path keeps out a second one.
+func locksExclude(path string) bool {
+	first, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer first.Close()
+	second, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer second.Close()
+	return !TryLock(first, syscall.LOCK_EX) || !TryLock(second, syscall.LOCK_EX)
+}
+
+// Volume returns the size of the file system that holds the directory and the
+// space that is left to us. Where it reports no size, there is no limit.
+func (d *Dir) Volume() (total, free int64) {
+	var st syscall.Statfs_t
+	if err := syscall.Statfs(d.root, &st); err != nil || st.Blocks == 0 {
+		return Unlimited, Unlimited
+	}
+	bytes := func(blocks uint64) int64 { return int64(min(float64(blocks)*float64(st.Bsize), Unlimited)) }
+	return bytes(st.Blocks), bytes(st.Bavail)
+}
