@@ -47,6 +47,14 @@ linters:
           deny:
             - { pkg: hfcache/proxy, desc: the proxy is above }
             - { pkg: hfcache/prefetch, desc: prefetch is above }
+        records:
+          files: ["**/internal/catalog/records/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage$, hfcache/storage/digest, golang.org/x/sync]
+        inventory:
+          files: ["**/internal/catalog/inventory/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/catalog/records, hfcache/internal/api, hfcache/internal/hub, hfcache/storage]
         report:
           files: ["**/internal/report/*.go", "!$test"]
           list-mode: strict

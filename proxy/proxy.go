@@ -22,6 +22,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"hfcache/internal/catalog"
+	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/internal/usage"
@@ -68,6 +69,7 @@ type Config struct {
 type Server struct {
 	cfg       Config
 	catalog   *catalog.Catalog
+	inventory *inventory.Inventory
 	store     *storage.Store
 	log       *slog.Logger
 	app       *fiber.App
@@ -92,14 +94,15 @@ type Server struct {
 // New returns a Server. Close releases it.
 func New(cfg Config) *Server {
 	s := &Server{
-		cfg:     cfg,
-		catalog: cfg.Catalog,
-		store:   cfg.Store,
-		log:     cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		usage:   usage.New(cfg.Index, &cfg.Hub.Total),
-		tickets: newTicketer(cfg.Secret),
-		started: time.Now(),
-		sockets: newSockets(stallTimeout),
+		cfg:       cfg,
+		catalog:   cfg.Catalog,
+		inventory: inventory.New(cfg.Store, cfg.Log),
+		store:     cfg.Store,
+		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		usage:     usage.New(cfg.Index, &cfg.Hub.Total),
+		tickets:   newTicketer(cfg.Secret),
+		started:   time.Now(),
+		sockets:   newSockets(stallTimeout),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)

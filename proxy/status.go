@@ -9,6 +9,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
+	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/hub"
 	"hfcache/storage/digest"
 )
@@ -40,7 +41,7 @@ func (x *exchange) serveStatus() error {
 	slices.SortFunc(status.Downloads, func(a, b api.Download) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), strings.Compare(a.Name, b.Name))
 	})
-	repos, err := x.repos.get(x.catalog)
+	repos, err := x.repos.get(x.inventory)
 	if err != nil {
 		return err
 	}
@@ -63,7 +64,7 @@ type repoSizes struct {
 	sizes []api.RepoSize
 }
 
-func (r *repoSizes) get(c *catalog.Catalog) ([]api.RepoSize, error) {
+func (r *repoSizes) get(c *inventory.Inventory) ([]api.RepoSize, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := time.Now()
@@ -73,7 +74,7 @@ func (r *repoSizes) get(c *catalog.Catalog) ([]api.RepoSize, error) {
 	var sizes []api.RepoSize
 	var repo hub.Repo
 	var counted map[digest.Blob]bool
-	err := c.Holdings(func(h catalog.Holding) {
+	err := c.Holdings(func(h inventory.Holding) {
 		if len(h.Blobs) == 0 {
 			return
 		}

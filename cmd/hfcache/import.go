@@ -86,7 +86,7 @@ func (d *directory) importRepo(source hfhome.Repo, result *importResult) {
 	for _, files := range bySource {
 		group.Go(func() error {
 			for _, f := range files {
-				how, err := d.catalog.Import(repo, f)
+				how, err := d.inventory.Import(repo, f)
 				mu.Lock()
 				if err != nil {
 					fail(repo.String()+"/"+f.Path, err)
@@ -100,7 +100,7 @@ func (d *directory) importRepo(source hfhome.Repo, result *importResult) {
 	}
 	_ = group.Wait() // failures are in result
 	for revision, commit := range source.Refs {
-		d.catalog.ImportRef(repo, revision, commit)
+		d.inventory.ImportRef(repo, revision, commit)
 	}
 }
 

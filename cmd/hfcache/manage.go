@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"hfcache/internal/catalog"
+	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch"
@@ -21,10 +21,10 @@ import (
 
 // directory is a cache directory that a command works on, beside any servers.
 type directory struct {
-	store   *storage.Store
-	catalog *catalog.Catalog
-	cmd     *cobra.Command
-	output  jsonFlag
+	store     *storage.Store
+	inventory *inventory.Inventory
+	cmd       *cobra.Command
+	output    jsonFlag
 }
 
 func (d *directory) print(result any, format string, args ...any) error {
@@ -54,8 +54,7 @@ func directoryCommand(cmd *cobra.Command, run func(d *directory, args []string) 
 			return err
 		}
 		defer d.store.Close()
-		d.catalog = catalog.New(catalog.Config{Store: d.store, Log: cfg.Log})
-		defer d.catalog.Close()
+		d.inventory = inventory.New(d.store, cfg.Log)
 		return run(d, args)
 	}
 	return cmd
@@ -76,22 +75,22 @@ type commitRow struct {
 	Pinned     bool      `json:"pinned"`
 }
 
-func rowOf(h catalog.Holding) commitRow {
+func rowOf(h inventory.Holding) commitRow {
 	return commitRow{h.Repo, h.Commit, append([]string{}, h.Refs...), h.Files, h.Total, h.Complete(), h.Bytes, h.LastUsed.UTC(), h.Pinned}
 }
 
 func (r commitRow) name() string { return r.Repo.String() + "@" + r.Commit[:12] }
 
 // find returns the commits that names stand for, and an error for each name that stands for none.
-func (d *directory) find(names []string) (holdings []catalog.Holding, err error) {
+func (d *directory) find(names []string) (holdings []inventory.Holding, err error) {
 	for _, name := range names {
 		repo, revision, parseErr := prefetch.ParseName(name)
 		if parseErr != nil {
 			return nil, usagef("%v", parseErr)
 		}
-		found, findErr := d.catalog.Find(repo, revision)
+		found, findErr := d.inventory.Find(repo, revision)
 		for _, h := range found {
-			if !slices.ContainsFunc(holdings, func(other catalog.Holding) bool { return other.Repo == h.Repo && other.Commit == h.Commit }) {
+			if !slices.ContainsFunc(holdings, func(other inventory.Holding) bool { return other.Repo == h.Repo && other.Commit == h.Commit }) {
 				holdings = append(holdings, h)
 			}
 		}
@@ -107,14 +106,14 @@ func newLsCommand() *cobra.Command {
 		Example: "  hfcache ls\n  hfcache ls --json openai-community/gpt2",
 	}, func(d *directory, args []string) error {
 		rows := []commitRow{}
-		add := func(h catalog.Holding) {
+		add := func(h inventory.Holding) {
 			if len(h.Blobs) > 0 || h.Pinned {
 				rows = append(rows, rowOf(h))
 			}
 		}
 		holdings, err := d.find(args)
 		if len(args) == 0 {
-			err = d.catalog.Holdings(add)
+			err = d.inventory.Holdings(add)
 		} else if isUsage(err) {
 			return err
 		}
@@ -161,7 +160,7 @@ func newRmCommand() *cobra.Command {
 			return err
 		}
 		rows, text := []commitRow{}, ""
-		holdings = slices.DeleteFunc(holdings, func(h catalog.Holding) bool {
+		holdings = slices.DeleteFunc(holdings, func(h inventory.Holding) bool {
 			if row := rowOf(h); h.Pinned {
 				err = errors.Join(err, fmt.Errorf("%s is pinned: run `hfcache unpin %[1]s` first", row.name()))
 			} else {
@@ -169,7 +168,7 @@ func newRmCommand() *cobra.Command {
 			}
 			return h.Pinned
 		})
-		freed, removeErr := d.catalog.Remove(holdings)
+		freed, removeErr := d.inventory.Remove(holdings)
 		d.store.Measure() // what has gone may not have been counted yet
 		if removeErr != nil {
 			return errors.Join(err, removeErr)
@@ -202,9 +201,9 @@ func (d *directory) setPins(names []string, pinned bool) error {
 	if isUsage(err) {
 		return err
 	}
-	change, verb := d.catalog.Pin, "pinned"
+	change, verb := d.inventory.Pin, "pinned"
 	if !pinned {
-		change, verb = d.catalog.Unpin, "unpinned"
+		change, verb = d.inventory.Unpin, "unpinned"
 	}
 	rows, text := []commitRow{}, ""
 	for _, h := range holdings {

@@ -25,7 +25,7 @@ abandoned partial files and old records. A running cache does this by itself.`,
 		Example: "  hfcache gc --max-size 500GB --dry-run",
 		Args:    cobra.NoArgs,
 	}, func(d *directory, _ []string) error {
-		records, sweepErr := d.catalog.Sweep(dryRun)
+		records, sweepErr := d.inventory.Sweep(d.cmd.Context(), 0, dryRun)
 		done, err := d.store.Collect(dryRun)
 		verb := "removed"
 		if dryRun {

@@ -6,8 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
+
+// verdictBytes of verdicts stay in memory, each with verdictWeight beside its token.
+const verdictBytes, verdictWeight = 2 << 20, 300
 
 // verdict is what upstream has said about a caller and a repo. Without whole,
 // each file and reply must be given to that very caller by upstream.
@@ -70,27 +74,29 @@ func (v *view) lend() (lent bool, err error) {
 }
 
 func (v *view) known() bool {
-	_, ok := v.repos.find(v.key, current)
+	_, ok := find(v.records.Repos, v.key, current)
 	return ok
 }
 
 func (v *view) canonical() hub.Repo {
-	if record, ok := v.repos.find(v.key, current); ok {
+	if record, ok := find(v.records.Repos, v.key, current); ok {
 		return record.Repo
 	}
 	return v.repo
 }
 
 // grantKey uses the canonical name, so that a refusal holds under every other.
-func (v *view) grantKey() grantKey { return grantKey{v.canonical().Key(), v.caller.Token} }
+func (v *view) grantKey() records.GrantKey {
+	return records.GrantKey{Repo: v.canonical().Key(), Token: v.caller.Token}
+}
 
 // standing reports since when the whole repo is known to be open to the caller.
 func (v *view) standing(r reach) (since time.Time, whole bool) {
-	read := func(key hub.Repo) (repoRecord, bool) {
+	read := func(key hub.Repo) (records.Repo, bool) {
 		if r == lastKnown {
-			return v.repos.recall(key, func(repoRecord) bool { return true })
+			return v.records.Repos.Recover(key, nil)
 		}
-		return v.repos.get(key, func(record repoRecord) bool { return v.fresh(record.Checked, v.cfg.AuthTTL) })
+		return v.records.Repos.Get(key, func(record records.Repo) bool { return v.fresh(record.Checked, v.cfg.AuthTTL) })
 	}
 	repo, ok := read(v.key)
 	if ok && !strings.EqualFold(repo.Repo.ID, v.key.ID) {
@@ -103,7 +109,7 @@ func (v *view) standing(r reach) (since time.Time, whole bool) {
 		v.noteIdentity(repo.ID)
 		return repo.Checked, true
 	}
-	grant, ok := v.grant(r, func(g grantRecord) bool {
+	grant, ok := v.grant(r, func(g records.Grant) bool {
 		return r == lastKnown && v.inGrace(g.Whole) || v.fresh(g.Whole, v.cfg.AuthTTL)
 	})
 	if ok {
@@ -147,7 +153,7 @@ func (v *view) awaitVerdict() error {
 	}
 	v.verdict = f.value.(verdict)
 	v.req.Asked, v.req.Stale, v.req.Admitted = true, v.req.Stale || f.origin.Stale, f.origin.Admitted
-	if record, ok := v.repos.find(v.key, current); ok {
+	if record, ok := find(v.records.Repos, v.key, current); ok {
 		v.noteIdentity(record.ID)
 	}
 	return nil
@@ -162,7 +168,7 @@ func (v *view) noteIdentity(id string) {
 	if seen, ok := v.identities.Get(v.key); ok && seen == id {
 		return
 	} else if ok {
-		v.forgetNames()
+		v.records.ForgetNames()
 	}
 	v.identities.Put(v.key, id, 1)
 }
@@ -188,12 +194,12 @@ func (v *view) refused(err error) {
 func (v *view) closeRepo() {
 	key := v.key
 	for range 2 { // the name, and the canonical one
-		record, known := v.repos.recall(key, func(repoRecord) bool { return true })
+		record, known := v.records.Repos.Recover(key, nil)
 		if !known {
 			return
 		}
 		if record.Public {
-			v.repos.revoke(key, repoRecord{Repo: record.Repo, ID: record.ID})
+			v.records.Repos.Revoke(key, records.Repo{Repo: record.Repo, ID: record.ID})
 		}
 		key = record.Repo.Key()
 	}
@@ -218,19 +224,19 @@ func (c *Catalog) CheckAccess(req *Request, repo hub.Repo) error {
 // Visible reports whether a caller may be shown a repo's name and files: if it
 // is known to be public, or to be open to that caller. It does not ask upstream.
 func (c *Catalog) Visible(token string, repo hub.Repo) bool {
-	record, ok := c.repos.reread(repo.Key())
+	record, ok := c.records.Repos.Read(repo.Key())
 	if ok && record.Repo.Key() != repo.Key() {
-		record, ok = c.repos.reread(record.Repo.Key())
+		record, ok = c.records.Repos.Read(record.Repo.Key())
 	}
 	if !ok || record.Public {
 		return ok
 	}
-	grant, _ := c.grants.reread(grantKey{record.Repo.Key(), token})
+	grant, _ := c.records.Grants.Read(records.GrantKey{Repo: record.Repo.Key(), Token: token})
 	return (&view{Catalog: c}).inGrace(grant.Whole)
 }
 
 // Restricted reports whether a repo is known to be private or gated. It does not ask upstream.
 func (c *Catalog) Restricted(repo hub.Repo) bool {
-	_, known := c.repos.reread(repo.Key())
+	_, known := c.records.Repos.Read(repo.Key())
 	return known && !c.Visible("", repo)
 }

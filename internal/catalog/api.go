@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -30,12 +31,7 @@ type Query struct {
 }
 
 // Reply is the answer to a Query.
-type Reply struct {
-	Body []byte `json:"body"`
-	// Next is the escaped path and query of the next page, or "".
-	Next    string    `json:"next,omitempty"`
-	Checked time.Time `json:"checked"`
-}
+type Reply = records.Reply
 
 // API answers repo info, tree, paths-info and refs. What a commit's info and
 // listing can answer needs no question of its own; the rest is cached as asked.
@@ -87,11 +83,13 @@ func (v *view) infoReply(q Query, params url.Values) (Reply, error) {
 
 // deriveInfo answers expand and blobs from the plain info and the listing, where they suffice.
 func (v *view) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
-	fields, ok := decode[map[string]json.RawMessage](plain)
+	fields, ok := records.Decode[map[string]json.RawMessage](plain)
 	if ok && isOn(params.Get("blobs")) {
-		var listing *Listing
-		if listing, ok = v.listings.find(revisionKey{v.key, v.commit}, current); ok {
-			fields["siblings"] = listing.siblings()
+		var listing *records.Listing
+		if listing, ok = v.storedListing(v.commit, current); ok {
+			var err error
+			fields["siblings"], err = siblingsOf(listing)
+			ok = err == nil
 		}
 	}
 	if !ok {
@@ -111,17 +109,19 @@ func (v *view) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
 	return body, err == nil
 }
 
-func (l *Listing) siblings() json.RawMessage {
+func siblingsOf(l *records.Listing) (json.RawMessage, error) {
 	siblings := []map[string]any{}
-	for e := range l.files {
+	for e, err := range l.Files {
+		if err != nil {
+			return nil, err
+		}
 		sibling := map[string]any{"rfilename": e.Path, "blobId": e.OID, "size": e.Size}
 		if e.LFS != nil {
 			sibling["lfs"] = map[string]any{"sha256": e.LFS.OID, "size": e.LFS.Size, "pointerSize": e.LFS.PointerSize}
 		}
 		siblings = append(siblings, sibling)
 	}
-	body, _ := json.Marshal(siblings) // only strings and numbers
-	return body
+	return json.Marshal(siblings)
 }
 
 // treeReply answers tree and paths-info.
@@ -144,7 +144,7 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 		pages = maxPages
 	}
 	// What was cached as asked must not wait for a listing that cannot be had now.
-	if _, listed := v.listings.find(revisionKey{v.key, v.commit}, current); !listed {
+	if _, listed := v.storedListing(v.commit, current); !listed {
 		if _, err := v.recallAsIs(q, current); !errors.Is(err, errUnknown) {
 			return v.asIs(q)
 		}
@@ -160,10 +160,13 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 		skip, _ := strconv.Atoi(offset)
 		return v.treePage(q, listing, params, max(0, skip))
 	}
-	entries, seen := []Entry{}, map[string]bool{}
+	entries, seen := []records.Entry{}, map[string]bool{}
 	for _, path := range paths {
-		if e, ok := listing.entry(strings.Trim(path, "/")); ok && !seen[e.Path] {
+		e, err := listing.Entry(strings.Trim(path, "/"))
+		if err == nil && !seen[e.Path] {
 			entries, seen[e.Path] = append(entries, e), true
+		} else if err != nil && !errors.Is(err, records.ErrNoEntry) {
+			return v.asIs(q)
 		}
 	}
 	return Reply{Body: v.encodeEntries(q, entries)}, nil
@@ -175,7 +178,7 @@ func (q Query) paths() (paths []string, plain bool) {
 		return nil, true
 	}
 	if strings.Contains(q.ContentType, "json") {
-		body, ok := decode[struct {
+		body, ok := records.Decode[struct {
 			Paths  []string `json:"paths"`
 			Expand bool     `json:"expand"`
 		}](q.Body)
@@ -185,32 +188,44 @@ func (q Query) paths() (paths []string, plain bool) {
 	return form["paths"], err == nil && onlyThese(form, "paths", "expand") && !isOn(form.Get("expand"))
 }
 
-func (v *view) treePage(q Query, listing *Listing, params url.Values, skip int) (Reply, error) {
-	below := listing.below(q.Path)
-	if len(below) == 0 && q.Path != "" {
-		return Reply{}, entryNotFound(v.commit, q.Path)
-	}
+// treePage lists a folder. A cursor is the number of entries below it, at any depth, that are behind.
+func (v *view) treePage(q Query, listing *records.Listing, params url.Values, skip int) (Reply, error) {
 	limit, err := strconv.Atoi(params.Get("limit"))
 	if err != nil || limit < 1 || limit > pageSize {
 		limit = pageSize
 	}
-	recursive, page := isOn(params.Get("recursive")), []Entry{}
+	folder := strings.TrimPrefix(q.Path+"/", "/")
+	first, err := listing.Position(folder)
+	if err != nil {
+		return Reply{}, err
+	}
+	recursive, page, at := isOn(params.Get("recursive")), []records.Entry{}, skip
 	var next string
-	for i := min(skip, len(below)); i < len(below) && next == ""; i++ {
-		name := strings.TrimPrefix(below[i].Path[len(q.Path):], "/")
-		switch {
-		case !recursive && strings.Contains(name, "/"):
-		case len(page) < limit:
-			page = append(page, below[i])
-		default:
-			params.Set("cursor", cursorPrefix+strconv.Itoa(i))
-			next = v.target(q) + "?" + params.Encode()
+	for e, err := range listing.From(first + min(skip, math.MaxInt32)) {
+		if err != nil {
+			return Reply{}, err
 		}
+		name, below := strings.CutPrefix(e.Path, folder)
+		if !below {
+			break
+		}
+		if recursive || !strings.Contains(name, "/") {
+			if len(page) == limit {
+				params.Set("cursor", cursorPrefix+strconv.Itoa(at))
+				next = v.target(q) + "?" + params.Encode()
+				break
+			}
+			page = append(page, e)
+		}
+		at++
+	}
+	if at == 0 && q.Path != "" {
+		return Reply{}, entryNotFound(v.commit, q.Path)
 	}
 	return Reply{Body: v.encodeEntries(q, page), Next: next}, nil
 }
 
-func (v *view) encodeEntries(q Query, entries []Entry) []byte {
+func (v *view) encodeEntries(q Query, entries []records.Entry) []byte {
 	for i, e := range entries {
 		if e.XetHash != "" && !q.Xet(v.fileOf(v.commit, e)) {
 			entries[i].XetHash = ""

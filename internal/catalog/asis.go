@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -38,7 +39,7 @@ func (v *view) question(q Query) (name string, byCommit bool) {
 // asIs asks upstream the very question, and caches the reply in the index.
 func (v *view) asIs(q Query) (Reply, error) {
 	name, _ := v.question(q)
-	reply, err := lookup(v, func() string { return hashed(name) },
+	reply, err := lookup(v, func() string { return records.Hashed(name) },
 		func(r reach) (Reply, error) { return v.recallAsIs(q, r) },
 		func(ctx context.Context, v *view) (Reply, hub.Origin, error) {
 			reply, origin, err := v.askAsIs(ctx, q)
@@ -82,7 +83,7 @@ func (v *view) recallAsIs(q Query, r reach) (Reply, error) {
 	name, byCommit := v.question(q)
 	data, _ := v.cfg.Index.Get(v.indexKey(r, "200", name))
 	header, body, _ := bytes.Cut(data, []byte("\n"))
-	if reply, ok := decode[Reply](header); ok && v.usable(reply.Checked, byCommit, r) {
+	if reply, ok := records.Decode[Reply](header); ok && v.usable(reply.Checked, byCommit, r) {
 		if reply.Body = body; !byCommit {
 			v.req.Confirmed = reply.Checked
 		}
@@ -96,8 +97,8 @@ func (v *view) hideXet(q Query, body []byte) []byte {
 	if !bytes.Contains(body, []byte(`"xetHash"`)) {
 		return body
 	}
-	objects, ok := decode[[]map[string]json.RawMessage](body)
-	entries, _ := decode[[]Entry](body)
+	objects, ok := records.Decode[[]map[string]json.RawMessage](body)
+	entries, _ := records.Decode[[]records.Entry](body)
 	if !ok || len(entries) != len(objects) {
 		return body
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -15,7 +16,7 @@ func (v *view) refsReply(q Query) (reply Reply, err error) {
 	} else {
 		reply, err = v.branchList()
 	}
-	groups, ok := decode[map[string][]map[string]any](reply.Body)
+	groups, ok := records.Decode[map[string][]map[string]any](reply.Body)
 	if err != nil || v.req.Job == "" || !ok {
 		return reply, err
 	}
@@ -38,9 +39,9 @@ func (v *view) refsReply(q Query) (reply Reply, err error) {
 func (v *view) branchList() (Reply, error) {
 	_, bound := v.boundTo(hub.DefaultRevision)
 	return lookup(v, func() string { return "refs" }, func(r reach) (Reply, error) {
-		reply, ok := v.branches.get(v.key, func(r Reply) bool { return bound || v.fresh(r.Checked, v.cfg.RefTTL) })
+		reply, ok := v.records.Branches.Get(v.key, func(r Reply) bool { return bound || v.fresh(r.Checked, v.cfg.RefTTL) })
 		if !ok && r == lastKnown {
-			reply, ok = v.branches.find(v.key, r)
+			reply, ok = find(v.records.Branches, v.key, r)
 		}
 		if !ok {
 			return Reply{}, errUnknown
@@ -53,7 +54,7 @@ func (v *view) branchList() (Reply, error) {
 func askBranches(ctx context.Context, v *view) (Reply, hub.Origin, error) {
 	reply, origin, err := v.askAsIs(ctx, Query{Route: hub.Route{Op: hub.OpRefs}})
 	if err == nil {
-		v.branches.put(v.key, reply)
+		v.records.Branches.Put(v.key, reply)
 	}
 	return reply, origin, err
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
 	"hfcache/storage"
@@ -21,7 +22,7 @@ import (
 // RetryFor is how long a lookup with nothing cached is retried. Clients give up at 10 s.
 const RetryFor = 8 * time.Second
 
-// Config configures a Catalog. Managing a directory needs only Store.
+// Config configures a Catalog.
 type Config struct {
 	Store  *storage.Store
 	Index  *index.Index
@@ -43,22 +44,13 @@ type Catalog struct {
 	hub   *hub.Client
 	log   *slog.Logger
 
-	repos    table[hub.Repo, repoRecord]
-	grants   table[grantKey, grantRecord]
-	items    table[itemKey, itemRecord]
-	refs     table[revisionKey, refRecord]
-	infos    table[revisionKey, infoRecord]
-	listings table[revisionKey, *Listing]
-	files    table[fileKey, Entry]
-	branches table[hub.Repo, Reply]
-	scopes   table[string, scopeRecord]
-	bindings table[bindingKey, bindingRecord]
+	records *records.Tables
 
 	identities *lru.Map[hub.Repo, string] // the ID that each name had when its records were read
-	verdicts   *lru.Map[grantKey, verdict]
-	unlisted   *lru.Map[revisionKey, time.Time] // until when not to try for a listing again
-	written    *lru.Map[hub.Repo, time.Time]    // when a write last passed through
-	lastWrite  atomic.Int64                     // the latest of those, in Unix nanoseconds
+	verdicts   *lru.Map[records.GrantKey, verdict]
+	unlisted   *lru.Map[records.RevisionKey, time.Time] // until when not to try for a listing again
+	written    *lru.Map[hub.Repo, time.Time]            // when a write last passed through
+	lastWrite  atomic.Int64                             // the latest of those, in Unix nanoseconds
 	promises   *lru.Map[promiseKey, *promise]
 
 	flightsMu sync.Mutex
@@ -84,14 +76,18 @@ func New(cfg Config) *Catalog {
 		hub:        cfg.Hub,
 		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		identities: lru.New[hub.Repo, string](16384),
-		verdicts:   lru.New[grantKey, verdict](tableBytes),
-		unlisted:   lru.New[revisionKey, time.Time](1024),
+		verdicts:   lru.New[records.GrantKey, verdict](verdictBytes),
+		unlisted:   lru.New[records.RevisionKey, time.Time](1024),
 		written:    lru.New[hub.Repo, time.Time](1024),
 		promises:   lru.New[promiseKey, *promise](2048),
 		flights:    map[string]*flight{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.openTables()
+	where := records.Config{Store: cfg.Store, Secret: cfg.Secret, Log: c.log}
+	if cfg.Bucket != nil {
+		where.Bucket = cfg.Bucket
+	}
+	c.records = records.Open(c.ctx, where)
 	return c
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -20,8 +21,8 @@ const anonymousPatience = patience * 8 / 10
 // caller may read it. Up to three requests tell.
 type accessCheck struct {
 	*view
-	before repoRecord // what was known
-	name   hub.Repo   // canonical
+	before records.Repo // what was known
+	name   hub.Repo     // canonical
 	exists bool
 	origin hub.Origin // of the answer that decides
 
@@ -34,7 +35,7 @@ type accessCheck struct {
 // checkAccess records what it learns. Its only errors are outages.
 func checkAccess(ctx context.Context, v *view) (verdict, hub.Origin, error) {
 	a := accessCheck{view: v, name: v.canonical()}
-	a.before, _ = v.repos.reread(v.key)
+	a.before, _ = v.records.Repos.Read(v.key)
 	a.anonymousErr = a.askAnonymously(ctx)
 	if deniesRepo(a.anonymousErr) && hub.CodeOf(a.anonymousErr) != codeNotServed {
 		v.closeRepo()
@@ -66,7 +67,7 @@ func (a *accessCheck) needsInfo() bool {
 }
 
 func (a *accessCheck) isNewcomer() bool {
-	grant, _ := a.grants.reread(a.grantKey())
+	grant, _ := a.records.Grants.Read(a.grantKey())
 	return !a.before.Public && (a.anonymousErr == nil || grant.Whole.IsZero())
 }
 
@@ -133,7 +134,7 @@ func (a *accessCheck) conclude() verdict {
 		return verdict{whole: true}
 	}
 	if allowed && a.inGrace(a.origin.Admitted) {
-		a.changeGrant(func(g *grantRecord) { g.Whole, g.RepoID = a.origin.Admitted, cmp.Or(a.info.Identity, g.RepoID) })
+		a.changeGrant(func(g *records.Grant) { g.Whole, g.RepoID = a.origin.Admitted, cmp.Or(a.info.Identity, g.RepoID) })
 		return verdict{whole: true}
 	}
 	result := verdict{at: time.Now()}
@@ -146,7 +147,7 @@ func (a *accessCheck) conclude() verdict {
 			a.endGrant()
 		}
 	}
-	a.verdicts.Put(a.grantKey(), result, entryWeight+len(a.caller.Token))
+	a.verdicts.Put(a.grantKey(), result, verdictWeight+len(a.caller.Token))
 	return result
 }
 
@@ -155,25 +156,25 @@ func (a *accessCheck) recordRepo(public bool) {
 	if !a.exists {
 		return
 	}
-	record := repoRecord{Repo: a.name, ID: cmp.Or(a.info.Identity, a.before.ID), Public: public, Checked: cmp.Or(a.origin.Admitted, time.Now())}
+	record := records.Repo{Repo: a.name, ID: cmp.Or(a.info.Identity, a.before.ID), Public: public, Checked: cmp.Or(a.origin.Admitted, time.Now())}
 	// With only the caller's own check answered, it is as public as it was.
 	if hub.IsOutage(a.anonymousErr) && a.callerErr == nil && a.infoBody == nil && a.before.Public {
 		record = a.before
 	}
 	for _, key := range slices.Compact([]hub.Repo{a.key, a.name.Key()}) {
-		if old, _ := a.repos.reread(key); old.ID != "" && a.info.Identity != "" && old.ID != a.info.Identity {
+		if old, _ := a.records.Repos.Read(key); old.ID != "" && a.info.Identity != "" && old.ID != a.info.Identity {
 			a.log.Info("a repo's name has gone to a new repo, so the old one's records are dropped", "repo", key)
-			if err := a.store.DeleteRecords(repoFolder(key)); err != nil {
+			if err := a.store.DeleteRecords(records.RepoFolder(key)); err != nil {
 				a.log.Error("cannot delete a repo's records", "err", err)
 			}
-			a.forgetNames()
+			a.records.ForgetNames()
 		} else if a.info.Identity == "" && key != a.key {
 			record.ID = old.ID
 		}
-		a.repos.put(key, record)
+		a.records.Repos.Put(key, record)
 	}
 	if hub.IsCommit(a.info.SHA) {
-		a.infos.put(revisionKey{a.key, a.info.SHA}, infoRecord{Body: a.infoBody, Open: a.info.open()})
+		a.records.Infos.Put(records.RevisionKey{Repo: a.key, Revision: a.info.SHA}, records.Info{Body: a.infoBody, Open: a.info.open()})
 	}
 }
 
@@ -190,7 +191,7 @@ type repoInfo struct {
 }
 
 func parseInfo(body []byte) repoInfo {
-	info, ok := decode[repoInfo](body)
+	info, ok := records.Decode[repoInfo](body)
 	if !ok {
 		return repoInfo{}
 	}

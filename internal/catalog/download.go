@@ -1,21 +1,25 @@
 package catalog
 
-import "time"
+import (
+	"time"
+
+	"hfcache/internal/catalog/records"
+)
 
 // This file is what a download needs of the catalog once its file has been looked up.
 
 // Restore makes sure that a file that is about to be cached can be found by its name.
 func (c *Catalog) Restore(f File) {
-	c.restoreCommit(revisionKey{f.Repo.Key(), f.revision}, f.Commit)
-	c.files.restore(fileKey{f.Repo.Key(), f.Commit, f.Path})
+	c.restoreCommit(records.RevisionKey{Repo: f.Repo.Key(), Revision: f.revision}, f.Commit)
+	c.records.Files.Restore(records.FileKey{Repo: f.Repo.Key(), Commit: f.Commit, Path: f.Path})
 }
 
 // restoreCommit makes sure that what is about to be cached can be found by its
 // name. Grants are left alone, since they may have been ended elsewhere.
-func (c *Catalog) restoreCommit(ref revisionKey, commit string) {
-	c.refs.restore(ref)
-	c.infos.restore(revisionKey{ref.repo, commit})
-	c.listings.restore(revisionKey{ref.repo, commit})
+func (c *Catalog) restoreCommit(ref records.RevisionKey, commit string) {
+	c.records.Refs.Restore(ref)
+	c.records.Infos.Restore(records.RevisionKey{Repo: ref.Repo, Revision: commit})
+	c.records.Listings.Restore(records.RevisionKey{Repo: ref.Repo, Revision: commit})
 }
 
 // Refused ends what f's caller was granted, if err is upstream's refusal of the repo.
@@ -28,24 +32,26 @@ func (c *Catalog) Refused(f File, err error) {
 // Position is a file's index in its commit's listing. It is false unless that
 // listing is at hand and the caller may read all of it.
 func (c *Catalog) Position(f File) (index int, ok bool) {
-	listing, ok := c.listings.memory.Get(revisionKey{f.Repo.Key(), f.Commit})
+	listing, ok := c.records.Listings.Remembered(records.RevisionKey{Repo: f.Repo.Key(), Revision: f.Commit})
 	if !ok || !f.neighbours {
 		return 0, false
 	}
-	index, _ = listing.value.search(f.Path)
-	return index, true
+	index, err := listing.Position(f.Path)
+	return index, err == nil
 }
 
 // Neighbours returns the files between two indexes of the listing in which f has a Position.
 func (c *Catalog) Neighbours(f File, from, to int) (files []File) {
-	listing, ok := c.listings.memory.Get(revisionKey{f.Repo.Key(), f.Commit})
-	if !ok {
+	listing, ok := c.records.Listings.Remembered(records.RevisionKey{Repo: f.Repo.Key(), Revision: f.Commit})
+	if !ok || from >= to {
 		return nil
 	}
-	entries := listing.value.Entries
 	v := view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), caller: f.Caller}
-	for _, e := range entries[min(from, len(entries)):min(to, len(entries))] {
-		if e.Type == typeFile {
+	for e, err := range listing.From(from) {
+		if from++; err != nil || from > to {
+			break
+		}
+		if e.Type == records.TypeFile {
 			files = append(files, v.fileOf(f.Commit, e))
 		}
 	}

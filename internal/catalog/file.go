@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net/http"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage/digest"
 )
@@ -50,20 +48,8 @@ func (n Name) String() string {
 // safeETag is one that clients accept, and can use as a file name.
 var safeETag = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
-// blobOf finds the content that an entry names. Only a digest from a listing or
-// from X-Linked-Etag leads to content that other names share.
-func blobOf(repo hub.Repo, commit string, e Entry) digest.Blob {
-	key := e.key()
-	if key == "" && hub.IsHex(e.ETag, 40) {
-		key = digest.EitherSHA1(e.ETag)
-	} else if key == "" {
-		key = digest.Unverified(strings.Join([]string{repo.Key().String(), commit, e.Path, e.ETag}, "\x00"))
-	}
-	return digest.Blob{Key: key, Size: e.Size}
-}
-
-func (v *view) fileOf(commit string, e Entry) File {
-	f := File{Name: Name{v.repo, commit, e.Path}, Blob: blobOf(v.key, commit, e), revision: v.revision, Caller: v.caller, neighbours: v.whole}
+func (v *view) fileOf(commit string, e records.Entry) File {
+	f := File{Name: Name{v.repo, commit, e.Path}, Blob: e.Blob(v.key, commit), revision: v.revision, Caller: v.caller, neighbours: v.whole}
 	f.ETag, f.Verified = f.Key.Digest()
 	if !f.Verified && safeETag.MatchString(e.ETag) {
 		f.ETag = e.ETag
@@ -93,7 +79,7 @@ func (c *Catalog) File(req *Request, repo hub.Repo, revision, path string, step 
 // located is an entry with its commit.
 type located struct {
 	commit string
-	entry  Entry
+	entry  records.Entry
 }
 
 func (v *view) file(path string) (File, error) {
@@ -116,19 +102,20 @@ func (v *view) recallFile(path string, r reach) (located, error) {
 		return located{}, v.recallAbsence(v.revision, path, r)
 	}
 	// A file that upstream has answered for exists, even if a mirror's listing lacks it.
-	key := fileKey{v.key, commit, path}
-	remembered, named := v.files.memory.Get(key)
-	entry, listed := remembered.value, false
-	if !named || entry.key() == "" {
-		var listing *Listing
-		if listing, listed = v.listings.find(revisionKey{v.key, commit}, r); listed {
-			entry, named = listing.entry(path)
+	key := records.FileKey{Repo: v.key, Commit: commit, Path: path}
+	entry, named := v.records.Files.Remembered(key)
+	listed := false
+	if !named || entry.Key() == "" {
+		if listing, ok := v.storedListing(commit, r); ok {
+			var err error
+			entry, err = listing.Entry(path)
+			named, listed = err == nil, err == nil || errors.Is(err, records.ErrNoEntry)
 		}
 		if !listed || !named {
-			entry, named = v.files.find(key, r)
+			entry, named = find(v.records.Files, key, r)
 		}
 	}
-	switch named = named && entry.Type == typeFile; {
+	switch named = named && entry.Type == records.TypeFile; {
 	case named && v.may(commit, path, r):
 		return located{commit, entry}, nil
 	case !named && listed && v.may(commit, listingItem, r):
@@ -159,21 +146,21 @@ func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, e
 		return located{}, hub.Origin{}, cmp.Or(err, error(hub.Errorf(http.StatusNotImplemented,
 			"upstream names the commit of %s neither in X-Repo-Commit nor in its API: ask by commit, or use another upstream", v.revision)))
 	}
-	entry := Entry{Type: typeFile, Path: path, Size: info.Size}
+	entry := records.Entry{Type: records.TypeFile, Path: path, Size: info.Size}
 	switch {
 	case info.Linked && hub.IsHex(info.ETag, 64):
-		entry.LFS, entry.XetHash = &LFS{OID: info.ETag, Size: info.Size}, info.XetHash
+		entry.LFS, entry.XetHash = &records.LFS{OID: info.ETag, Size: info.Size}, info.XetHash
 	case info.Linked && hub.IsHex(info.ETag, 40):
 		entry.OID = info.ETag
 	default:
 		entry.ETag = info.ETag
 		if listing, ok := v.tryListing(v.commit); ok {
-			if listed, ok := listing.entry(path); ok && listed.Type == typeFile && listed.Size == info.Size {
+			if listed, err := listing.File(path); err == nil && listed.Size == info.Size {
 				entry = listed
 			}
 		}
 	}
-	v.files.put(fileKey{v.key, v.commit, path}, entry)
+	v.records.Files.Put(records.FileKey{Repo: v.key, Commit: v.commit, Path: path}, entry)
 	v.grantItem(v.commit, path, info.Origin)
 	return located{v.commit, entry}, info.Origin, nil
 }
@@ -192,7 +179,7 @@ func (v *view) missing(path string, err error) error {
 	// every process and in an outage.
 	if v.whole && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
 		if listing, ok := v.tryListing(v.commit); ok {
-			if entry, ok := listing.entry(path); !ok || entry.Type != typeFile {
+			if _, err := listing.File(path); errors.Is(err, records.ErrNoEntry) {
 				absent := entryNotFound(v.commit, path)
 				absent.Origin = e.Origin
 				return absent
@@ -222,12 +209,12 @@ func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, 
 // FileByXetHash finds the file of a commit that has a Xet hash.
 func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string) (File, error) {
 	return answer(c.view(req, repo, commit), func(v *view) (File, error) {
-		if listing, ok := v.listings.find(revisionKey{v.key, commit}, current); ok {
-			if e, ok := listing.withXetHash(hash); ok {
+		if listing, ok := v.storedListing(commit, current); ok {
+			if e, err := listing.WithXetHash(hash); err == nil {
 				return v.file(e.Path)
 			}
 		}
-		for _, e := range c.namedFiles(v.key, commit) {
+		for _, e := range c.records.FilesOf(v.key, commit) {
 			if e.LFS != nil && (e.XetHash == hash || e.LFS.OID == hash) {
 				return v.file(e.Path)
 			}
@@ -236,14 +223,9 @@ func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string
 		if err != nil {
 			return File{}, err
 		}
-		if e, ok := listing.withXetHash(hash); ok {
+		if e, err := listing.WithXetHash(hash); err == nil {
 			return v.file(e.Path)
 		}
 		return File{}, hub.Errorf(http.StatusNotFound, "no file of this commit has the Xet hash %s", hash)
 	})
-}
-
-// namedFiles returns the files of a commit that have been looked up one by one.
-func (c *Catalog) namedFiles(key hub.Repo, commit string) []Entry {
-	return slices.Collect(maps.Values(readAll[Entry](c, commitFolder(key, commit)+"/files")))
 }

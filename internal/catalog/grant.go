@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -13,32 +14,32 @@ const (
 	listingItem = "/listing"
 )
 
-func anyGrant(grantRecord) bool { return true }
+func anyGrant(records.Grant) bool { return true }
 
 // grant returns the caller's grant if it is good. One from the bucket counts
 // only if it is newer than a refusal that this cache has seen.
-func (v *view) grant(r reach, good func(grantRecord) bool) (grantRecord, bool) {
+func (v *view) grant(r reach, good func(records.Grant) bool) (records.Grant, bool) {
 	key := v.grantKey()
 	if r == current {
-		return v.grants.get(key, good)
+		return v.records.Grants.Get(key, good)
 	}
-	own, _ := v.grants.reread(key)
-	return v.grants.recall(key, func(g grantRecord) bool {
+	own, _ := v.records.Grants.Read(key)
+	return v.records.Grants.Recover(key, func(g records.Grant) bool {
 		return good(g) && (own.Refused.IsZero() || g.Epoch == own.Epoch || g.Whole.After(own.Refused))
 	})
 }
 
 // changeGrant stores the caller's grant as change leaves it, starting one if there is none.
-func (v *view) changeGrant(change func(*grantRecord)) grantRecord {
+func (v *view) changeGrant(change func(*records.Grant)) records.Grant {
 	v.grantMu.Lock()
 	defer v.grantMu.Unlock()
-	grant, _ := v.grants.reread(v.grantKey())
+	grant, _ := v.records.Grants.Read(v.grantKey())
 	before := grant
 	if grant.Refused = (time.Time{}); grant.Epoch == "" {
 		grant.Epoch = rand.Text()
 	}
 	if change(&grant); grant != before {
-		v.grants.put(v.grantKey(), grant)
+		v.records.Grants.Put(v.grantKey(), grant)
 	}
 	return grant
 }
@@ -47,7 +48,7 @@ func (v *view) changeGrant(change func(*grantRecord)) grantRecord {
 // that never had anything leave no record.
 func (v *view) endGrant() {
 	if grant, ok := v.grant(lastKnown, anyGrant); ok && grant.Refused.IsZero() {
-		v.grants.revoke(v.grantKey(), grantRecord{Refused: time.Now(), Epoch: rand.Text()})
+		v.records.Grants.Revoke(v.grantKey(), records.Grant{Refused: time.Now(), Epoch: rand.Text()})
 	}
 }
 
@@ -58,17 +59,17 @@ func (v *view) epoch(r reach) string {
 }
 
 // ensureEpoch is epoch, starting a grant if there is none.
-func (v *view) ensureEpoch() string { return v.changeGrant(func(*grantRecord) {}).Epoch }
+func (v *view) ensureEpoch() string { return v.changeGrant(func(*records.Grant) {}).Epoch }
 
 // may reports whether the caller may have one item of a commit.
 func (v *view) may(commit, item string, r reach) bool {
 	if v.whole {
 		return true
 	}
-	key, epoch := itemKey{v.grantKey(), commit, item}, v.epoch(r)
-	granted, ok := v.items.get(key, func(i itemRecord) bool { return i.Epoch == epoch && v.fresh(i.Checked, v.cfg.AuthTTL) })
+	key, epoch := records.ItemKey{GrantKey: v.grantKey(), Commit: commit, Item: item}, v.epoch(r)
+	granted, ok := v.records.Items.Get(key, func(i records.Item) bool { return i.Epoch == epoch && v.fresh(i.Checked, v.cfg.AuthTTL) })
 	if !ok && r == lastKnown && epoch != "" {
-		granted, ok = v.items.recall(key, func(i itemRecord) bool { return i.Epoch == epoch && v.inGrace(i.Checked) })
+		granted, ok = v.records.Items.Recover(key, func(i records.Item) bool { return i.Epoch == epoch && v.inGrace(i.Checked) })
 	}
 	if ok {
 		v.req.Admitted = granted.Checked
@@ -79,6 +80,6 @@ func (v *view) may(commit, item string, r reach) bool {
 // grantItem notes that upstream has given the caller one item of a commit.
 func (v *view) grantItem(commit, item string, origin hub.Origin) {
 	if !v.whole {
-		v.items.put(itemKey{v.grantKey(), commit, item}, itemRecord{Epoch: v.ensureEpoch(), Checked: origin.Admitted})
+		v.records.Items.Put(records.ItemKey{GrantKey: v.grantKey(), Commit: commit, Item: item}, records.Item{Epoch: v.ensureEpoch(), Checked: origin.Admitted})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage/index"
 )
@@ -27,9 +28,9 @@ type absence struct {
 func (v *view) indexKey(r reach, parts ...string) string {
 	audience := "*" + v.identity
 	if !v.whole {
-		audience = v.tokenName(v.caller.Token) + v.epoch(r)
+		audience = v.records.TokenName(v.caller.Token) + v.epoch(r)
 	}
-	return index.Expendable + hashed(append(parts, v.key.String(), audience)...)
+	return index.Expendable + records.Hashed(append(parts, v.key.String(), audience)...)
 }
 
 // usable reports whether an entry of the index that upstream confirmed at a time may be served.
@@ -58,7 +59,7 @@ func (v *view) noteAbsence(revision, item string, err error) {
 // recallAbsence returns a remembered 404, or errUnknown.
 func (v *view) recallAbsence(revision, item string, r reach) error {
 	data, _ := v.cfg.Index.Get(v.indexKey(r, "404", revision, item))
-	known, ok := decode[absence](data)
+	known, ok := records.Decode[absence](data)
 	if !ok || known.Error == nil || !v.usable(known.Checked, hub.IsCommit(revision) && known.Error.Code == hub.CodeEntryNotFound, r) {
 		return errUnknown
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage/digest"
 )
@@ -48,7 +49,7 @@ func (v *view) confirmed(o hub.LFSObject, r reach) bool {
 }
 
 func (v *view) confirmLFS(batch hub.LFSBatch) ([]hub.LFSObject, error) {
-	return lookup(v, func() string { return hashed(fmt.Sprint("lfs", batch)) }, func(r reach) ([]hub.LFSObject, error) {
+	return lookup(v, func() string { return records.Hashed(fmt.Sprint("lfs", batch)) }, func(r reach) ([]hub.LFSObject, error) {
 		objects := make([]hub.LFSObject, len(batch.Objects))
 		for i, o := range batch.Objects {
 			if r == current || !v.confirmed(o, r) {

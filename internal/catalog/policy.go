@@ -64,7 +64,7 @@ func (c *Catalog) Permit(req *Request, candidates []hub.Repo) error {
 	var first error
 	for i, repo := range candidates {
 		_, err := answer(c.view(req, repo, ""), func(*view) (none struct{}, _ error) { return none, nil })
-		if _, exists := c.repos.find(repo.Key(), current); exists || hub.IsOutage(err) {
+		if _, exists := find(c.records.Repos, repo.Key(), current); exists || hub.IsOutage(err) {
 			return err
 		}
 		if i == 0 {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -19,20 +20,22 @@ func (v *view) locate() {
 		if v.commit, v.fixed = v.bound(); v.fixed {
 			return
 		}
-		if ref, ok := v.refs.get(v.refKey(), func(r refRecord) bool { return v.fresh(r.Checked, v.cfg.RefTTL) }); ok {
+		if ref, ok := v.records.Refs.Get(v.refKey(), func(r records.Ref) bool { return v.fresh(r.Checked, v.cfg.RefTTL) }); ok {
 			v.commit, v.req.Confirmed = ref.Commit, ref.Checked
 		}
 	}
 }
 
-func (v *view) refKey() revisionKey { return revisionKey{v.key, v.revision} }
+func (v *view) refKey() records.RevisionKey {
+	return records.RevisionKey{Repo: v.key, Revision: v.revision}
+}
 
 // commitAt returns the revision's commit, or "". At lastKnown, an old one will do.
 func (v *view) commitAt(r reach) string {
 	if v.commit != "" || r == current {
 		return v.commit
 	}
-	ref, ok := v.refs.recall(v.refKey(), func(r refRecord) bool { return hub.IsCommit(r.Commit) })
+	ref, ok := v.records.Refs.Recover(v.refKey(), func(r records.Ref) bool { return hub.IsCommit(r.Commit) })
 	if !ok {
 		return ""
 	}
@@ -46,7 +49,7 @@ func (v *view) asked() string { return cmp.Or(v.commit, v.revision) }
 // learn records what upstream has said that a branch or tag points to.
 func (v *view) learn(commit string, origin hub.Origin) {
 	if !v.fixed {
-		v.refs.put(v.refKey(), refRecord{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, time.Now())})
+		v.records.Refs.Put(v.refKey(), records.Ref{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, time.Now())})
 	}
 }
 
@@ -54,7 +57,7 @@ func (v *view) learn(commit string, origin hub.Origin) {
 func (v *view) failed(err error) {
 	v.refused(err)
 	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !v.fixed {
-		v.refs.delete(v.refKey())
+		v.records.Refs.Delete(v.refKey())
 	}
 }
 
@@ -86,18 +89,20 @@ func (v *view) infoRevision() string {
 
 func (v *view) recallInfo(r reach) (commitInfo, error) {
 	if commit := v.commitAt(r); commit != "" && v.may(commit, infoItem, r) {
-		record, ok := v.infos.find(revisionKey{v.key, commit}, r)
+		record, ok := find(v.records.Infos, records.RevisionKey{Repo: v.key, Revision: commit}, r)
 		// Another cache would take old info that calls the repo open at its word.
 		if ok && record.Open && v.whole {
-			repo, _ := v.repos.find(v.canonical().Key(), current)
+			repo, _ := find(v.records.Repos, v.canonical().Key(), current)
 			ok = repo.Public || v.req.Caller.Via == ""
 		}
 		if ok {
 			return commitInfo{commit, record.Body}, nil
 		}
 		if r == lastKnown && v.whole {
-			if listing, ok := v.listings.find(revisionKey{v.key, commit}, r); ok {
-				return commitInfo{commit, listing.minimalInfo(v.canonical(), commit)}, nil
+			if listing, ok := v.storedListing(commit, r); ok {
+				if body, err := minimalInfo(listing, v.canonical(), commit); err == nil {
+					return commitInfo{commit, body}, nil
+				}
 			}
 		}
 	}
@@ -132,7 +137,7 @@ func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, 
 		}
 		return commitInfo{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream's info on %s does not name the commit of %s", v.repo, v.asked())
 	}
-	v.infos.put(revisionKey{v.key, info.SHA}, infoRecord{Body: reply.Body, Open: info.open()})
+	v.records.Infos.Put(records.RevisionKey{Repo: v.key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.open()})
 	v.learn(info.SHA, reply.Origin)
 	v.grantItem(info.SHA, infoItem, reply.Origin)
 	return commitInfo{info.SHA, reply.Body}, reply.Origin, nil

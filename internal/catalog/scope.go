@@ -1,11 +1,11 @@
 package catalog
 
 import (
-	"encoding/json"
 	"net/http"
 	"slices"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage"
 )
@@ -13,37 +13,9 @@ import (
 // Within a job's scope, a branch or tag is bound to the first commit that it
 // resolves to. A scope grants no access.
 const (
-	// ScopeLife is how long a scope lasts from its first binding.
-	ScopeLife = 48 * time.Hour
-
-	scopesFolder = "jobs"
-	maxScopes    = 5000 // the oldest make way
-	maxBindings  = 1000 // in one scope; later branches are not bound
+	maxScopes   = 5000 // the oldest make way
+	maxBindings = 1000 // in one scope; later branches are not bound
 )
-
-type scopeRecord struct {
-	Started time.Time `json:"started"`
-}
-
-type bindingRecord struct {
-	Repo     hub.Repo `json:"repo"`
-	Revision string   `json:"revision"`
-	Commit   string   `json:"commit"`
-}
-
-type bindingKey struct {
-	job     string
-	started int64 // tells a scope from an expired one with the same id
-	revisionKey
-}
-
-func scopeFolder(job string) string { return scopesFolder + "/" + hashed(job) }
-
-func (k bindingKey) record() string {
-	return scopeFolder(k.job) + "/" + hashed(time.Unix(0, k.started).UTC().Format(time.RFC3339Nano), k.repo.String(), k.revision)
-}
-
-func (s scopeRecord) live() bool { return time.Since(s.Started) < ScopeLife }
 
 // bound returns the commit that the job has bound the view's revision to.
 func (v *view) bound() (string, bool) { return v.boundTo(v.revision) }
@@ -52,11 +24,11 @@ func (v *view) boundTo(revision string) (commit string, ok bool) {
 	if v.req.Job == "" {
 		return "", false
 	}
-	scope, ok := v.scopes.get(v.req.Job, scopeRecord.live)
+	scope, ok := v.records.Scopes.Get(v.req.Job, records.Scope.Live)
 	if !ok {
 		return "", false
 	}
-	binding, ok := v.bindings.find(bindingKey{v.req.Job, scope.Started.UnixNano(), revisionKey{v.key, revision}}, current)
+	binding, ok := find(v.records.Bindings, records.BindingKey{Job: v.req.Job, Started: scope.Started.UnixNano(), RevisionKey: records.RevisionKey{Repo: v.key, Revision: revision}}, current)
 	return binding.Commit, ok
 }
 
@@ -76,21 +48,21 @@ func (v *view) claim(commit string) string {
 	v.scopeMu.Lock()
 	defer v.scopeMu.Unlock()
 	job := v.req.Job
-	scope, ok := v.scopes.get(job, scopeRecord.live)
+	scope, ok := v.records.Scopes.Get(job, records.Scope.Live)
 	if !ok {
-		if _, expired := v.scopes.reread(job); expired {
-			v.scopes.memory.Delete(job)
-			_ = v.store.DeleteRecords(scopeFolder(job)) // if not, claiming returns the old scope
+		if _, expired := v.records.Scopes.Read(job); expired {
+			v.records.Scopes.Forget(job)
+			_ = v.store.DeleteRecords(records.ScopeFolder(job)) // if not, claiming returns the old scope
 		}
 		v.limitScopes()
-		scope = v.scopes.claim(job, scopeRecord{Started: time.Now()})
+		scope = v.records.Scopes.Claim(job, records.Scope{Started: time.Now()})
 	}
-	if bindings, _ := v.store.Records(scopeFolder(job)); len(bindings) > maxBindings {
+	if bindings, _ := v.store.Records(records.ScopeFolder(job)); len(bindings) > maxBindings {
 		v.log.Warn("a job scope is full, so a branch is not held to one commit", "job", job)
 		return commit
 	}
-	key := bindingKey{job, scope.Started.UnixNano(), v.refKey()}
-	return v.bindings.claim(key, bindingRecord{Repo: v.key, Revision: v.revision, Commit: commit}).Commit
+	key := records.BindingKey{Job: job, Started: scope.Started.UnixNano(), RevisionKey: v.refKey()}
+	return v.records.Bindings.Claim(key, records.Binding{Repo: v.key, Revision: v.revision, Commit: commit}).Commit
 }
 
 // limitScopes makes room for one more scope. It counts only now and then.
@@ -99,10 +71,10 @@ func (c *Catalog) limitScopes() {
 	if c.newScopes++; c.newScopes%every != 1 {
 		return
 	}
-	scopes, _ := c.store.Records(scopesFolder)
+	scopes, _ := c.store.Records(records.ScopesFolder)
 	slices.SortFunc(scopes, func(a, b storage.RecordEntry) int { return a.Modified.Compare(b.Modified) })
 	for _, old := range scopes[:max(0, len(scopes)+every-maxScopes)] {
-		_ = c.store.DeleteRecords(scopesFolder + "/" + old.Name) // the next count tries again
+		_ = c.store.DeleteRecords(records.ScopesFolder + "/" + old.Name) // the next count tries again
 	}
 }
 
@@ -115,19 +87,4 @@ func (v *view) lockTo(revision string) error {
 			v.req.Job, revision, v.repo, bound, v.commit)
 	}
 	return nil
-}
-
-// claim stores a record unless there is one, and returns the one that counts.
-func (t table[K, V]) claim(key K, value V) V {
-	if existing, ok := t.reread(key); ok {
-		return existing
-	}
-	data, _ := json.Marshal(value) // records are plain data
-	stored, err := t.c.store.ClaimRecord(t.name(key), data)
-	if winner, ok := decode[V](stored); err == nil && ok {
-		t.memory.Put(key, row[V]{value: winner}, entryWeight+2*len(stored))
-		return winner
-	}
-	t.save(key, value, data)
-	return value
 }

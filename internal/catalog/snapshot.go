@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
@@ -53,7 +54,7 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 			if err != nil {
 				return nil, err
 			}
-			files = append(files, v.describe(f, Entry{}))
+			files = append(files, v.describe(f, records.Entry{}))
 		}
 		slices.SortFunc(files, func(a, b api.File) int { return strings.Compare(a.Path, b.Path) })
 		return files, nil
@@ -61,8 +62,11 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var largest Entry
-	for e := range listing.files {
+	var largest records.Entry
+	for e, err := range listing.Files {
+		if err != nil {
+			return nil, err
+		}
 		files = append(files, v.describe(v.fileOf(v.commit, e), e))
 		if e.Size >= largest.Size {
 			largest = e
@@ -78,8 +82,8 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 // resolveByTree finds the commit on a mirror without repo info, by asking about a listed file.
 func (v *view) resolveByTree() error {
 	reply, err := v.asIs(Query{Route: hub.Route{Op: hub.OpTree}, Xet: func(File) bool { return false }})
-	entries, _ := decode[[]Entry](reply.Body)
-	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Type == typeFile }); i >= 0 {
+	entries, _ := records.Decode[[]records.Entry](reply.Body)
+	if i := slices.IndexFunc(entries, func(e records.Entry) bool { return e.Type == records.TypeFile }); i >= 0 {
 		_, err = v.file(entries[i].Path)
 		return err
 	}
@@ -89,7 +93,7 @@ func (v *view) resolveByTree() error {
 	return err
 }
 
-func (v *view) describe(f File, e Entry) api.File {
+func (v *view) describe(f File, e records.Entry) api.File {
 	file := api.File{Path: f.Path, Size: f.Size, ETag: f.ETag, OID: e.OID, XetHash: e.XetHash, Cached: v.store.Has(f.Blob)}
 	if f.Verified && f.XetHash != "" {
 		file.SHA256 = f.ETag
@@ -103,32 +107,32 @@ func (v *view) describe(f File, e Entry) api.File {
 // can answer for the view's commit without upstream.
 func (v *view) leaveRecords() {
 	if v.whole && !v.req.Stale {
-		if _, ok := v.branches.find(v.key, current); !ok || v.req.Asked {
+		if _, ok := find(v.records.Branches, v.key, current); !ok || v.req.Asked {
 			v.await(fly(v, "refs", askBranches)) // only llama.cpp needs it, and mirrors lack it
 		}
 	}
-	commit := revisionKey{v.key, v.commit}
+	commit := records.RevisionKey{Repo: v.key, Revision: v.commit}
 	v.restoreCommit(v.refKey(), v.commit)
-	v.infos.share(commit)
-	v.listings.share(commit)
+	v.records.Infos.Share(commit)
+	v.records.Listings.Share(commit)
 	// What is stale here may have been superseded there.
 	if !v.req.Stale {
-		v.repos.share(v.key)
-		v.repos.share(v.canonical().Key())
-		v.grants.share(v.grantKey())
-		v.refs.share(v.refKey())
-		v.branches.share(v.key)
+		v.records.Repos.Share(v.key)
+		v.records.Repos.Share(v.canonical().Key())
+		v.records.Grants.Share(v.grantKey())
+		v.records.Refs.Share(v.refKey())
+		v.records.Branches.Share(v.key)
 	}
 }
 
 // Selected looks up a selection's files, then its headers.
 func (c *Catalog) Selected(req *Request, sel api.Selection) ([]File, error) {
 	return answer(c.view(req, sel.Repo, sel.Commit), func(v *view) ([]File, error) {
-		listing, _ := v.listings.find(revisionKey{v.key, v.commit}, current)
+		listing, _ := v.storedListing(v.commit, current)
 		var files []File
 		for _, path := range slices.Concat(sel.Files, sel.Headers) {
 			if listing != nil && v.whole {
-				if e, ok := listing.entry(path); ok && e.Type == typeFile {
+				if e, err := listing.File(path); err == nil {
 					files = append(files, v.fileOf(v.commit, e))
 					continue
 				}

@@ -98,7 +98,7 @@ func Open(cfg Config) (n *Node, err error) {
 
 	var ctx context.Context
 	ctx, n.stopUpkeep = context.WithCancel(context.Background())
-	n.upkeep.Go(func() { n.maintain(ctx) })
+	n.upkeep.Go(func() { n.maintain(ctx, c.AuthGrace) })
 	return n, nil
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"hfcache/internal/catalog/inventory"
 )
 
 const (
@@ -13,7 +15,7 @@ const (
 
 // maintain collects garbage until ctx ends. It works only on the heels of
 // downloads, so that an idle cache leaves the disk alone.
-func (n *Node) maintain(ctx context.Context) {
+func (n *Node) maintain(ctx context.Context, authGrace time.Duration) {
 	tick := time.NewTicker(maintainCheck)
 	defer tick.Stop()
 	var last time.Time
@@ -22,7 +24,7 @@ func (n *Node) maintain(ctx context.Context) {
 	for due := space.Used > space.Capacity; ; {
 		if due {
 			last = time.Now()
-			_, sweepErr := n.catalog.Sweep(false)
+			_, sweepErr := inventory.New(n.Store, n.log).Sweep(ctx, authGrace, false)
 			if _, err := n.Store.Collect(false); (err != nil || sweepErr != nil) && ctx.Err() == nil {
 				n.log.Warn("cannot collect all garbage", "err", errors.Join(sweepErr, err))
 			}

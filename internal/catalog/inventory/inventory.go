@@ -1,19 +1,35 @@
-package catalog
+// Package inventory manages a cache directory by repo and commit: it lists, pins,
+// removes and imports commits, and sweeps old records. It never asks upstream.
+package inventory
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/fill"
 )
+
+// Inventory is safe for concurrent use, and beside other processes.
+type Inventory struct {
+	store  *storage.Store
+	tables *records.Tables
+}
+
+// New returns the inventory of a store.
+func New(store *storage.Store, log *slog.Logger) *Inventory {
+	return &Inventory{store, records.Open(context.Background(), records.Config{Store: store, Log: log})}
+}
 
 // Holding is what the cache has of one commit.
 type Holding struct {
@@ -38,11 +54,11 @@ func (h Holding) Complete() bool { return h.Total > 0 && h.Files >= h.Total }
 func (h Holding) pinOwner() string { return h.key.String() + "@" + h.Commit }
 
 // eachRepo visits the repos that have records.
-func (c *Catalog) eachRepo(visit func(key hub.Repo) error) error {
-	folders, err := c.store.Records(reposFolder)
+func (inv *Inventory) eachRepo(visit func(key hub.Repo) error) error {
+	folders, err := inv.store.Records(records.ReposFolder)
 	slices.SortFunc(folders, func(a, b storage.RecordEntry) int { return strings.Compare(a.Name, b.Name) })
 	for _, folder := range folders {
-		if key, parseErr := hub.ParseRepo(strings.ReplaceAll(folder.Name, "@", "/")); parseErr == nil && err == nil {
+		if key, parseErr := records.RepoOfFolder(folder.Name); parseErr == nil && err == nil {
 			err = visit(key)
 		}
 	}
@@ -50,9 +66,9 @@ func (c *Catalog) eachRepo(visit func(key hub.Repo) error) error {
 }
 
 // Holdings visits every known commit, in the order of their repos' names.
-func (c *Catalog) Holdings(visit func(Holding)) error {
-	return c.eachRepo(func(key hub.Repo) error {
-		holdings, err := c.holdingsOf(key)
+func (inv *Inventory) Holdings(visit func(Holding)) error {
+	return inv.eachRepo(func(key hub.Repo) error {
+		holdings, err := inv.holdingsOf(key)
 		for _, h := range holdings {
 			visit(h)
 		}
@@ -61,31 +77,31 @@ func (c *Catalog) Holdings(visit func(Holding)) error {
 }
 
 // commitsOf returns a repo's known commits, with their files not yet counted.
-func (c *Catalog) commitsOf(key hub.Repo) ([]Holding, error) {
-	commits, err := c.store.Records(repoFolder(key) + "/commits")
+func (inv *Inventory) commitsOf(key hub.Repo) ([]Holding, error) {
+	commits, err := inv.store.Records(records.CommitsFolder(key))
 	name := key
-	if record, ok := c.repos.reread(key); ok && record.Repo.Key() == key {
+	if record, ok := inv.tables.Repos.Read(key); ok && record.Repo.Key() == key {
 		name = record.Repo
 	}
 	refs := map[string][]string{}
-	for _, ref := range readAll[refRecord](c, repoFolder(key)+"/refs") {
+	for _, ref := range inv.tables.RefsOf(key) {
 		refs[ref.Commit] = append(refs[ref.Commit], ref.Revision)
 	}
 	var holdings []Holding
 	for _, commit := range commits {
 		if hub.IsCommit(commit.Name) {
 			h := Holding{Repo: name, key: key, Commit: commit.Name, Refs: slices.Sorted(slices.Values(refs[commit.Name]))}
-			h.Pinned = c.store.Pinned(h.pinOwner())
+			h.Pinned = inv.store.Pinned(h.pinOwner())
 			holdings = append(holdings, h)
 		}
 	}
 	return holdings, err
 }
 
-func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
-	holdings, err := c.commitsOf(key)
+func (inv *Inventory) holdingsOf(key hub.Repo) ([]Holding, error) {
+	holdings, err := inv.commitsOf(key)
 	for i := range holdings {
-		c.count(&holdings[i])
+		inv.count(&holdings[i])
 	}
 	slices.SortFunc(holdings, func(a, b Holding) int {
 		return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
@@ -94,43 +110,46 @@ func (c *Catalog) holdingsOf(key hub.Repo) ([]Holding, error) {
 }
 
 // knownFiles returns a commit's files by path, and how many it has, if that is
-// known. It reads past the tables, so that it pushes nothing out of memory.
-func (c *Catalog) knownFiles(h Holding) (entries map[string]Entry, total int) {
-	key, entries := revisionKey{h.key, h.Commit}, map[string]Entry{}
-	for _, e := range c.namedFiles(h.key, h.Commit) {
+// known.
+func (inv *Inventory) knownFiles(h Holding) (entries map[string]records.Entry, total int) {
+	key, entries := records.RevisionKey{Repo: h.key, Revision: h.Commit}, map[string]records.Entry{}
+	for _, e := range inv.tables.FilesOf(h.key, h.Commit) {
 		entries[e.Path] = e
 	}
-	if listing, ok := c.listings.peek(key); ok {
-		for e := range listing.files {
+	if listing, ok := inv.tables.Listings.Read(key); ok {
+		for e, err := range listing.Files {
+			if err != nil {
+				return entries, 0
+			}
 			entries[e.Path] = e
 		}
 		total = len(entries)
-	} else if info, ok := c.infos.peek(key); ok {
-		total = len(parseInfo(info.Body).Siblings)
+	} else if info, ok := inv.tables.Infos.Read(key); ok {
+		total = info.FileCount()
 	}
 	return entries, total
 }
 
-func (c *Catalog) count(h *Holding) {
-	entries, total := c.knownFiles(*h)
+func (inv *Inventory) count(h *Holding) {
+	entries, total := inv.knownFiles(*h)
 	h.Total = total
 	seen := map[digest.Key]bool{}
 	for _, e := range entries {
-		c.countFile(h, e, seen)
+		inv.countFile(h, e, seen)
 	}
 }
 
 // countFile adds a file to h. seen holds the content that h has counted.
-func (c *Catalog) countFile(h *Holding, e Entry, seen map[digest.Key]bool) {
-	blob := blobOf(h.key, h.Commit, e)
+func (inv *Inventory) countFile(h *Holding, e records.Entry, seen map[digest.Key]bool) {
+	blob := e.Blob(h.key, h.Commit)
 	h.keys = append(h.keys, blob.Key)
-	info, cached := c.store.Info(blob.Key)
+	info, cached := inv.store.Info(blob.Key)
 	// Clients never download an empty file.
 	if cached || e.Size == 0 {
 		h.Files++
 	} else if e.Size > fill.ProbeSize {
 		h.keys = append(h.keys, blob.Key.Head())
-		info, cached = c.store.Info(blob.Key.Head())
+		info, cached = inv.store.Info(blob.Key.Head())
 	}
 	if cached && !seen[info.Key] {
 		seen[info.Key] = true
@@ -143,8 +162,8 @@ func (c *Catalog) countFile(h *Holding, e Entry, seen map[digest.Key]bool) {
 
 // Find returns the known commits of a repo: all of them, or the one that a
 // branch, a tag or the start of a commit hash names.
-func (c *Catalog) Find(repo hub.Repo, revision string) ([]Holding, error) {
-	holdings, err := c.holdingsOf(repo.Key())
+func (inv *Inventory) Find(repo hub.Repo, revision string) ([]Holding, error) {
+	holdings, err := inv.holdingsOf(repo.Key())
 	if err != nil || revision == "" && len(holdings) > 0 {
 		return holdings, err
 	}
@@ -163,17 +182,17 @@ func (c *Catalog) Find(repo hub.Repo, revision string) ([]Holding, error) {
 }
 
 // Pin shields a commit's known files from eviction, now and once they are cached.
-func (c *Catalog) Pin(h Holding) error { return c.store.Pin(h.pinOwner(), h.keys) }
+func (inv *Inventory) Pin(h Holding) error { return inv.store.Pin(h.pinOwner(), h.keys) }
 
 // Unpin undoes Pin.
-func (c *Catalog) Unpin(h Holding) error { return c.store.Unpin(h.pinOwner()) }
+func (inv *Inventory) Unpin(h Holding) error { return inv.store.Unpin(h.pinOwner()) }
 
 // Remove forgets commits, and deletes those of their blobs that no other commit
 // has. It returns the bytes that this has freed.
-func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
+func (inv *Inventory) Remove(holdings []Holding) (freed int64, err error) {
 	orphans, released := map[digest.Blob]bool{}, map[digest.Key]bool{}
 	for _, h := range holdings {
-		if err := c.forget(h); err != nil {
+		if err := inv.forget(h); err != nil {
 			return 0, err
 		}
 		for _, blob := range h.Blobs {
@@ -183,7 +202,7 @@ func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
 			released[key] = true
 		}
 	}
-	err = c.Holdings(func(other Holding) {
+	err = inv.Holdings(func(other Holding) {
 		for _, blob := range other.Blobs {
 			delete(orphans, blob)
 		}
@@ -195,21 +214,21 @@ func (c *Catalog) Remove(holdings []Holding) (freed int64, err error) {
 		return 0, err
 	}
 	for blob := range orphans {
-		info, ok := c.store.Info(blob.Key)
-		if err := c.store.Remove(blob.Key); err != nil {
+		info, ok := inv.store.Info(blob.Key)
+		if err := inv.store.Remove(blob.Key); err != nil {
 			return freed, err
 		}
 		if ok && !info.Linked {
 			freed += blob.Size
 		}
 	}
-	return freed, c.store.Release(released)
+	return freed, inv.store.Release(released)
 }
 
-func (c *Catalog) forget(h Holding) error {
-	errs := []error{c.store.DeleteRecords(commitFolder(h.key, h.Commit))}
+func (inv *Inventory) forget(h Holding) error {
+	errs := []error{inv.store.DeleteRecords(records.CommitFolder(h.key, h.Commit))}
 	for _, ref := range h.Refs {
-		errs = append(errs, c.store.DeleteRecords(c.refs.name(revisionKey{h.key, ref})))
+		errs = append(errs, inv.store.DeleteRecords(inv.tables.Refs.Name(records.RevisionKey{Repo: h.key, Revision: ref})))
 	}
 	return errors.Join(errs...)
 }

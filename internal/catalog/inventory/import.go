@@ -1,4 +1,4 @@
-package catalog
+package inventory
 
 import (
 	"crypto/sha256"
@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage"
 	"hfcache/storage/digest"
@@ -17,7 +18,7 @@ const lfsThreshold = 10 << 20
 
 // Import adopts one file of a clients' cache, verified against the name of its
 // blob. It says nothing about access: upstream is asked before anyone is served.
-func (c *Catalog) Import(repo hub.Repo, f hfhome.File) (storage.Adoption, error) {
+func (inv *Inventory) Import(repo hub.Repo, f hfhome.File) (storage.Adoption, error) {
 	if !hub.IsCommit(f.Commit) || !hub.ValidPath(f.Path) {
 		return 0, fmt.Errorf("%q at %q is not a file of a commit", f.Path, f.Commit)
 	}
@@ -31,14 +32,14 @@ func (c *Catalog) Import(repo hub.Repo, f hfhome.File) (storage.Adoption, error)
 		}
 		named = false
 	}
-	entry := Entry{Type: typeFile, Path: f.Path, Size: f.Size, OID: digits}
+	entry := records.Entry{Type: records.TypeFile, Path: f.Path, Size: f.Size, OID: digits}
 	if len(digits) == 64 {
-		entry.OID, entry.LFS = "", &LFS{OID: digits, Size: f.Size}
+		entry.OID, entry.LFS = "", &records.LFS{OID: digits, Size: f.Size}
 	}
-	how, err := c.store.Adopt(f.Source, digest.Blob{Key: entry.key(), Size: f.Size}, hfhome.Link)
-	key := fileKey{repo.Key(), f.Commit, f.Path}
-	if _, known := c.files.peek(key); err == nil && named && !known {
-		c.files.put(key, entry)
+	how, err := inv.store.Adopt(f.Source, digest.Blob{Key: entry.Key(), Size: f.Size}, hfhome.Link)
+	key := records.FileKey{Repo: repo.Key(), Commit: f.Commit, Path: f.Path}
+	if _, known := inv.tables.Files.Read(key); err == nil && named && !known {
+		inv.tables.Files.Put(key, entry)
 	}
 	return how, err
 }
@@ -60,9 +61,9 @@ func likelyDigest(f hfhome.File) (string, error) {
 
 // ImportRef notes where a branch pointed in a clients' cache, unless we know
 // better. It counts as expired, so it serves only in an outage.
-func (c *Catalog) ImportRef(repo hub.Repo, revision, commit string) {
-	key := revisionKey{repo.Key(), revision}
-	if _, known := c.refs.peek(key); !known && hub.IsCommit(commit) {
-		c.refs.put(key, refRecord{Revision: revision, Commit: commit})
+func (inv *Inventory) ImportRef(repo hub.Repo, revision, commit string) {
+	key := records.RevisionKey{Repo: repo.Key(), Revision: revision}
+	if _, known := inv.tables.Refs.Read(key); !known && hub.IsCommit(commit) {
+		inv.tables.Refs.Put(key, records.Ref{Revision: revision, Commit: commit})
 	}
 }

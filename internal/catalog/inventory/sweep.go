@@ -1,10 +1,12 @@
-package catalog
+package inventory
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"time"
 
+	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage/digest"
 )
@@ -14,9 +16,10 @@ const unusedRecordsAfter = 30 * 24 * time.Hour
 
 // Sweep removes the records that serve no purpose any more, and counts them:
 // ended scopes, long-ended grants, and old commits of which nothing is cached.
-func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
+// A grant stays for at least authGrace.
+func (inv *Inventory) Sweep(ctx context.Context, authGrace time.Duration, dryRun bool) (removed int, err error) {
 	old := func(name string, age time.Duration) bool {
-		changed, ok := c.store.RecordTime(name)
+		changed, ok := inv.store.RecordTime(name)
 		return ok && time.Since(changed) > age
 	}
 	var errs []error
@@ -26,40 +29,40 @@ func (c *Catalog) Sweep(dryRun bool) (removed int, err error) {
 		}
 	}
 	dropOld := func(folder string, age time.Duration) {
-		entries, err := c.store.Records(folder)
+		entries, err := inv.store.Records(folder)
 		errs = append(errs, err)
 		for _, entry := range entries {
 			if name := folder + "/" + entry.Name; time.Since(entry.Modified) > age {
-				drop(func() error { return c.store.DeleteRecords(name) })
+				drop(func() error { return inv.store.DeleteRecords(name) })
 			}
 		}
 	}
-	dropOld(scopesFolder, ScopeLife)
-	err = c.eachRepo(func(key hub.Repo) error {
-		dropOld(repoFolder(key)+"/grants", max(unusedRecordsAfter, c.cfg.AuthGrace))
-		holdings, err := c.commitsOf(key)
-		left, unused := len(holdings), old(repoFolder(key), unusedRecordsAfter)
+	dropOld(records.ScopesFolder, records.ScopeLife)
+	err = inv.eachRepo(func(key hub.Repo) error {
+		dropOld(records.GrantsFolder(key), max(unusedRecordsAfter, authGrace))
+		holdings, err := inv.commitsOf(key)
+		left, unused := len(holdings), old(records.RepoFolder(key), unusedRecordsAfter)
 		for _, h := range holdings {
-			if !h.Pinned && old(commitFolder(key, h.Commit), unusedRecordsAfter) && !c.holdsAny(h) {
+			if !h.Pinned && old(records.CommitFolder(key, h.Commit), unusedRecordsAfter) && !inv.holdsAny(h) {
 				left--
-				drop(func() error { return c.forget(h) })
+				drop(func() error { return inv.forget(h) })
 			}
 		}
 		if err == nil && left == 0 && unused {
-			drop(func() error { return c.store.DeleteRecords(repoFolder(key)) })
+			drop(func() error { return inv.store.DeleteRecords(records.RepoFolder(key)) })
 		}
-		return cmp.Or(err, c.ctx.Err())
+		return cmp.Or(err, ctx.Err())
 	})
 	return removed, errors.Join(append(errs, err)...)
 }
 
 // holdsAny reports whether any content of a commit is cached, be it only the
 // start of a file. It stops at the first, since a sweep visits every commit.
-func (c *Catalog) holdsAny(h Holding) bool {
-	entries, _ := c.knownFiles(h)
+func (inv *Inventory) holdsAny(h Holding) bool {
+	entries, _ := inv.knownFiles(h)
 	seen := map[digest.Key]bool{}
 	for _, e := range entries {
-		if c.countFile(&h, e, seen); len(h.Blobs) > 0 {
+		if inv.countFile(&h, e, seen); len(h.Blobs) > 0 {
 			return true
 		}
 	}

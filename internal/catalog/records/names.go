@@ -1,0 +1,81 @@
+package records
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+// The keys of the tables. Each Repo is in the form that hub.Repo.Key returns.
+type (
+	// GrantKey names a Grant.
+	GrantKey struct {
+		Repo  hub.Repo
+		Token string
+	}
+	// ItemKey names an Item.
+	ItemKey struct {
+		GrantKey
+		Commit, Item string
+	}
+	// RevisionKey names a Ref, or the Info or Listing of a commit.
+	RevisionKey struct {
+		Repo     hub.Repo
+		Revision string
+	}
+	// FileKey names an Entry that was looked up by itself.
+	FileKey struct {
+		Repo         hub.Repo
+		Commit, Path string
+	}
+	// BindingKey names a Binding.
+	BindingKey struct {
+		Job     string
+		Started int64 // in Unix nanoseconds; tells a scope from an expired one with the same id
+		RevisionKey
+	}
+)
+
+// The folders at the top of the records.
+const (
+	ReposFolder  = "repos"
+	ScopesFolder = "jobs"
+)
+
+// RepoFolder holds all records of a repo.
+func RepoFolder(key hub.Repo) string {
+	return ReposFolder + "/" + string(key.Kind) + "@" + strings.ReplaceAll(key.ID, "/", "@")
+}
+
+// RepoOfFolder returns the repo whose folder has this name within ReposFolder.
+func RepoOfFolder(name string) (hub.Repo, error) {
+	return hub.ParseRepo(strings.ReplaceAll(name, "@", "/"))
+}
+
+// GrantsFolder holds a repo's Grants and Items.
+func GrantsFolder(key hub.Repo) string { return RepoFolder(key) + "/grants" }
+
+// CommitsFolder holds a folder for each commit of a repo.
+func CommitsFolder(key hub.Repo) string { return RepoFolder(key) + "/commits" }
+
+// CommitFolder holds a commit's Info, Listing and Entries.
+func CommitFolder(key hub.Repo, commit string) string { return CommitsFolder(key) + "/" + commit }
+
+// ScopeFolder holds a job's Scope and Bindings.
+func ScopeFolder(job string) string { return ScopesFolder + "/" + Hashed(job) }
+
+func refsFolder(key hub.Repo) string { return RepoFolder(key) + "/refs" }
+
+func filesFolder(key hub.Repo, commit string) string { return CommitFolder(key, commit) + "/files" }
+
+func (k BindingKey) name() string {
+	return ScopeFolder(k.Job) + "/" + Hashed(time.Unix(0, k.Started).UTC().Format(time.RFC3339Nano), k.Repo.String(), k.Revision)
+}
+
+// Hashed turns any text into a file name.
+func Hashed(parts ...string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
+}

@@ -1,0 +1,92 @@
+// Package records is what the catalog writes down about repos, access and jobs:
+// the stored types, where each is kept, and tables that hold the recently used
+// ones in memory. It decides nothing about freshness or access.
+//
+// The types are the stored format: add fields, never rename one.
+package records
+
+import (
+	"encoding/json"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+// ScopeLife is how long a job's scope lasts from its first binding.
+const ScopeLife = 48 * time.Hour
+
+// Repo says whether anyone may read a repo's files. For a former name, the
+// record and the grants of the canonical one decide.
+type Repo struct {
+	Repo    hub.Repo  `json:"repo"`         // its canonical name, as far as is known
+	ID      string    `json:"id,omitempty"` // the Hub's, which tells it from an earlier repo of that name
+	Public  bool      `json:"public"`
+	Checked time.Time `json:"checked"`
+}
+
+// Grant says what one token may read of a repo.
+type Grant struct {
+	// Whole is when upstream last allowed the token the whole repo, if it has.
+	Whole  time.Time `json:"whole,omitzero"`
+	RepoID string    `json:"repo_id,omitempty"` // the Repo's ID at that time
+	// Refused is when upstream ended all that the token had, if it has had nothing since.
+	Refused time.Time `json:"refused,omitzero"`
+	// Epoch ties Items and cached replies to this record. A refusal changes it.
+	Epoch string `json:"epoch"`
+}
+
+// Item says that upstream has given a token one file or listing.
+type Item struct {
+	Epoch   string    `json:"epoch"`
+	Checked time.Time `json:"checked"`
+}
+
+// Ref is the commit that a branch or tag pointed to.
+type Ref struct {
+	Revision string    `json:"revision"`
+	Commit   string    `json:"commit"`
+	Checked  time.Time `json:"checked"`
+}
+
+// Info is the repo info at a commit.
+type Info struct {
+	Body json.RawMessage `json:"body"`
+	Open bool            `json:"open"` // Body calls the repo neither private nor gated
+}
+
+// FileCount is the number of files that the info names.
+func (i Info) FileCount() int {
+	info, _ := Decode[struct {
+		Siblings []struct{} `json:"siblings"`
+	}](i.Body)
+	return len(info.Siblings)
+}
+
+// Reply is an answer of the Hub's API.
+type Reply struct {
+	Body []byte `json:"body"`
+	// Next is the escaped path and query of the next page, or "".
+	Next    string    `json:"next,omitempty"`
+	Checked time.Time `json:"checked"`
+}
+
+// Scope marks the start of a job.
+type Scope struct {
+	Started time.Time `json:"started"`
+}
+
+// Live reports whether the scope's bindings still hold.
+func (s Scope) Live() bool { return time.Since(s.Started) < ScopeLife }
+
+// Binding holds a branch or tag to one commit within a job.
+type Binding struct {
+	Repo     hub.Repo `json:"repo"`
+	Revision string   `json:"revision"`
+	Commit   string   `json:"commit"`
+}
+
+// Decode reads JSON, and reports whether it held a value.
+func Decode[V any](data []byte) (value V, ok bool) {
+	ok = string(data) != "null" && json.Unmarshal(data, &value) == nil
+	return value, ok
+}
