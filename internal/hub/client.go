@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -23,11 +24,15 @@ const (
 
 // Config configures a Client.
 type Config struct {
-	Upstreams []string // tried in order
+	Upstreams []string // tried in order; a user and password in one are sent as Basic auth
 	Offline   bool     // fail every request without sending it
 	UserAgent string
 	// Permit, if set, may refuse the repo that a redirect leads to.
 	Permit func(Repo) error
+	// Records, if set, keeps what each upstream is known to do.
+	Records Records
+	Log     *slog.Logger     // optional
+	Now     func() time.Time // dates answers; time.Now if nil
 }
 
 // Caller is on whose behalf a request is sent.
@@ -36,6 +41,8 @@ type Caller struct {
 	UserAgent string
 	Via       string // the HeaderVia that the caller's request came with
 	Meter     *Meter // optional
+	// Heard, if set, is called for each response, redirects included.
+	Heard func()
 }
 
 // Meter counts work done upstream.
@@ -50,6 +57,8 @@ type Client struct {
 	Total Meter
 
 	cfg       Config
+	log       *slog.Logger
+	outage    outage
 	id        string
 	upstreams []*upstream
 	transport *http.Transport
@@ -62,6 +71,7 @@ type Client struct {
 func New(cfg Config) (*Client, error) {
 	c := &Client{
 		cfg:       cfg,
+		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		id:        rand.Text()[:12],
 		limits:    newLimits(),
 		locations: lru.New[locationKey, location](1024),
@@ -76,11 +86,14 @@ func New(cfg Config) (*Client, error) {
 		},
 	}
 	for _, raw := range cfg.Upstreams {
-		base, err := ParseBaseURL(raw)
+		base, err := ParseUpstream(raw)
 		if err != nil {
 			return nil, err
 		}
-		c.upstreams = append(c.upstreams, &upstream{base: base})
+		up := &upstream{base: base, login: base.User}
+		base.User = nil
+		up.known = c.storedHabits(up)
+		c.upstreams = append(c.upstreams, up)
 	}
 	if len(c.upstreams) == 0 {
 		return nil, fmt.Errorf("no upstream is configured")
@@ -88,16 +101,32 @@ func New(cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// ParseBaseURL reads the URL of a Hub, a mirror or a cache.
-func ParseBaseURL(raw string) (*url.URL, error) {
+// ParseUpstream reads the URL of a Hub, a mirror or a cache, which may hold a user and password.
+func ParseUpstream(raw string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(raw), "/"))
-	if err == nil && u.User != nil {
-		return nil, fmt.Errorf("the URL of %s holds a user name or password: callers authenticate with their own HF_TOKEN", u.Host)
-	}
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" {
+		if at := strings.LastIndex(raw, "@"); at >= 0 {
+			return nil, fmt.Errorf("%q is not a base URL: write https://user:password@host[:port][/prefix], with %%XX for special characters in the password", "..."+raw[at:])
+		}
 		return nil, fmt.Errorf("%q is not a base URL: write http://host[:port][/prefix] or https://host[:port][/prefix]", raw)
 	}
 	return u, nil
+}
+
+// ParseBaseURL is ParseUpstream for a URL that must hold no user or password.
+func ParseBaseURL(raw string) (*url.URL, error) {
+	u, err := ParseUpstream(raw)
+	if err == nil && u.User != nil {
+		return nil, fmt.Errorf("the URL of %s holds a user name or password: only --upstream may, and callers authenticate with their own HF_TOKEN", u.Host)
+	}
+	return u, err
+}
+
+func (c *Client) now() time.Time {
+	if c.cfg.Now == nil {
+		return time.Now()
+	}
+	return c.cfg.Now()
 }
 
 // Close drops idle connections.
@@ -127,6 +156,7 @@ type answer struct {
 	*http.Response
 	hub     http.Header // the first value of each metadata header on any hop
 	renamed Repo        // the repo that redirects led to, if any
+	body    []byte      // of an API reply, which has been read
 	cancel  context.CancelFunc
 }
 
@@ -135,17 +165,36 @@ func (a *answer) close() {
 	a.cancel()
 }
 
-// follow sends req to one upstream and follows redirects by hand, so that the
-// token stays with that upstream. Any status from 400 up is an *Error.
+// follow gets one upstream's own answer to req. Any status from 400 up is an *Error.
 func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer, error) {
+	a, err := c.walk(ctx, up, req)
+	if err != nil {
+		return nil, err
+	}
+	if err = c.judge(ctx, up, req, a); err != nil {
+		_ = discard(a.Response)
+		a.cancel()
+		return nil, err
+	}
+	return a, nil
+}
+
+// walk sends req to one upstream and returns the last response, whatever it is.
+// It follows redirects by hand, so that a token goes to configured upstreams alone.
+func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		if err != nil {
+			cancel()
+		}
+	}()
 	next := req.shortcut
 	if next == nil {
-		var err error
 		if next, err = up.url(req.target); err != nil {
 			return nil, err
 		}
 	}
-	a := &answer{hub: http.Header{}}
+	a := &answer{hub: http.Header{}, cancel: cancel}
 	for range maxRedirects {
 		hop, err := http.NewRequestWithContext(ctx, req.method, next.String(), bytes.NewReader(req.body))
 		if err != nil {
@@ -155,16 +204,17 @@ func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer
 			hop.Header = req.header.Clone()
 		}
 		hop.Header.Set("Accept-Encoding", "identity")
-		if req.caller.Token != "" && up.owns(next) {
-			hop.Header.Set("Authorization", "Bearer "+req.caller.Token)
+		owner := c.owner(next, up)
+		if owner != nil {
+			owner.authorize(hop, req.caller.Token)
 		}
-		if a.Response, err = c.send(up, hop, req.caller); err != nil {
+		if a.Response, err = c.send(cmp.Or(owner, up), hop, req.caller); err != nil {
 			return nil, err
 		}
 		for _, name := range []string{HeaderCommit, HeaderLinkedETag, HeaderLinkedSize, HeaderXetHash} {
 			a.hub.Set(name, cmp.Or(a.hub.Get(name), a.Header.Get(name)))
 		}
-		if a.StatusCode < http.StatusMultipleChoices {
+		if a.StatusCode < http.StatusMultipleChoices || a.StatusCode >= http.StatusBadRequest {
 			return a, nil
 		}
 		if next, err = c.nextHop(up, a); err == nil && req.enough != nil && req.enough(a) {
@@ -178,22 +228,13 @@ func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer
 	return nil, protocolError("upstream %s redirects in a circle", up.base.Host)
 }
 
-// nextHop returns where a redirect leads, or the error that a response stands for.
+// nextHop returns where a redirect leads.
 func (c *Client) nextHop(up *upstream, a *answer) (*url.URL, error) {
-	if a.StatusCode >= http.StatusBadRequest {
-		failure := responseError(a.Response)
-		failure.Origin = a.origin()
-		// A CDN that turns down a signed URL says nothing about the caller.
-		if a.hub.Get(HeaderCommit) != "" && !up.owns(a.Request.URL) && !IsOutage(failure) {
-			return nil, Errorf(http.StatusBadGateway, "upstream's file host answered %d", failure.Status)
-		}
-		return nil, failure
-	}
 	next, err := a.Location()
 	if err != nil {
 		return nil, protocolError("upstream %s answered %d without a usable Location", up.base.Host, a.StatusCode)
 	}
-	if path, ok := up.relative(next); ok {
+	if path, ok := cmp.Or(c.owner(next, up), up).relative(next); ok {
 		if route, err := ParseRoute(path); err == nil && route.Op != OpOther {
 			a.renamed = route.Repo
 			if c.cfg.Permit != nil {
@@ -223,11 +264,17 @@ func (c *Client) send(up *upstream, req *http.Request, caller Caller) (*http.Res
 		caller.Meter.Requests.Add(1)
 	}
 	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		err = networkError(req.URL.Host, err)
+	}
 	if req.Context().Err() == nil {
-		c.observe(up, req, resp)
+		c.observe(up, req, resp, err)
 	}
 	if err != nil {
-		return nil, networkError(req.URL.Host, err)
+		return nil, err
+	}
+	if caller.Heard != nil {
+		caller.Heard()
 	}
 	c.limits.note(quota, resp)
 	return resp, nil

@@ -23,7 +23,10 @@ type Error struct {
 	Commit  string    `json:"commit,omitempty"` // with EntryNotFound
 	RetryAt time.Time `json:"-"`                // when upstream said to come back
 	// Hopeless marks an outage that asking again will not end.
-	Hopeless bool   `json:"-"`
+	Hopeless bool `json:"-"`
+	// Doubtful marks an error that may not be upstream's own. It is passed on if
+	// there is nothing better, but nothing may be concluded from it or kept.
+	Doubtful bool   `json:"-"`
 	Origin   Origin `json:"-"`
 }
 
@@ -57,9 +60,15 @@ func IsOutage(err error) bool {
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented
 }
 
+// IsDoubtful reports whether err is an Error with Doubtful set.
+func IsDoubtful(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Doubtful
+}
+
 // IsRefusal reports whether upstream said that the caller may not have something.
 func IsRefusal(err error) bool {
-	if CodeOf(err) == "EgressLimitReached" {
+	if CodeOf(err) == "EgressLimitReached" || IsDoubtful(err) {
 		return false
 	}
 	status := StatusOf(err)
@@ -145,6 +154,9 @@ func responseError(resp *http.Response) *Error {
 	}
 	if IsBareUnauthorized(resp) && e.Message != badCredentials {
 		e.Code = CodeRepoNotFound
+	}
+	if e.Status == http.StatusUnauthorized && strings.HasPrefix(resp.Header.Get("WWW-Authenticate"), "Basic") && resp.Header.Get(HeaderErrorMessage) == "" {
+		e.Code, e.Message = "", e.Message+" (if it wants a user and password, give them as --upstream https://user:password@host)"
 	}
 	if wait := retryAfter(resp.Header); wait > 0 {
 		e.RetryAt = time.Now().Add(wait)

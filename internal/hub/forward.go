@@ -21,6 +21,16 @@ type Forwarded struct {
 	Base string
 }
 
+// reads reports whether the request neither writes nor asks for the right to.
+func (f Forwarded) reads() bool {
+	target, err := url.PathUnescape(strings.ToLower(f.Target))
+	if err != nil || strings.Contains(target, "write-token") || strings.Contains(target, "git-receive-pack") {
+		return false
+	}
+	path, _, _ := strings.Cut(f.Target, "?")
+	return f.Method == http.MethodGet || f.Method == http.MethodHead || strings.HasSuffix(path, "/git-upload-pack")
+}
+
 // Forward sends a request once and returns upstream's response, whatever its
 // status, without following redirects. The caller closes the body.
 func (c *Client) Forward(ctx context.Context, f Forwarded) (resp *http.Response, err error) {
@@ -52,6 +62,9 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 		return nil, Errorf(http.StatusBadRequest, "the request cannot be forwarded: %v", err)
 	}
 	req.Header = f.Header.Clone()
+	if up.login != nil && f.reads() {
+		up.authorize(req, "")
+	}
 	if f.Body != nil {
 		req.Body, req.ContentLength = io.NopCloser(progressing{f.Body, silence}), f.Length
 	}
@@ -59,6 +72,9 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 	if err != nil {
 		cancel()
 		return nil, err
+	}
+	if signed(resp.Header) && !IsOutage(&Error{Status: resp.StatusCode}) {
+		c.answered(up)
 	}
 	if next, err := resp.Location(); err == nil {
 		resp.Header.Set("Location", rebase(up, next, f.Base))

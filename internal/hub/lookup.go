@@ -3,7 +3,6 @@ package hub
 import (
 	"cmp"
 	"context"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -30,10 +29,10 @@ type Origin struct {
 	Renamed Repo
 }
 
-func (a *answer) origin() Origin {
+func (a *answer) origin(now time.Time) Origin {
 	ago := func(header string) time.Time {
 		age, _ := parseOffset(a.Header.Get(header))
-		return time.Now().Add(-time.Duration(min(age, 1<<31)) * time.Second)
+		return now.Add(-time.Duration(min(age, 1<<31)) * time.Second)
 	}
 	return Origin{
 		Confirmed: ago(HeaderAge),
@@ -79,14 +78,7 @@ func (c *Client) Ask(ctx context.Context, caller Caller, q Query) (*Reply, error
 		return nil, err
 	}
 	defer a.close()
-	body, err := io.ReadAll(io.LimitReader(watched{a, replyStall}, MaxReply+1))
-	if err != nil {
-		return nil, networkError(a.Request.URL.Host, err)
-	}
-	if len(body) > MaxReply {
-		return nil, protocolError("upstream's answer to %s is larger than the limit of %d MiB", q.Target, MaxReply>>20)
-	}
-	reply := &Reply{Origin: a.origin(), Body: body}
+	reply := &Reply{Origin: a.origin(c.now()), Body: a.body}
 	// Only the query is taken from the link: a mirror may name the Hub in it.
 	if link := nextLink(strings.Join(a.Header.Values("Link"), ", ")); link != "" {
 		next, err := url.Parse(link)
@@ -132,7 +124,7 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	}
 	defer a.close()
 	linked := bareETag(a.hub.Get(HeaderLinkedETag))
-	info := FileInfo{Origin: a.origin(), Size: a.ContentLength, ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
+	info := FileInfo{Origin: a.origin(c.now()), Size: a.ContentLength, ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
 	if size, ok := parseOffset(a.hub.Get(HeaderLinkedSize)); ok {
 		info.Size = size
 	} else if _, _, size, ok := parseContentRange(a.Header.Get("Content-Range")); ok {

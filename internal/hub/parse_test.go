@@ -39,6 +39,8 @@ var routes = map[string]Route{
 	"/api/models/o/m/xet-write-token/main":                              {},
 	"/api/models/o/m/commit/main":                                       {},
 	"/api/models":                                                       {},
+	"/api/spaces/hardware":                                              {},
+	"/buckets/o/resolve/resolve/x":                                      {},
 	"/o/m/resolve/main":                                                 {},
 }
 
@@ -78,7 +80,7 @@ func FuzzParseRoute(f *testing.F) {
 			t.Fatalf("%q gives the unsafe %+v", path, route)
 		}
 		for _, repo := range NamedRepos(path) {
-			if !validID(repo.ID) {
+			if repo.Kind.Cached() && !validID(repo.ID) {
 				t.Fatalf("%q names the invalid repo %+v", path, repo)
 			}
 		}
@@ -90,7 +92,13 @@ func TestNamedRepos(t *testing.T) {
 		"/Org/M.git/info/refs":           {{Model, "org/m"}, {Model, "org"}},
 		"/api/datasets/o%2Fd/parquet":    {{Dataset, "o/d"}, {Dataset, "o"}},
 		"/v2/o/m/manifests/latest":       {{Model, "o/m"}, {Model, "o"}},
-		"/api/resolve-cache/spaces/o/s/": {{Space, "o/s"}, {Space, "o"}},
+		"/api/resolve-cache/spaces/o/s/": {{Space, "o/s"}},
+		"/api/spaces/hardware":           nil,
+		"/api/buckets/o/b":               {{Bucket, "o/b"}},
+		"/buckets/o/b/resolve/x/y":       {{Bucket, "o/b"}},
+		"/api/buckets/o":                 nil,
+		"/api/novelties/o/n/tree/main":   {{"novelties", "o/n"}},
+		"/api/organizations/o/overview":  nil,
 		"/api/whoami-v2":                 nil,
 		"/api/models":                    nil,
 	} {

@@ -1,6 +1,7 @@
 // Package hub knows the Hugging Face Hub: its names, URLs and headers, and how
 // to ask it for something through redirects, rate limits and faults. It is the
-// only package that talks to upstream, and it stores nothing.
+// only package that talks to upstream, and it stores only what each upstream
+// is known to do.
 package hub
 
 import (
@@ -18,7 +19,15 @@ const (
 	Dataset Kind = "datasets"
 	Space   Kind = "spaces"
 	Kernel  Kind = "kernels"
+	// Bucket has no commits, so its requests only pass through.
+	Bucket Kind = "buckets"
 )
+
+// Cached reports whether hfcache understands repos of this kind.
+func (k Kind) Cached() bool { return isKind(string(k)) }
+
+// hasBareNames reports whether old repos of this kind have ids without an owner.
+func (k Kind) hasBareNames() bool { return k == Model || k == Dataset }
 
 // DefaultRevision is the branch meant when none is named.
 const DefaultRevision = "main"

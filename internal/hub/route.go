@@ -23,6 +23,11 @@ const (
 	OpLFSBatch
 )
 
+// String is a stored name: see habits.
+func (op Op) String() string {
+	return [...]string{"other", "resolve", "info", "tree", "paths-info", "refs", "auth-check", "xet-read-token", "lfs"}[op]
+}
+
 // Route is a parsed Hub URL path. Its strings may share memory with the path.
 type Route struct {
 	Op       Op
@@ -91,7 +96,7 @@ func repoOf(kind Kind, id []string) Repo {
 func parseSite(segments []string) Route {
 	kind, segments := cutKind(segments)
 	for n := 2; n >= 1; n-- {
-		if len(segments) < n+3 {
+		if len(segments) < n+3 || n == 2 && kind == Model && segments[0] == string(Bucket) {
 			continue
 		}
 		rest := segments[n:]
@@ -134,7 +139,7 @@ func parseAPI(segments []string) Route {
 			return route
 		}
 	}
-	if len(segments) <= 2 {
+	if len(segments) == 2 || len(segments) == 1 && kind.hasBareNames() {
 		return Route{Op: OpInfo, Repo: repoOf(kind, segments)}
 	}
 	return Route{}
@@ -178,26 +183,39 @@ func parseResolveCache(segments []string) Route {
 
 // NamedRepos returns the repos that a path of any route may be about, the
 // likelier first: without knowing the route, "a/b/c" may name "a/b" or "a".
+// A repo may be of a kind that is not Cached.
 func NamedRepos(escaped string) []Repo {
 	decoded, err := url.PathUnescape(escaped)
 	if err != nil {
 		return nil
 	}
 	segments := strings.FieldsFunc(strings.ToLower(decoded), func(r rune) bool { return r == '/' || r == '\\' })
-	switch {
-	case len(segments) > 2 && segments[0] == "api" && segments[1] == "resolve-cache":
-		segments = segments[2:]
-	case len(segments) > 1 && (segments[0] == "v2" || segments[0] == "api" && isKind(segments[1])):
+	isAPI := len(segments) > 0 && segments[0] == "api"
+	if isAPI || len(segments) > 1 && segments[0] == "v2" {
 		segments = segments[1:]
-	case len(segments) > 0 && segments[0] == "api":
-		return nil
 	}
-	kind, segments := cutKind(segments)
+	if isAPI && len(segments) > 1 && segments[0] == "resolve-cache" {
+		segments = segments[1:]
+	}
+	kind, rest := cutKind(segments)
+	if len(rest) == len(segments) {
+		if len(segments) > 2 && segments[0] == string(Bucket) || len(segments) > 4 && readsContent(segments[3]) && !readsContent(segments[2]) && isAPI {
+			return []Repo{{Kind: Kind(segments[0]), ID: segments[1] + "/" + segments[2]}}
+		}
+		if isAPI {
+			return nil
+		}
+	}
 	var repos []Repo
-	for n := min(2, len(segments)); n >= 1; n-- {
-		if id := strings.TrimSuffix(strings.Join(segments[:n], "/"), ".git"); validID(id) {
+	for n := min(2, len(rest)); n >= 2 || n == 1 && kind.hasBareNames(); n-- {
+		if id := strings.TrimSuffix(strings.Join(rest[:n], "/"), ".git"); validID(id) {
 			repos = append(repos, Repo{Kind: kind, ID: id})
 		}
 	}
 	return repos
+}
+
+// readsContent reports whether a segment that follows an id leads to files or listings.
+func readsContent(verb string) bool {
+	return slices.Contains([]string{"resolve", "revision", "tree", "paths-info", "xet-read-token"}, verb)
 }

@@ -6,38 +6,28 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// avoidFor is how long a failed upstream goes to the back of the line.
-	avoidFor = 10 * time.Second
 	// answerTimeout is generous because a mirror may fetch a whole file before it answers.
 	answerTimeout = 10 * time.Minute
 	// hedgeEvery is how often a request that is still unanswered is sent again.
 	hedgeEvery = 15 * time.Second
 )
 
-// The states of an upstream.
-const (
-	stateUnused      = "unused"
-	stateOK          = "ok"
-	stateRateLimited = "rate-limited"
-	stateDown        = "down"
-)
-
-var failureCauses = [...]string{"network", "rate_limit", "server"}
-
 // upstream is one configured Hub, mirror or cache.
 type upstream struct {
 	base   *url.URL
-	health atomic.Pointer[health]
-}
+	login  *url.Userinfo // if set, it is sent in place of callers' tokens
+	health atomic.Pointer[Health]
 
-type health struct {
-	state string
-	at    time.Time
+	mu            sync.Mutex // guards these three
+	known         habits
+	saved, warned time.Time
+	saving        sync.Mutex // orders the writes of known
 }
 
 // url cannot lead to another host, whatever target holds.
@@ -60,60 +50,23 @@ func (u *upstream) relative(other *url.URL) (string, bool) {
 	return "/" + path, ok && u.owns(other)
 }
 
-func (u *upstream) mark(state string) { u.health.Store(&health{state, time.Now()}) }
-
-func (u *upstream) avoided() bool {
-	h := u.health.Load()
-	return h != nil && h.state == stateDown && time.Since(h.at) < avoidFor
-}
-
-// observe records the outcome of one exchange. resp is nil if there was none.
-func (c *Client) observe(up *upstream, req *http.Request, resp *http.Response) {
-	state := stateDown
-	switch {
-	case resp == nil:
-		c.failures[0].Add(1)
-	case resp.StatusCode == http.StatusTooManyRequests:
-		c.failures[1].Add(1)
-		state = stateRateLimited
-	case resp.StatusCode >= http.StatusInternalServerError:
-		c.failures[2].Add(1)
-	default:
-		state = stateOK
-	}
-	if up.owns(req.URL) {
-		up.mark(state)
+// authorize gives a request to this upstream its login, or else a caller's token.
+func (u *upstream) authorize(req *http.Request, token string) {
+	if password, _ := u.login.Password(); u.login != nil {
+		req.SetBasicAuth(u.login.Username(), password)
+	} else if token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
 	}
 }
 
-// Failures counts failed exchanges by cause.
-func (c *Client) Failures() map[string]int64 {
-	counts := map[string]int64{}
-	for i, cause := range failureCauses {
-		counts[cause] = c.failures[i].Load()
-	}
-	return counts
-}
-
-// Health is how an upstream last behaved.
-type Health struct {
-	URL   string
-	State string // unused, ok, rate-limited or down
-}
-
-// Up reports whether the upstream is not known to be failing.
-func (h Health) Up() bool { return h.State == stateOK || h.State == stateUnused }
-
-// Health describes the upstreams in their configured order.
-func (c *Client) Health() []Health {
-	all := make([]Health, len(c.upstreams))
-	for i, up := range c.upstreams {
-		all[i] = Health{URL: up.base.String(), State: stateUnused}
-		if h := up.health.Load(); h != nil {
-			all[i].State = h.state
+// owner returns the upstream that has a URL's origin, or nil. Of two, it prefers first.
+func (c *Client) owner(u *url.URL, first *upstream) *upstream {
+	for _, up := range append([]*upstream{first}, c.upstreams...) {
+		if up.owns(u) {
+			return up
 		}
 	}
-	return all
+	return nil
 }
 
 func (c *Client) inOrder() []*upstream {
@@ -182,17 +135,17 @@ func (c *Client) exchange(ctx context.Context, req request, patience time.Durati
 		select {
 		case at := <-results:
 			open--
-			if !IsOutage(at.err) {
+			if !IsOutage(at.err) && !IsDoubtful(at.err) {
 				winner = at
 				return at.answer, at.err
 			}
-			outage = at.err
+			outage = mostTelling(outage, at.err)
 			if started < len(order) {
 				launch()
 			}
 		case <-hedge.C:
 			last := running[len(running)-1]
-			last.up.mark(stateDown)
+			last.up.mark(stateDown, "no answer yet")
 			if started > len(order) {
 				last.cancel()
 			}
@@ -203,6 +156,15 @@ func (c *Client) exchange(ctx context.Context, req request, patience time.Durati
 		}
 	}
 	return nil, outage
+}
+
+// mostTelling picks among the failures of two upstreams. A doubtful 404 may be
+// the truth, but a doubtful refusal must not hide that the Hub is down.
+func mostTelling(earlier, later error) error {
+	if earlier != nil && (StatusOf(earlier) == http.StatusNotFound || IsDoubtful(later) && StatusOf(later) != http.StatusNotFound) {
+		return earlier
+	}
+	return later
 }
 
 // discard reads a short body to its end, so that the connection is reused.

@@ -75,7 +75,9 @@ func (x *exchange) json(value any) {
 }
 
 func (x *exchange) fail(status int, code, message string) {
-	if !x.hub.mirror.NoErrorCodes {
+	if x.hub.mirror.Bare {
+		x.w.Header().Del("X-Repo-Commit")
+	} else if !x.hub.mirror.NoErrorCodes {
 		x.w.Header().Set("X-Error-Message", message)
 		if code != "" {
 			x.w.Header().Set("X-Error-Code", code)

@@ -38,6 +38,7 @@ type Effect struct {
 	relative bool
 	duration time.Duration
 	headers  []string
+	answer   func(*exchange) // if set, it sends the answer of a Status
 }
 
 // Latency delays the headers.
@@ -172,7 +173,11 @@ func (x *exchange) applyFaults() bool {
 			for pair := range slices.Chunk(e.headers, 2) {
 				x.w.Header().Set(pair[0], pair[1])
 			}
-			x.sendJSON(int(e.amount), "application/json; charset=utf-8", object{"error": http.StatusText(int(e.amount))})
+			if e.answer != nil {
+				e.answer(x)
+			} else {
+				x.sendJSON(int(e.amount), "application/json; charset=utf-8", object{"error": http.StatusText(int(e.amount))})
+			}
 			return false
 		case rateLimited:
 			x.reportQuota(quota{limit: 3000, window: 5 * time.Minute}, -1, e.duration)
@@ -208,7 +213,7 @@ func (h *Hub) SetQuota(class Class, requests int, window time.Duration) {
 func (h *Hub) spendQuota(x *exchange) bool {
 	h.mu.Lock()
 	q := h.quotas[x.seen.Class]
-	if q == nil {
+	if q == nil || h.mirror.Bare {
 		h.mu.Unlock()
 		return true
 	}

@@ -21,6 +21,8 @@ type Mirror struct {
 	MissingRoutes []string
 	// NoErrorCodes leaves X-Error-Code and X-Error-Message off every error.
 	NoErrorCodes bool
+	// Bare leaves all of the Hub's headers off every error, and has no rate limits.
+	Bare bool
 	// NoCommit leaves X-Repo-Commit off resolve.
 	NoCommit bool
 }

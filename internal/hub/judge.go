@@ -1,0 +1,243 @@
+package hub
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A firewall, a login portal or an ingress may answer in upstream's place. This
+// file alone decides whose answer it is. There are three results:
+//
+//   - own: it is returned as it came.
+//   - foreign: it becomes an outage.
+//   - doubtful: an error that may be either. See Error.Doubtful.
+//
+// The Hub's headers, or a body of the right shape, prove an answer. Some mirrors
+// send neither, so an answer without proof is held against what that upstream is
+// known to do, and against a second request whose right answer is known.
+
+// signed reports whether a response has a header that the Hub, or an hfcache,
+// puts on every response.
+func signed(h http.Header) bool {
+	quota, _, _ := strings.Cut(h.Get("RateLimit"), ";")
+	return quota == `"api"` || quota == `"resolvers"` || h.Get("X-Powered-By") == "huggingface-moon" || h.Get(HeaderResult) != ""
+}
+
+// judge returns the error that the last response to req stands for, or nil for a
+// success that is upstream's own.
+func (c *Client) judge(ctx context.Context, up *upstream, req request, a *answer) error {
+	route, _ := ParseRoute(strings.Split(req.target, "?")[0]) // a target that has no route is OpOther
+	switch {
+	case a.StatusCode >= http.StatusBadRequest:
+		return c.judgeError(ctx, up, req, route, a)
+	case req.shortcut != nil:
+		// A signed URL carries none of the Hub's headers. Its bytes are hashed.
+		if isPage(a.Header, route.Path) && a.Header.Get("ETag") == "" {
+			return c.foreign(up, a, "in place of a file")
+		}
+		return nil
+	case route.Op == OpResolve:
+		return c.judgeFile(ctx, up, req, route, a)
+	}
+	return c.judgeReply(ctx, up, req, route, a)
+}
+
+func (c *Client) judgeFile(ctx context.Context, up *upstream, req request, route Route, a *answer) error {
+	linked := a.hub.Get(HeaderLinkedETag) != ""
+	if IsCommit(a.hub.Get(HeaderCommit)) || linked {
+		// Upstream may have redirected to a host that something else answers for.
+		if !IsCommit(a.Header.Get(HeaderCommit)) && a.StatusCode < http.StatusMultipleChoices && !a.fitsFile(route.Path) {
+			return c.foreign(up, a, "in place of a file")
+		}
+		c.learn(up, req, route, a, habits{NamesCommits: true, NamesDigests: linked})
+		return nil
+	}
+	if up.habits().NamesCommits || a.Header.Get("ETag") == "" || isPage(a.Header, route.Path) || c.answersAnything(ctx, up, req, route) {
+		return c.foreign(up, a, "without "+HeaderCommit)
+	}
+	c.answered(up)
+	return nil
+}
+
+// fitsFile reports whether the last hop can be the file that the hops before it describe.
+func (a *answer) fitsFile(file string) bool {
+	if stated, ok := parseOffset(a.hub.Get(HeaderLinkedSize)); ok && a.ContentLength >= 0 && a.Header.Get("Content-Encoding") == "" {
+		return a.StatusCode == http.StatusPartialContent || a.ContentLength == stated
+	}
+	return !isPage(a.Header, file)
+}
+
+// isPage reports whether a response is a web page although file is none.
+func isPage(h http.Header, file string) bool {
+	kind, _, _ := mime.ParseMediaType(h.Get("Content-Type"))
+	return strings.Contains(kind, "html") && !strings.Contains(strings.ToLower(path.Ext(file)), "htm")
+}
+
+// judgeReply also reads the body, so that one that is cut short is asked of the next upstream.
+func (c *Client) judgeReply(ctx context.Context, up *upstream, req request, route Route, a *answer) error {
+	var err error
+	if a.body, err = io.ReadAll(io.LimitReader(watched{a, replyStall}, MaxReply+1)); err != nil {
+		return networkError(a.Request.URL.Host, err)
+	}
+	if len(a.body) > MaxReply {
+		return protocolError("upstream's answer to %s is larger than the limit of %d MiB", req.target, MaxReply>>20)
+	}
+	var own bool
+	switch {
+	case route.Op == OpAuthCheck:
+		// The Hub says "OK", and so does many a health check. Taking a true answer
+		// for a missing route costs little: access is then checked file by file.
+		if own = signed(a.Header) && !isPage(a.Header, ""); !own {
+			return &Error{Status: http.StatusNotFound, Doubtful: true, Message: "upstream's answer to auth-check has none of the Hub's headers"}
+		}
+	case signed(a.Header):
+		own = json.Valid(a.body)
+	case bytes.Equal(bytes.TrimSpace(a.body), []byte("[]")):
+		own = IsReply(route, a.body) && !c.answersAnything(ctx, up, req, route)
+	default:
+		own = IsReply(route, a.body)
+	}
+	if !own {
+		return c.foreign(up, a, "that is no complete reply of the Hub's API")
+	}
+	c.learn(up, req, route, a, habits{})
+	return nil
+}
+
+// IsReply reports whether body has the shape of the Hub's reply on a route.
+func IsReply(route Route, body []byte) bool {
+	if route.Op == OpTree || route.Op == OpPathsInfo {
+		type entry struct{ Type, Path string }
+		var entries []entry
+		return json.Unmarshal(body, &entries) == nil && entries != nil &&
+			!slices.ContainsFunc(entries, func(e entry) bool { return e.Type == "" || e.Path == "" })
+	}
+	var reply struct {
+		ID, SHA, Name     string
+		Identity          string `json:"_id"`
+		Branches, Objects []struct{}
+	}
+	if json.Unmarshal(body, &reply) != nil {
+		return false
+	}
+	switch route.Op {
+	case OpInfo:
+		return IsCommit(reply.SHA) || reply.ID != "" && (reply.Identity != "" || strings.EqualFold(reply.ID, route.Repo.ID))
+	case OpRefs:
+		return reply.Branches != nil
+	case OpLFSBatch:
+		return reply.Objects != nil
+	}
+	return reply.Name != "" && reply.Identity != "" // an organization's overview
+}
+
+// answersAnything reports whether the same request succeeds for a repo that cannot exist.
+func (c *Client) answersAnything(ctx context.Context, up *upstream, req request, route Route) bool {
+	req.target = strings.Replace(req.target, "/"+route.Repo.ID+"/", "/hfcache/"+rand.Text()+"/", 1)
+	a, err := c.walk(ctx, up, req)
+	if err != nil {
+		return true
+	}
+	defer a.close()
+	return a.StatusCode < http.StatusBadRequest
+}
+
+func (c *Client) judgeError(ctx context.Context, up *upstream, req request, route Route, a *answer) error {
+	e := responseError(a.Response)
+	e.Origin = a.origin(c.now())
+	known, message := up.habits(), a.Header.Get(HeaderErrorMessage) != ""
+	marked := message || a.Header.Get(HeaderErrorCode) != "" || e.Commit != ""
+	elsewhere := c.owner(a.Request.URL, up) == nil
+	switch {
+	case IsOutage(e) || req.shortcut != nil || e.Status == http.StatusRequestedRangeNotSatisfiable:
+		return e
+	case elsewhere && !marked && a.hub.Get(HeaderCommit) != "":
+		// A CDN that turns down a signed URL says nothing about the caller.
+		return Errorf(http.StatusBadGateway, "upstream's file host answered %d", e.Status)
+	case elsewhere && marked && req.caller.Token != "" && e.Status == http.StatusUnauthorized:
+		// It is no refusal of the token, which that host has not seen.
+		return &Error{Status: e.Status, Doubtful: true, Message: fmt.Sprintf("upstream %s redirects to %s, which gets no token unless it is a second --upstream: %s",
+			up.base.Host, a.Request.URL.Host, e.Message)}
+	case marked || signed(a.Header):
+		if e.Code == "" && message && isForbidden(e.Status) && a.Header.Get(HeaderResult) == "" && (signed(a.Header) || !known.mayLack(route.Op)) {
+			e.Code = CodeForbidden
+		}
+		if e.Code != "" && marked || signed(a.Header) {
+			c.learn(up, req, route, a, habits{MarksErrors: true, Marks401: e.Status == http.StatusUnauthorized})
+		}
+		c.answered(up)
+		return e
+	case elsewhere || e.Status == http.StatusProxyAuthRequired:
+		return c.foreign(up, a, "without the Hub's headers")
+	}
+
+	// unusual is set if upstream would have marked an error of its own. Before the
+	// Hub, a mirror may have a login of its own, with bare answers.
+	unusual := known.MarksErrors && slices.Contains(known.Routes, route.Op.String())
+	if e.Status == http.StatusUnauthorized {
+		unusual = known.Marks401
+	}
+	witnesses := known.Witnesses
+	if e.Status == http.StatusUnauthorized && !known.MarksErrors {
+		// That very repo may have become private.
+		witnesses = slices.DeleteFunc(slices.Clone(witnesses), func(w witness) bool { return w.Repo == route.Repo.Key() })
+	}
+	there, sure := c.isThere(ctx, up, req.caller, witnesses)
+	if len(witnesses) == 0 && unusual || sure && !there {
+		return c.foreign(up, a, "without the Hub's headers")
+	}
+	if e.Doubtful = unusual || len(known.Routes) == 0 || len(witnesses) > 0 && !sure; !e.Doubtful {
+		c.answered(up)
+	}
+	return e
+}
+
+func isForbidden(status int) bool {
+	return status == http.StatusForbidden || status == http.StatusUnavailableForLegalReasons
+}
+
+// isThere repeats requests that upstream has answered before. It is sure unless
+// there are none, or they meet an outage.
+func (c *Client) isThere(ctx context.Context, up *upstream, caller Caller, witnesses []witness) (there, sure bool) {
+	caller.Token = ""
+	for _, w := range witnesses {
+		a, err := c.walk(ctx, up, request{caller: caller, method: w.Method, target: w.Target, enough: func(a *answer) bool { return a.hub.Get(HeaderCommit) != "" }})
+		if err != nil {
+			return false, false
+		}
+		there = signed(a.Header) || a.Header.Get(HeaderErrorCode) != "" || IsCommit(a.hub.Get(HeaderCommit))
+		if !there && a.StatusCode == http.StatusOK {
+			body, _ := io.ReadAll(io.LimitReader(watched{a, replyStall}, MaxReply)) // a part is no reply
+			there = IsReply(Route{Op: OpInfo, Repo: w.Repo}, body)
+		}
+		if a.close(); there || IsOutage(&Error{Status: a.StatusCode}) {
+			return there, there
+		}
+	}
+	return false, len(witnesses) > 0
+}
+
+// foreign reports an answer that is not upstream's own, and returns the outage that it counts as.
+func (c *Client) foreign(up *upstream, a *answer, how string) *Error {
+	kind, _, _ := mime.ParseMediaType(a.Header.Get("Content-Type"))
+	what := strings.Join(strings.Fields(fmt.Sprintf("%d %s %.40s from %s, %s", a.StatusCode, http.StatusText(a.StatusCode), kind, a.Request.URL.Host, how)), " ")
+	c.failures[causeForeign].Add(1)
+	c.failed(up, stateDown, "something else answers in its place: "+what)
+	if up.warningDue() {
+		if a.body == nil {
+			a.body, _ = io.ReadAll(io.LimitReader(watched{a, excerptStall}, excerptSize)) // whatever has come will do
+		}
+		c.log.Warn("something answers in upstream's place, which counts as an outage", "upstream", up.base.String(), "answer", what,
+			"server", fmt.Sprintf("%.100s", a.Header.Get("Server")), "body", string(a.body[:min(len(a.body), excerptSize)]), "judged_by", "records/"+up.recordName())
+	}
+	return Errorf(http.StatusBadGateway, "a firewall, login page or proxy seems to answer in place of upstream %s: got %s", up.base.Host, what)
+}
