@@ -237,6 +237,6 @@ func TestAGatewaysBareErrorForgetsNothing(t *testing.T) {
 	must(c.prefetch("org/model", ""))
 	upstream.Inject(hubtest.Match{}, hubtest.Status(403))
 	expire()
-	c.get(config).is(403)
+	c.get(config).is(200).has("X-Hfcache", "stale")
 	c.offline(shortTTLs).get(config).is(200)
 }

@@ -87,7 +87,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		endpoint = publicURL.String()
 	}
 	if err = writeEndpoint(f.endpointFile, endpoint); err == nil {
-		log.Info("serving", "address", ln.Addr().String(), "dir", c.Store.Dir.Path(), "upstream", f.upstreams, "version", currentVersion())
+		log.Info("serving", "address", ln.Addr().String(), "dir", c.Store.Dir.Path(), "upstream", c.Upstreams(), "version", currentVersion())
 		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "export HF_ENDPOINT=%s\n", shellWord(endpoint))
 		select {
 		case err = <-failed:

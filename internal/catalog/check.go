@@ -124,7 +124,7 @@ func (a *accessCheck) askInfo(ctx context.Context) error {
 
 func (a *accessCheck) conclude() verdict {
 	// A mirror that wants a token for everything has open repos, but no public ones.
-	public := a.anonymousErr == nil || a.info.open() && !deniesRepo(a.anonymousErr)
+	public := a.anonymousErr == nil || a.info.open() && !deniesRepo(a.anonymousErr) && hub.StatusOf(a.anonymousErr) != http.StatusUnauthorized
 	allowed := a.callerErr == nil || a.info.open() && hub.CodeOf(a.anonymousErr) != hub.CodeGatedRepo
 	if !public && a.infoBody != nil {
 		a.closeRepo()

@@ -61,9 +61,10 @@ type Node struct {
 // Open opens the directory and joins the parts. The caller must call Close.
 func Open(cfg Config) (n *Node, err error) {
 	n = &Node{log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))}
-	cfg.Hub.Permit = cfg.Catalog.Policy.Screen
-	if n.hub, err = hub.New(cfg.Hub); err != nil {
-		return nil, &SettingError{"upstream", err}
+	for _, upstream := range cfg.Hub.Upstreams {
+		if _, err := hub.ParseUpstream(upstream); err != nil { // before the directory is made
+			return nil, &SettingError{"upstream", err}
+		}
 	}
 	if cfg.Bucket != "" {
 		if n.bucket, err = s3.Open(s3.Config{URL: cfg.Bucket, Log: n.log}); err != nil {
@@ -72,6 +73,11 @@ func Open(cfg Config) (n *Node, err error) {
 	}
 	cfg.Store.Log = n.log
 	if n.Store, err = storage.Open(cfg.Store); err != nil {
+		return nil, err
+	}
+	cfg.Hub.Permit, cfg.Hub.Records, cfg.Hub.Log = cfg.Catalog.Policy.Screen, n.Store, n.log
+	if n.hub, err = hub.New(cfg.Hub); err != nil {
+		n.Store.Close()
 		return nil, err
 	}
 	secret := n.Store.Dir.Secret()
@@ -100,6 +106,14 @@ func Open(cfg Config) (n *Node, err error) {
 	ctx, n.stopUpkeep = context.WithCancel(context.Background())
 	n.upkeep.Go(func() { n.maintain(ctx, c.AuthGrace) })
 	return n, nil
+}
+
+// Upstreams returns the URLs of the upstreams, without their logins.
+func (n *Node) Upstreams() (urls []string) {
+	for _, health := range n.hub.Health() {
+		urls = append(urls, health.URL)
+	}
+	return urls
 }
 
 // Serve serves on ln until Close.
