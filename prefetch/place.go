@@ -1,31 +1,56 @@
 package prefetch
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"fmt"
-	"hash"
 	"io"
-	"os"
+	"io/fs"
+	"slices"
+	"syscall"
 	"time"
 
-	"hfcache/internal/api"
-	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/storage/hfhome"
 )
 
 // downloadSilence is how long a download from the cache may make no progress.
 const downloadSilence = 2 * time.Minute
 
-// placement is one file to put into the clients' cache, or at dest if that is set.
+// HomeResult is what a run did in --hf-home. Each file counts in one of the first three.
+type HomeResult struct {
+	Linked      int    `json:"linked"` // by hard link or reflink
+	Copied      int    `json:"copied"`
+	Present     int    `json:"present"` // there already
+	LinkedBytes int64  `json:"linked_bytes"`
+	CopiedBytes int64  `json:"copied_bytes"`
+	NotLinked   string `json:"not_linked,omitempty"` // why files were copied
+	Mended      int    `json:"mended"`               // replaced, since their content was wrong
+	// RemovedBytes went with old snapshots, to make room on the home's disk.
+	RemovedBytes int64 `json:"removed_bytes"`
+}
+
+func (h *HomeResult) summary() string {
+	text := fmt.Sprintf("In --hf-home: %s linked (%s), %d copied (%s), %d there already.",
+		report.Count(h.Linked, "file", "files"), report.Size(h.LinkedBytes), h.Copied, report.Size(h.CopiedBytes), h.Present)
+	if h.NotLinked != "" {
+		text += " Not linked: " + h.NotLinked + "."
+	}
+	if h.RemovedBytes > 0 {
+		text += " Old snapshots of " + report.Size(h.RemovedBytes) + " made room."
+	}
+	return text
+}
+
+// placement is one file to put into a snapshot of the clients' cache, or at dest if that is set.
 type placement struct {
-	target *target
-	file   *file
-	dest   string
-	err    error
+	target   *target
+	file     *file
+	snapshot hfhome.Snapshot
+	dest     string
+
+	outcome hfhome.Outcome
+	err     error
 }
 
 // placements groups the files to write by content, so that each is downloaded once.
@@ -44,9 +69,13 @@ func (r *run) placements(wanted func(*file) bool) [][]*placement {
 	}
 	// The clients' cache comes first: a dest may be edited, so it is no source.
 	for _, t := range r.targets {
+		if r.home == nil {
+			break
+		}
+		snapshots := t.homeSnapshots()
 		for _, f := range t.files {
-			if r.HFHome != "" {
-				add(&placement{target: t, file: f})
+			for _, s := range snapshots {
+				add(&placement{target: t, file: f, snapshot: s})
 			}
 		}
 	}
@@ -67,21 +96,31 @@ func (r *run) place(ctx context.Context) {
 	}
 	r.progress = r.startProgress("written", total)
 	defer r.progress.stop()
+	if r.home != nil {
+		defer r.home.Hold()()
+	}
 	each(ctx, groups, func(group []*placement) { r.placeGroup(ctx, group) })
+	if ctx.Err() != nil {
+		return
+	}
 
-	errs := map[*target]map[string]error{}
-	for _, group := range groups {
-		for _, p := range group {
-			if p.err != nil && p.dest != "" {
-				p.target.fail(fmt.Errorf("write %s: %w", p.dest, p.err))
-			} else if p.err != nil {
-				if errs[p.target] == nil {
-					errs[p.target] = map[string]error{}
-				}
-				errs[p.target][p.file.Path] = p.err
+	errs, mended := map[*target]map[string]error{}, map[string]bool{}
+	for _, p := range slices.Concat(groups...) {
+		switch {
+		case p.dest != "" && p.err != nil:
+			p.target.fail(fmt.Errorf("write %s: %w", p.dest, p.err))
+		case p.err != nil:
+			if errs[p.target] == nil {
+				errs[p.target] = map[string]error{}
+			}
+			errs[p.target][p.file.Path] = adviseSharing(p.err)
+		case p.dest == "":
+			if r.placed.add(p); p.outcome.Mended {
+				mended[p.file.blob] = true
 			}
 		}
 	}
+	r.reportMended(mended)
 	each(ctx, r.targets, func(t *target) {
 		if t.failFiles("not in "+r.HFHome, errs[t]); r.home != nil && t.warmed && errs[t] == nil {
 			r.finish(t)
@@ -89,22 +128,55 @@ func (r *run) place(ctx context.Context) {
 	})
 }
 
-// finish moves no ref to a snapshot with gaps: a job may be using the old one.
-func (r *run) finish(t *target) {
-	for _, f := range t.files {
-		if !f.done {
-			return
+func (h *HomeResult) add(p *placement) {
+	switch p.outcome.How {
+	case hfhome.Present:
+		h.Present++
+	case hfhome.Linked, hfhome.Cloned:
+		h.Linked, h.LinkedBytes = h.Linked+1, h.LinkedBytes+p.file.Size
+	case hfhome.Copied:
+		h.Copied, h.CopiedBytes = h.Copied+1, h.CopiedBytes+p.file.Size
+		if h.NotLinked == "" && p.file.Size > 0 {
+			h.NotLinked = whyCopied(p.outcome.NotLinked)
 		}
 	}
-	if len(t.files) == 0 && len(t.failures) > 0 {
+	if p.outcome.Mended {
+		h.Mended++
+	}
+}
+
+func whyCopied(err error) string {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "the cache's files are not in --dir on this machine"
+	case errors.Is(err, syscall.EXDEV):
+		return "the cache's directory is on another file system or mount"
+	case errors.Is(err, fs.ErrPermission):
+		return "the files are another user's, or the file system has no hard links"
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return err.Error()
+}
+
+// reportMended warns of files that had been changed. Other homes had the same
+// change if they link to the same files.
+func (r *run) reportMended(keys map[string]bool) {
+	if len(keys) == 0 {
 		return
 	}
-	listing := make([]hfhome.Entry, len(t.snapshot.Files))
-	for i, f := range t.snapshot.Files {
-		listing[i] = homeEntry(f)
+	r.warnf("replaced %s in %s whose content was wrong: if a job wrote there, mount the home read-only or run jobs as another user than root",
+		report.Count(r.placed.Mended, "file", "files"), r.HFHome)
+	if r.Directory == nil {
+		return
 	}
-	if err := r.home.Finish(t.homeSnapshot(), t.revision, listing); err != nil {
-		t.fail(fmt.Errorf("write to %s: %w", r.HFHome, err))
+	others, err := r.Directory.MendHomes(keys)
+	if len(others) > 0 {
+		r.warnf("replaced %s with the same change in other homes, such as %s", report.Count(len(others), "file", "files"), others[0].Path)
+	}
+	if err != nil {
+		r.warnf("other homes may have the same change, and could not be mended: %v", err)
 	}
 }
 
@@ -117,24 +189,25 @@ func (r *run) placeGroup(ctx context.Context, group []*placement) {
 	}
 	shown := &countingWriter{meter: r.progress.overall, limit: group[0].file.Size}
 	defer shown.fill()
-	for _, p := range group {
-		if local == "" && r.home != nil {
-			local, _ = r.home.Find(p.target.homeSnapshot(), homeEntry(p.file.File))
+	findInHome := func(p *placement) {
+		if local == "" && p.dest == "" {
+			local, _ = r.home.Find(p.snapshot, p.file.homeEntry())
 		}
 	}
 	for _, p := range group {
+		findInHome(p)
+	}
+	for _, p := range group {
 		src := hfhome.Source{Path: local, Write: func(w io.Writer) error { return r.download(ctx, p, io.MultiWriter(w, shown)) }}
-		p.err = r.retry(ctx, p.target.name(), func() error {
+		p.err = r.retry(ctx, p.target.name(), func() (err error) {
 			if p.dest == "" {
-				return r.home.Put(p.target.homeSnapshot(), homeEntry(p.file.File), src)
-			} else if holds(p.dest, p.file.File) {
-				return nil
+				p.outcome, err = r.home.Put(p.snapshot, p.file.homeEntry(), src)
+			} else if !p.file.homeEntry().IsAt(p.dest) {
+				err = hfhome.WriteFile(p.dest, src)
 			}
-			return hfhome.WriteFile(p.dest, src)
+			return err
 		})
-		if local == "" && p.dest == "" {
-			local, _ = r.home.Find(p.target.homeSnapshot(), homeEntry(p.file.File))
-		}
+		findInHome(p)
 	}
 }
 
@@ -149,7 +222,11 @@ func (r *run) download(ctx context.Context, p *placement, w io.Writer) error {
 		return err
 	}
 	defer body.Close()
-	return verify(p.file.File, io.TeeReader(body, io.MultiWriter(w, feeder{watchdog})))
+	err = p.file.homeEntry().Verify(io.TeeReader(body, io.MultiWriter(w, feeder{watchdog})))
+	if errors.Is(err, hfhome.ErrWrongHash) {
+		return fmt.Errorf("%w: run `hfcache verify` on the cache", err)
+	}
+	return err
 }
 
 // feeder holds off a watchdog for as long as bytes arrive.
@@ -158,53 +235,4 @@ type feeder struct{ watchdog *time.Timer }
 func (f feeder) Write(p []byte) (int, error) {
 	f.watchdog.Reset(downloadSilence)
 	return len(p), nil
-}
-
-// holds reports whether the file at path is known to have f's content.
-func holds(path string, f api.File) bool {
-	local, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer local.Close()
-	info, err := local.Stat()
-	_, want := digest(f)
-	return err == nil && info.Size() == f.Size && want != "" && verify(f, local) == nil
-}
-
-// verify reads content, and checks it against f's size and any hash that f has.
-func verify(f api.File, content io.Reader) error {
-	hasher, want := digest(f)
-	size, err := io.CopyBuffer(hasher, io.LimitReader(content, f.Size+1), make([]byte, min(f.Size+1, 1<<20)))
-	if err != nil {
-		return err
-	}
-	if size != f.Size {
-		return fmt.Errorf("got %d bytes, expected %d", size, f.Size)
-	}
-	if got := hex.EncodeToString(hasher.Sum(nil)); got != cmp.Or(want, got) {
-		return fmt.Errorf("its hash is %s, expected %s: run `hfcache verify` on the cache", got, want)
-	}
-	return nil
-}
-
-func digest(f api.File) (hasher hash.Hash, want string) {
-	if hub.IsHex(f.SHA256, 64) {
-		return sha256.New(), f.SHA256
-	}
-	hasher = sha1.New()
-	_, _ = fmt.Fprintf(hasher, "blob %d\x00", f.Size)
-	// The OID of an LFS file is that of its pointer, and is not its ETag.
-	if hub.IsHex(f.OID, 40) && f.OID == f.ETag {
-		want = f.OID
-	}
-	return hasher, want
-}
-
-func (t *target) homeSnapshot() hfhome.Snapshot {
-	return hfhome.Snapshot{Kind: string(t.repo.Kind), ID: t.repo.ID, Commit: t.snapshot.Commit}
-}
-
-func homeEntry(f api.File) hfhome.Entry {
-	return hfhome.Entry{Path: f.Path, Size: f.Size, ETag: f.ETag, BlobID: f.OID, SHA256: f.SHA256}
 }

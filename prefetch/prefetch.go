@@ -40,6 +40,7 @@ type Options struct {
 	// LocalBlob finds the blob of a WarmEvent in it.
 	CacheDir  string
 	LocalBlob func(key string) (path string, ok bool)
+	Directory Directory // optional
 
 	Log      *slog.Logger
 	Terminal io.Writer // where to draw progress bars; without it progress is logged
@@ -56,6 +57,7 @@ type run struct {
 	// Only Run's own goroutine sets these.
 	problems []error
 	warnings []string
+	placed   HomeResult
 	progress *progress
 }
 
@@ -84,12 +86,11 @@ func (r *run) do(ctx context.Context, in Input) (err error) {
 			r.warnf("a lock file binds a job only through --hf-home or --job: without either, the job gets what its branches name when it runs")
 		}
 	}
-	if r.HFHome != "" && !r.DryRun {
-		if r.home, err = hfhome.Open(r.HFHome); err != nil {
-			return fmt.Errorf("cannot write to --hf-home %s: %w", r.HFHome, err)
-		}
+	if err := r.openHome(); err != nil {
+		return err
 	}
 	r.resolve(ctx, in.Needs)
+	r.matchHome(ctx)
 	if err := r.checkRoom(); err != nil {
 		return err
 	}

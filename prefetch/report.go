@@ -114,6 +114,9 @@ func (r *Result) summary() string {
 	} else {
 		text += fmt.Sprintf("%s fetched in %s.", report.Size(r.FetchedBytes), report.Seconds(r.Seconds))
 	}
+	if r.Home != nil {
+		text += " " + r.Home.summary()
+	}
 	if !r.OK {
 		text += " " + english.Plural(len(r.Errors), "error", "") + "."
 	}

@@ -28,6 +28,7 @@ type Result struct {
 	Amounts
 	KeepSeconds int64        `json:"keep_seconds"`
 	Repos       []RepoResult `json:"repos"`
+	Home        *HomeResult  `json:"hf_home,omitempty"`
 	// Errors and Warnings include those of the repos, with their names and origins.
 	Errors   []string `json:"errors"`
 	Warnings []string `json:"warnings"`
@@ -70,6 +71,9 @@ func (r *run) result(elapsed time.Duration) *Result {
 	res := &Result{
 		DryRun: r.DryRun, Job: r.Client.Job(), KeepSeconds: int64(r.kept.Seconds()),
 		Repos: []RepoResult{}, Errors: []string{}, Warnings: append([]string{}, r.warnings...),
+	}
+	if r.home != nil && !r.DryRun {
+		res.Home = &r.placed
 	}
 	distinct := map[content]*file{}
 	for _, t := range r.targets {

@@ -1,9 +1,11 @@
 package prefetch
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -11,17 +13,24 @@ import (
 	"hfcache/storage/hfhome"
 )
 
+// Old snapshots leave a home before its disk has less than this free, as the
+// cache's own files do by default.
+const (
+	floorPercent = 5
+	maxFloor     = 10 << 30
+)
+
 // volume is a file system, and what a run would add to it.
 type volume struct {
-	device       uint64
-	path         string
-	free, needed int64
+	device              uint64
+	path                string
+	total, free, needed int64
 }
 
 // checkRoom refuses a run whose local copies cannot fit. The cache checks its
 // own directory, and links from there take no room.
 func (r *run) checkRoom() error {
-	home, cache := hfhome.At(r.HFHome), volume{}
+	var cache volume
 	if info, err := os.Stat(r.CacheDir); err == nil && info.IsDir() {
 		cache = volumeOf(r.CacheDir)
 	}
@@ -42,13 +51,16 @@ func (r *run) checkRoom() error {
 					need(volumeOf(p.dest), p.file.Size)
 				}
 			} else if missing {
-				_, found := home.Find(p.target.homeSnapshot(), homeEntry(p.file.File))
+				_, found := r.home.Locate(p.snapshot, p.file.homeEntry())
 				missing = !found
 			}
 		}
 		if missing {
 			need(homeVolume, group[0].file.Size)
 		}
+	}
+	if v := volumes[homeVolume.device]; v != nil && v.path != "" && r.home != nil && !linkable {
+		r.makeRoomInHome(v)
 	}
 	for _, v := range volumes {
 		if v.path != "" && v.needed > v.free {
@@ -57,6 +69,44 @@ func (r *run) checkRoom() error {
 		}
 	}
 	return nil
+}
+
+// makeRoomInHome removes old snapshots from a home on a disk that no cache looks
+// after, the least recently prefetched first. It removes none if even all are too few.
+func (r *run) makeRoomInHome(v *volume) {
+	goal := v.needed + min(v.total/100*floorPercent, maxFloor)
+	if v.free >= goal {
+		return
+	}
+	wanted := map[string]bool{}
+	for _, t := range r.targets {
+		for _, f := range t.files {
+			wanted[f.homeEntry().ContentKey()] = true
+		}
+	}
+	placed, _ := r.home.Placed() // what cannot be listed stays
+	spare := hfhome.Spare(placed, func(p hfhome.Placed, c hfhome.Content) bool {
+		return time.Now().Before(p.Until) || wanted[c.Key] || r.Directory != nil && r.Directory.Held(c.Key)
+	})
+	gain := hfhome.Frees(placed, spare)
+	if r.DryRun || v.free+gain < v.needed {
+		v.free += gain
+		return
+	}
+	for _, p := range spare {
+		if v.free >= goal {
+			break
+		}
+		removed, err := r.home.Remove(p)
+		if err != nil && !errors.Is(err, hfhome.ErrBusy) {
+			r.warnf("cannot remove an old snapshot from %s: %v", r.HFHome, err)
+		}
+		for _, c := range removed {
+			if c.IsLastLink() {
+				v.free, r.placed.RemovedBytes = v.free+c.Info.Size(), r.placed.RemovedBytes+c.Info.Size()
+			}
+		}
+	}
 }
 
 // volumeOf finds the file system that path is or would be on. Its path is
@@ -70,6 +120,7 @@ func volumeOf(path string) volume {
 	if unix.Statfs(path, &fs) != nil || fs.Blocks == 0 {
 		return volume{}
 	}
+	bytes := func(blocks uint64) int64 { return int64(min(float64(blocks)*float64(fs.Bsize), 1<<62)) }
 	//nolint:unconvert // the types differ between systems
-	return volume{device: uint64(stat.Dev), path: path, free: int64(min(float64(fs.Bavail)*float64(fs.Bsize), 1<<62))}
+	return volume{device: uint64(stat.Dev), path: path, total: bytes(fs.Blocks), free: bytes(fs.Bavail)}
 }

@@ -8,6 +8,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/prefetch/pick"
+	"hfcache/storage/hfhome"
 )
 
 // target is one revision of one repo in one spelling, with all that is needed
@@ -26,6 +27,7 @@ type target struct {
 	files    map[string]*file
 	headers  map[string]bool
 	dests    []dest
+	unmoved  []hfhome.Snapshot // whose refs in --hf-home stay as they are
 
 	warmed   bool // the cache has answered for every file
 	failures []failure

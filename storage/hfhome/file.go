@@ -15,6 +15,8 @@ import (
 const (
 	fileMode = 0o644
 	dirMode  = 0o755
+	// groupWrite is added inside a folder that a group shares.
+	groupWrite = 0o020
 
 	tempPrefix = ".hfcache-"
 	tempSuffix = ".incomplete"
@@ -62,15 +64,25 @@ func publish(tempDir, dst string, create func(temp string) error) error {
 	return os.Rename(temp, dst)
 }
 
-func (s Source) linkTo(dst string) error {
+// linkTo creates dst by reflink, else hard link, else copy.
+func (s Source) linkTo(dst string) (Outcome, error) {
+	info, err := os.Stat(s.Path)
 	// A link has the mode of its source, which is not ours to change.
-	if info, err := os.Stat(s.Path); err == nil && info.Mode().Perm()&0o044 == 0o044 {
-		if linked, _ := Link(s.Path, dst); linked { // the copy reports what is wrong
-			return nil
+	if err == nil && info.Mode().Perm()&0o044 != 0o044 {
+		err = errPrivate
+	}
+	if err == nil {
+		if reflink(s.Path, dst) == nil {
+			return Outcome{How: Cloned}, nil
+		}
+		if err = os.Link(s.Path, dst); err == nil {
+			return Outcome{How: Linked}, nil
 		}
 	}
-	return s.copyTo(dst)
+	return Outcome{How: Copied, NotLinked: err}, s.copyTo(dst)
 }
+
+var errPrivate = errors.New("other users could not read the source")
 
 func (s Source) copyTo(dst string) error {
 	to, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
@@ -93,7 +105,8 @@ func (s Source) copyTo(dst string) error {
 }
 
 // makeDirs is os.MkdirAll for folders that everyone may enter, whatever the
-// umask. It leaves existing ones as they are.
+// umask, and that a group may write if it shares their parent. It leaves
+// existing ones as they are.
 func makeDirs(dir string) error {
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
 		return nil
@@ -108,10 +121,18 @@ func makeDirs(dir string) error {
 	if statErr != nil || !info.IsDir() {
 		return cmp.Or(err, statErr)
 	}
-	if err == nil && info.Mode()&dirMode != dirMode {
-		_ = os.Chmod(dir, info.Mode()|dirMode) // some mounts have no modes
+	if mode := info.Mode() | dirMode | groupBits(filepath.Dir(dir)); err == nil && mode != info.Mode() {
+		_ = os.Chmod(dir, mode) // some mounts have no modes
 	}
 	return nil
+}
+
+// groupBits is groupWrite if dir is set up for a group: setgid, and writable by it.
+func groupBits(dir string) fs.FileMode {
+	if info, err := os.Stat(dir); err == nil && info.Mode()&fs.ModeSetgid != 0 {
+		return info.Mode() & groupWrite
+	}
+	return 0
 }
 
 // sweep removes what killed writers left in dir. A leftover only wastes space.

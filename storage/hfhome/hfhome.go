@@ -1,6 +1,7 @@
 // Package hfhome reads and writes the cache layout of the Hub's own clients,
 // the one under $HF_HOME/hub: a folder per repo with blobs, snapshots, refs and
-// trees. It knows no HTTP and nothing of hfcache's store.
+// trees. It notes which files it placed, and removes no others. It knows no HTTP
+// and nothing of hfcache's store.
 package hfhome
 
 import (
@@ -33,7 +34,8 @@ type treeEntry struct {
 	LFSSize   *int64 `json:"lfs_size,omitempty"`
 }
 
-func folderName(kind, id string) string { return kind + "--" + strings.ReplaceAll(id, "/", "--") }
+// FolderName is the name of a repo's folder in the hub folder.
+func FolderName(kind, id string) string { return kind + "--" + strings.ReplaceAll(id, "/", "--") }
 
 func parseFolderName(name string) (kind, id string, ok bool) {
 	kind, id, _ = strings.Cut(name, "--")
@@ -41,4 +43,4 @@ func parseFolderName(name string) (kind, id string, ok bool) {
 	return kind, strings.Replace(id, "--", "/", 1), known && id != ""
 }
 
-func isCommit(s string) bool { return len(s) == 40 && strings.Trim(s, "0123456789abcdef") == "" }
+func isCommit(s string) bool { return isHex(s, 40) }

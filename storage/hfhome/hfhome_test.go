@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 )
 
 const testCommit = "0123456789abcdef0123456789abcdef01234567"
@@ -43,9 +44,12 @@ func newHome(t *testing.T) (home *Home, repoDir string) {
 }
 
 func fill(h *Home, weightsFrom Source) error {
-	return errors.Join(h.Put(snapshot, config, Bytes([]byte("{}"))), h.Put(snapshot, weights, weightsFrom),
-		h.Finish(snapshot, "refs/pr/1", []Entry{config, weights, {Path: "unfetched", Size: 1, ETag: "d0"}}))
+	defer h.Hold()()
+	return errors.Join(errOf(h.Put(snapshot, config, Bytes([]byte("{}")))), errOf(h.Put(snapshot, weights, weightsFrom)),
+		errOf(h.Finish(snapshot, []Entry{config, weights, {Path: "unfetched", Size: 1, ETag: "d0"}}, time.Time{})), h.Point(snapshot, "refs/pr/1", ""))
 }
+
+func errOf[T any](_ T, err error) error { return err }
 
 func TestLayoutIsReadableByAllAndScansBack(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o077))
@@ -117,7 +121,7 @@ func TestBlobsAreLinkedButPlainFilesNeverHardLinked(t *testing.T) {
 func TestFailedWriteLeavesNothingAndDamageIsRepaired(t *testing.T) {
 	home, repo := newHome(t)
 	broken := errors.New("broken")
-	err := home.Put(snapshot, weights, Source{Path: "evicted", Write: func(w io.Writer) error {
+	_, err := home.Put(snapshot, weights, Source{Path: "evicted", Write: func(w io.Writer) error {
 		_, _ = w.Write([]byte("weights"))
 		return broken
 	}})
@@ -142,14 +146,14 @@ func TestFailedWriteLeavesNothingAndDamageIsRepaired(t *testing.T) {
 func TestNamesStayInsideTheirFolder(t *testing.T) {
 	home, repo := newHome(t)
 	for _, name := range []string{"../../../../x", "/x", "a/../../x", "", "."} {
-		if home.Put(snapshot, Entry{Path: name, ETag: "e"}, Bytes(nil)) == nil || home.Finish(snapshot, name, nil) == nil ||
-			home.Put(Snapshot{Kind: "models", ID: "a", Commit: name}, config, Bytes(nil)) == nil {
+		if errOf(home.Put(snapshot, Entry{Path: name, ETag: "e"}, Bytes(nil))) == nil || home.Point(snapshot, name, "") == nil ||
+			errOf(home.Put(Snapshot{Kind: "models", ID: "a", Commit: name}, config, Bytes(nil))) == nil {
 			t.Errorf("%q was taken", name)
 		}
-		must(t, home.Put(snapshot, Entry{Path: "odd", Size: int64(len(name)), ETag: name}, Bytes([]byte(name))))
+		must(t, errOf(home.Put(snapshot, Entry{Path: "odd", Size: int64(len(name)), ETag: name}, Bytes([]byte(name)))))
 	}
 	must(t, filepath.WalkDir(filepath.Dir(filepath.Dir(home.dir)), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && path != filepath.Join(repo, "snapshots", testCommit, "odd") {
+		if err == nil && !entry.IsDir() && entry.Name() != receiptsFile && path != filepath.Join(repo, "snapshots", testCommit, "odd") {
 			t.Errorf("wrote %s", path)
 		}
 		return err

@@ -1,41 +1,53 @@
 package hfhome
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"syscall"
+	"time"
 )
 
-// probedFiles are what transformers and vLLM look for in any model. Offline, a
-// marker tells them that a file does not exist, and is not merely uncached.
-const probedFiles = `adapter_config.json added_tokens.json chat_template.jinja chat_template.json config.json
-	generation_config.json merges.txt model.safetensors model.safetensors.index.json preprocessor_config.json
-	processor_config.json pytorch_model.bin pytorch_model.bin.index.json special_tokens_map.json tokenizer.json
-	tokenizer.model tokenizer_config.json video_preprocessor_config.json vocab.json vocab.txt`
+// lockPatience bounds the wait for the home's lock: its holder may be frozen.
+const lockPatience = 2 * time.Second
 
-// Home writes into the hub folder of an HF_HOME. It only adds files and moves
-// refs, takes no locks, and is safe beside clients and other writers.
+// Home is the hub folder of an HF_HOME. Files appear there in one step, so it is
+// safe beside clients and other writers.
 type Home struct {
 	dir      string
 	symlinks bool
+
+	mu      sync.Mutex
+	folders map[string]*folder
 }
 
 // Snapshot names a commit of a repo, with the ID in the spelling that clients will use.
 type Snapshot struct{ Kind, ID, Commit string }
 
-// Entry is a file of a commit.
-type Entry struct {
-	Path   string
-	Size   int64
-	ETag   string // the blob's name
-	BlobID string // git's
-	SHA256 string // LFS files only
+// How is the way in which a file came into a home.
+type How int
+
+// The ways.
+const (
+	Present How = iota // it was there already
+	Cloned             // by reflink
+	Linked             // by hard link
+	Copied
+)
+
+// Outcome is what Put did.
+type Outcome struct {
+	How       How
+	NotLinked error // why it was copied
+	Mended    bool  // a file with other content was in its place
 }
 
 // Open creates the hub folder in hfHome if need be, and checks that it can be written.
@@ -53,113 +65,213 @@ func Open(hfHome string) (*Home, error) {
 	return h, os.Remove(probe)
 }
 
-// At returns a Home for Find alone. It creates nothing.
-func At(hfHome string) *Home { return &Home{dir: filepath.Join(hfHome, "hub")} }
+// At returns a Home that is not to be added to. It creates nothing.
+func At(hfHome string) *Home {
+	return &Home{dir: filepath.Join(hfHome, "hub"), folders: map[string]*folder{}}
+}
 
-// Find returns a regular file that already holds an entry's content. As the
-// clients do, it trusts a file that has the right name and size.
-func (h *Home) Find(s Snapshot, e Entry) (path string, ok bool) {
-	pointer, blob, err := h.paths(s, e)
-	if err != nil {
-		return "", false
+// Dir is the hub folder.
+func (h *Home) Dir() string { return h.dir }
+
+// Hold keeps Remove away, in all processes, until release is called. Those who
+// add files hold the home meanwhile: a file that they find must not go before
+// their snapshot links to it.
+func (h *Home) Hold() (release func()) {
+	unlock, _ := h.lock(syscall.LOCK_SH, lockPatience) // a frozen Remove must not stop a job
+	h.forgetFolders()
+	return func() {
+		unlock()
+		for _, f := range h.forgetFolders() {
+			if f.superseded() > maxSuperseded {
+				unlock, ok := h.lock(syscall.LOCK_EX, 0)
+				if ok {
+					_ = readFolder(f.dir).rewrite() // the longer file says the same
+				}
+				unlock()
+			}
+		}
 	}
-	for _, candidate := range []string{pointer, blob} {
-		if hasSize(candidate, e.Size) {
-			path, err := filepath.EvalSymlinks(candidate)
-			return path, err == nil
+}
+
+// lock fails only if someone else is in the way. Where there are no locks, it succeeds.
+func (h *Home) lock(how int, patience time.Duration) (unlock func(), ok bool) {
+	dir, err := os.OpenFile(h.dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return func() {}, true
+	}
+	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		ok = !errors.Is(syscall.Flock(int(dir.Fd()), how|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+		if ok || time.Since(start) >= patience {
+			return func() { _ = dir.Close() }, ok
+		}
+	}
+}
+
+func (h *Home) folder(s Snapshot) *folder {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	dir := h.in(s)
+	if h.folders[dir] == nil {
+		h.folders[dir] = readFolder(dir)
+	}
+	return h.folders[dir]
+}
+
+func (h *Home) forgetFolders() map[string]*folder {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	folders := h.folders
+	h.folders = map[string]*folder{}
+	return folders
+}
+
+// Locate returns a regular file with an entry's name and size, in its snapshot
+// or among the repo's blobs. That is all that clients check, and proves nothing
+// about the content.
+func (h *Home) Locate(s Snapshot, e Entry) (file string, ok bool) {
+	pointer, blob, err := names(s, e)
+	for _, name := range []string{pointer, blob} {
+		if err == nil && hasSize(h.in(s, name), e.Size) {
+			file, err := filepath.EvalSymlinks(h.in(s, name))
+			return file, err == nil
 		}
 	}
 	return "", false
 }
 
-// Put adds a file to a snapshot by reflink, else hard link, else copy. It uses
-// src only if Find finds nothing. Without symbolic links the snapshot holds the
-// file itself.
-func (h *Home) Put(s Snapshot, e Entry, src Source) error {
-	pointer, blob, err := h.paths(s, e)
-	if err != nil || hasSize(pointer, e.Size) {
-		return err
+// Find is Locate for a file that has the right content.
+func (h *Home) Find(s Snapshot, e Entry) (file string, ok bool) {
+	pointer, blob, err := names(s, e)
+	if err != nil {
+		return "", false
 	}
-	tempDir := h.in(s, blobsDir)
-	if hasSize(blob, e.Size) {
-		src.Path, _ = filepath.EvalSymlinks(blob) // if it just vanished, src.Write remains
-	} else if h.symlinks && blob != "" {
-		if err := publish(tempDir, blob, src.linkTo); err != nil {
+	f := h.folder(s)
+	for _, name := range slices.Compact([]string{f.behind(pointer, blob), blob}) {
+		if f.intact(s, name, e, "") {
+			file, err := filepath.EvalSymlinks(f.path(name))
+			return file, err == nil
+		}
+	}
+	return "", false
+}
+
+// Put adds a file to a snapshot by reflink, else hard link, else copy, unless it
+// is there with the right content. Without symbolic links the snapshot holds the
+// file itself.
+func (h *Home) Put(s Snapshot, e Entry, src Source) (out Outcome, err error) {
+	pointer, blob, err := names(s, e)
+	if err != nil {
+		return out, err
+	}
+	f := h.folder(s)
+	current := f.behind(pointer, blob)
+	if f.intact(s, current, e, src.Path) {
+		return out, nil
+	}
+	_, err = os.Stat(f.path(pointer))
+	mended := err == nil
+	hasBlob := current != blob && f.intact(s, blob, e, src.Path)
+	if !h.symlinks || blob == "" {
+		if hasBlob {
+			src.Path, _ = filepath.EvalSymlinks(f.path(blob)) // if it just vanished, src.Write remains
+		}
+		out, err = f.placeContent(s.Commit, pointer, e.ContentKey(), src)
+		out.Mended = mended
+		return out, err
+	}
+	if !hasBlob {
+		_, err = os.Stat(f.path(blob))
+		mended = mended || err == nil
+		if out, err = f.placeContent(s.Commit, blob, e.ContentKey(), src); err != nil {
+			return out, err
+		}
+	}
+	if out.Mended = mended; current == blob {
+		return out, nil
+	}
+	return out, f.place(&receipt{Commit: s.Commit, File: pointer}, func(temp string) error { return os.Symlink(linkTarget(pointer, blob), temp) })
+}
+
+func linkTarget(pointer, blob string) string {
+	return strings.Repeat("../", strings.Count(pointer, "/")) + blob
+}
+
+// behind returns blob if pointer is the usual link to it, and else pointer.
+func (f *folder) behind(pointer, blob string) string {
+	if target, _ := os.Readlink(f.path(pointer)); blob != "" && target == linkTarget(pointer, blob) {
+		return blob
+	}
+	return pointer
+}
+
+// intact reports whether a file has an entry's content. It hashes the file unless
+// that is the checked file trusted, or unchanged since it was placed or hashed.
+func (f *folder) intact(s Snapshot, name string, e Entry, trusted string) bool {
+	info, err := os.Stat(f.path(name))
+	if err != nil || !info.Mode().IsRegular() || info.Size() != e.Size {
+		return false
+	}
+	if source, err := os.Stat(trusted); err == nil && os.SameFile(source, info) {
+		return true
+	}
+	known, key := f.file(name), e.ContentKey()
+	switch {
+	case key == "":
+		return known.File == "" || known.unchanged(info)
+	case known.Key == key && known.unchanged(info):
+		return true
+	case !e.IsAt(f.path(name)):
+		return false
+	}
+	// Without the receipt it is only hashed again.
+	_ = f.noteFile(receipt{Commit: s.Commit, File: name, Key: key, Found: !known.owns(info), Cloned: known.Cloned}, info)
+	return true
+}
+
+func (f *folder) placeContent(commit, name, key string, src Source) (out Outcome, err error) {
+	r := &receipt{Commit: commit, File: name, Key: key}
+	err = f.place(r, func(temp string) (err error) {
+		out, err = src.linkTo(temp)
+		r.Cloned = out.How == Cloned
+		return err
+	})
+	return out, err
+}
+
+// place publishes the file that create makes. Its receipt comes first, so that a
+// crash leaves no file of ours without one.
+func (f *folder) place(r *receipt, create func(temp string) error) error {
+	return publish(f.path(blobsDir), f.path(r.File), func(temp string) error {
+		if err := create(temp); err != nil {
 			return err
 		}
-	}
-	if !h.symlinks || blob == "" {
-		return publish(tempDir, pointer, src.linkTo)
-	}
-	target := strings.Repeat("../", 2+strings.Count(e.Path, "/")) + blobsDir + "/" + e.ETag
-	return publish(tempDir, pointer, func(temp string) error { return os.Symlink(target, temp) })
-}
-
-// Finish records the commit's whole listing, then points revision at the commit.
-// Call it once the files are in place: from then on clients use the snapshot.
-func (h *Home) Finish(s Snapshot, revision string, listing []Entry) error {
-	if err := cmp.Or(s.check(), checkPath(revision)); err != nil {
-		return err
-	}
-	sweep(h.in(s, blobsDir))
-	if err := makeDirs(h.in(s, snapshotsDir, s.Commit)); err != nil {
-		return err
-	}
-	t := tree{Version: treeVersion, Files: make(map[string]treeEntry, len(listing))}
-	for _, e := range listing {
-		entry := treeEntry{Size: e.Size, BlobID: cmp.Or(e.BlobID, e.ETag), LFSSHA256: e.SHA256}
-		if e.SHA256 != "" {
-			entry.LFSSize = &e.Size
+		info, err := os.Lstat(temp)
+		if err != nil {
+			return err
 		}
-		t.Files[e.Path] = entry
-	}
-	content, err := json.Marshal(t)
-	if err != nil {
-		return err
-	}
-	if err := h.create(s, h.in(s, treesDir, s.Commit+".json"), content); err != nil {
-		return err
-	}
-	for name := range strings.FieldsSeq(probedFiles) {
-		if _, listed := t.Files[name]; !listed && s.Kind == "models" {
-			if err := h.create(s, h.in(s, absentDir, s.Commit, name), nil); err != nil {
-				return err
-			}
-		}
-	}
-	ref := h.in(s, refsDir, revision)
-	if old, _ := os.ReadFile(ref); revision == s.Commit || bytes.Equal(old, []byte(s.Commit)) {
-		return nil
-	}
-	return publish(h.in(s, blobsDir), ref, Bytes([]byte(s.Commit)).copyTo)
+		return f.noteFile(*r, info)
+	})
 }
 
-// create writes a file unless it exists.
-func (h *Home) create(s Snapshot, path string, content []byte) error {
-	if _, err := os.Stat(path); err == nil {
-		return nil
-	}
-	return publish(h.in(s, blobsDir), path, Bytes(content).copyTo)
-}
-
-// paths refuses any name that would lead out of the repo's folder. blob is
-// empty when the ETag, which a mirror may make up, cannot name a file.
-func (h *Home) paths(s Snapshot, e Entry) (pointer, blob string, err error) {
+// names returns an entry's places in its repo's folder, and refuses any that
+// would lead out of it. blob is empty when the ETag, which a mirror may make up,
+// cannot name a file.
+func names(s Snapshot, e Entry) (pointer, blob string, err error) {
 	if err := cmp.Or(s.check(), checkPath(e.Path)); err != nil {
 		return "", "", err
 	}
 	if checkPath(e.ETag) == nil && !strings.Contains(e.ETag, "/") && len(e.ETag) < 200 {
-		blob = h.in(s, blobsDir, e.ETag)
+		blob = path.Join(blobsDir, e.ETag)
 	}
-	return h.in(s, snapshotsDir, s.Commit, e.Path), blob, nil
+	return path.Join(snapshotsDir, s.Commit, e.Path), blob, nil
 }
 
 func (h *Home) in(s Snapshot, parts ...string) string {
-	return filepath.Join(h.dir, folderName(s.Kind, s.ID), filepath.Join(parts...))
+	return filepath.Join(h.dir, FolderName(s.Kind, s.ID), filepath.Join(parts...))
 }
 
 func (s Snapshot) check() error {
-	if _, _, ok := parseFolderName(folderName(s.Kind, s.ID)); !ok || !isCommit(s.Commit) {
+	if _, _, ok := parseFolderName(FolderName(s.Kind, s.ID)); !ok || !isCommit(s.Commit) {
 		return fmt.Errorf("%s/%s at %q is not a commit of a repo", s.Kind, s.ID, s.Commit)
 	}
 	return nil
@@ -170,9 +282,4 @@ func checkPath(path string) error {
 		return fmt.Errorf("the name %q would lead out of its folder", path)
 	}
 	return nil
-}
-
-func hasSize(path string, size int64) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Size() == size
 }

@@ -35,7 +35,6 @@ func TestHomeSharesTheCachesBytes(t *testing.T) {
 				t.Errorf("%s/%s differs", folder, name)
 			}
 		}
-		w.contains(w.read("home/hub/"+folder+"/trees/"+repo.Head("main")+".json"), `"pytorch_model.bin"`, files[shard1].SHA256(), files[shard1].OID())
 	}
 	if w.read("home/flashinfer/kernel") != "theirs" || w.weightBytes() != 2*shardSize {
 		t.Errorf("the Hub sent %d bytes of weights", w.weightBytes())
@@ -47,6 +46,8 @@ func TestHomeSharesTheCachesBytes(t *testing.T) {
 		linked = linked || err == nil && os.SameFile(info, blob)
 		return err
 	}))
+	w.prefetch(0, "org/Model", "--exclude", "*.bin", "--hf-home", "home")
+	w.contains(w.read("home/hub/models--org--Model/trees/"+repo.Head("main")+".json"), `"pytorch_model.bin"`, files[shard1].SHA256(), files[shard1].OID())
 	// A reflink is another file, but has the blob's read-only mode, which a copy lacks.
 	if !linked && blob.Mode()&0o200 != 0 || blob.Mode()&0o004 == 0 {
 		t.Errorf("linked: %v, mode %v", linked, blob.Mode())

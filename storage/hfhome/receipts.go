@@ -1,0 +1,175 @@
+package hfhome
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// receiptsFile lies in a repo's folder, where clients pass over it.
+	receiptsFile = ".hfcache.jsonl"
+	// maxReceipts is the bytes of that file that are read: some million files.
+	maxReceipts = 1 << 30
+	// maxSuperseded lines may pile up before the file is written anew.
+	maxSuperseded = 64
+)
+
+// receipt is one line of a repo's receipts file. It is about a file, else a ref,
+// else a snapshot, and replaces earlier lines about the same.
+type receipt struct {
+	Commit string `json:"commit"`
+
+	File     string `json:"file,omitempty"` // within the repo's folder
+	Key      string `json:"key,omitempty"`  // of content; links and markers have none
+	Size     int64  `json:"size,omitempty"`
+	Modified int64  `json:"modified,omitempty"` // Unix nanoseconds, when it was placed or hashed
+	Found    bool   `json:"found,omitempty"`    // someone else placed it
+	Cloned   bool   `json:"cloned,omitempty"`
+
+	Ref  string `json:"ref,omitempty"`
+	Lock string `json:"lock,omitempty"` // the lock file that gave the ref its commit
+
+	Used  time.Time `json:"used,omitzero"` // when the snapshot was last prefetched
+	Until time.Time `json:"until,omitzero"`
+}
+
+// unchanged reports whether a file is as it was when the receipt was written.
+func (r receipt) unchanged(info fs.FileInfo) bool {
+	return r.Size == info.Size() && r.Modified == info.ModTime().UnixNano()
+}
+
+// owns reports whether a file is the one that hfcache placed, and not one that a
+// client has put there since. Clients make no read-only files, so a changed one
+// is a link of ours that root has written through.
+func (r receipt) owns(info fs.FileInfo) bool {
+	return r.File != "" && !r.Found && (r.unchanged(info) || isReadOnly(info))
+}
+
+func isReadOnly(info fs.FileInfo) bool { return info.Mode().IsRegular() && info.Mode()&0o222 == 0 }
+
+// folder is a repo's folder with its receipts. Jobs may write to it, so what is
+// read or removed there goes through an os.Root.
+type folder struct {
+	dir string
+
+	mu                     sync.Mutex
+	files, refs, snapshots map[string]receipt
+	lines                  int
+}
+
+// readFolder passes over what it cannot read: those files then count as someone else's.
+func readFolder(dir string) *folder {
+	f := &folder{dir: dir, files: map[string]receipt{}, refs: map[string]receipt{}, snapshots: map[string]receipt{}}
+	file, err := openRegular(dir, receiptsFile, os.O_RDONLY)
+	if err != nil {
+		return f
+	}
+	defer file.Close()
+	for lines := bufio.NewScanner(io.LimitReader(file, maxReceipts)); lines.Scan(); {
+		var r receipt
+		if json.Unmarshal(lines.Bytes(), &r) == nil && isCommit(r.Commit) {
+			f.enter(r)
+		}
+	}
+	return f
+}
+
+func openRegular(dir, name string, flag int) (*os.File, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	file, err := root.OpenFile(name, flag|syscall.O_NONBLOCK, fileMode) // a pipe must not hang us
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errors.Join(&fs.PathError{Op: "open", Path: filepath.Join(dir, name), Err: errors.New("not a regular file")}, file.Close())
+	}
+	return file, nil
+}
+
+func (f *folder) enter(r receipt) {
+	switch f.lines++; {
+	case r.File != "":
+		f.files[r.File] = r
+	case r.Ref != "":
+		f.refs[r.Ref] = r
+	default:
+		f.snapshots[r.Commit] = r
+	}
+}
+
+func (f *folder) file(name string) receipt {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.files[name]
+}
+
+// note appends a receipt in one write, so that processes need no lock among
+// them. The newline comes first, which ends a line that a crash has cut short.
+func (f *folder) note(r receipt) error {
+	line, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	file, err := openRegular(f.dir, receiptsFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
+	if err != nil {
+		return fmt.Errorf("in %s: %w", f.dir, err)
+	}
+	if f.lines == 0 {
+		_ = file.Chmod(fileMode | groupBits(f.dir)) // it may be another user's already
+	}
+	f.enter(r)
+	_, err = file.Write(append([]byte{'\n'}, line...))
+	return errors.Join(err, file.Close())
+}
+
+// noteFile completes a receipt from the file as it is.
+func (f *folder) noteFile(r receipt, info fs.FileInfo) error {
+	r.Size, r.Modified = info.Size(), info.ModTime().UnixNano()
+	return f.note(r)
+}
+
+func (f *folder) superseded() int { return f.lines - len(f.files) - len(f.refs) - len(f.snapshots) }
+
+// rewrite saves the receipts that still hold. The home must be locked exclusively.
+func (f *folder) rewrite() error {
+	var content bytes.Buffer
+	for _, receipts := range []map[string]receipt{f.snapshots, f.refs, f.files} {
+		for _, name := range slices.Sorted(maps.Keys(receipts)) {
+			if err := json.NewEncoder(&content).Encode(receipts[name]); err != nil {
+				return err
+			}
+		}
+	}
+	return publish(f.dir, f.path(receiptsFile), f.shared(content.Bytes()))
+}
+
+// shared creates a file that a group may write in place, if it shares the folder.
+func (f *folder) shared(content []byte) func(temp string) error {
+	return func(temp string) error {
+		err := Bytes(content).copyTo(temp)
+		if err == nil {
+			_ = os.Chmod(temp, fileMode|groupBits(f.dir)) // some mounts have no modes
+		}
+		return err
+	}
+}
+
+func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
