@@ -9,7 +9,7 @@ import (
 
 // serveAPI answers repo info, tree, paths-info and refs.
 func (x *exchange) serveAPI(route hub.Route) error {
-	q := catalog.Query{Route: route, RawQuery: x.query(), Xet: x.offersXet}
+	q := catalog.Query{Route: route, RawQuery: x.query(), Xet: x.listsXet()}
 	if x.method == http.MethodPost {
 		var err error
 		if q.Body, err = x.readBody(maxQueryBody); err != nil {
@@ -18,6 +18,7 @@ func (x *exchange) serveAPI(route hub.Route) error {
 		q.ContentType = x.header("Content-Type")
 	}
 	reply, err := x.catalog.API(&x.req, q)
+	x.prepareLinks(route.Repo, err)
 	if x.lookedUp(route); err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ type exchange struct {
 
 	method string
 	path   string // escaped, without the ingress's prefix and the job scope
+	view   string // the name of the view to link into, if the path has one
 	job    *usage.Job
 	// counted is unset for a prefetch, which is no part of a job's usage.
 	counted bool
@@ -93,6 +94,9 @@ func (x *exchange) parse() error {
 	}
 	if x.cfg.Hub.Looped(x.req.Caller.Via) {
 		return hub.Errorf(http.StatusLoopDetected, "this hfcache is its own upstream: point --upstream at the Hub, a mirror or another cache")
+	}
+	if err := x.parseView(); err != nil {
+		return err
 	}
 	if scoped, ok := strings.CutPrefix(x.path, api.JobPrefix); ok {
 		id, rest, _ := strings.Cut(scoped, "/")
@@ -172,9 +176,9 @@ var (
 // answer to the very request that it is read from.
 func (x *exchange) base() string {
 	if x.req.Job == "" {
-		return x.root()
+		return x.root() + x.viewPath()
 	}
-	return x.root() + api.JobPrefix + x.req.Job
+	return x.root() + x.viewPath() + api.JobPrefix + x.req.Job
 }
 
 func (x *exchange) root() string {

@@ -20,6 +20,7 @@ import (
 func (x *exchange) serveFile(route hub.Route) error {
 	wanted := x.header("Range")
 	f, err := x.catalog.File(&x.req, route.Repo, route.Revision, route.Path, x.step(wanted))
+	x.prepareLinks(route.Repo, err)
 	if x.lookedUp(route); err != nil {
 		return err
 	}
@@ -33,6 +34,7 @@ func (x *exchange) serveFile(route hub.Route) error {
 	}
 	if x.method == http.MethodHead {
 		x.job.Asked(usedFile(f))
+		x.offerLink(f)
 		x.describeRange(part, f.Size)
 	} else if err := x.deliver(f, delivery{part: part, total: f.Size, revision: route.Revision}); err != nil {
 		return err
@@ -109,7 +111,7 @@ func (x *exchange) deliver(f catalog.File, d delivery) error {
 	cached, err := x.cfg.Filler.ReadCached(want)
 	t := transfer{exchange: x, file: f, delivery: d, body: cached.Body, tally: usage.Transfer{
 		Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Off: want.Off, Len: want.Len,
-		Cold: errors.Is(err, fs.ErrNotExist) && f.Size > 0,
+		Cold: x.downloadedAnyway(f, want.Len) || errors.Is(err, fs.ErrNotExist) && f.Size > 0,
 	}}
 	if errors.Is(err, fs.ErrNotExist) {
 		t.begin()

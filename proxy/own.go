@@ -25,6 +25,8 @@ func (x *exchange) ownRoute() func() error {
 		return x.only(http.MethodGet, x.serveStatus)
 	case api.ReportPath:
 		return x.only(http.MethodGet, x.serveReport)
+	case api.ViewPath:
+		return x.only(http.MethodGet, x.serveViewCheck)
 	case api.SnapshotPath:
 		return x.only(http.MethodPost, x.serveSnapshot)
 	case api.PlanPath:
@@ -80,6 +82,7 @@ func (x *exchange) serveReady() error {
 }
 
 func (x *exchange) serveReport() error {
+	x.links.Settle()
 	report, ok := x.usage.Report(x.req.Job, x.viewer())
 	if !ok {
 		return hub.Errorf(http.StatusNotFound, "this cache has seen no job %q: check the id, and that the job's HF_ENDPOINT ended in %sID", x.req.Job, api.JobPrefix)

@@ -25,6 +25,7 @@ import (
 	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
+	"hfcache/internal/link"
 	"hfcache/internal/usage"
 	"hfcache/storage"
 	"hfcache/storage/fill"
@@ -74,6 +75,7 @@ type Server struct {
 	log       *slog.Logger
 	app       *fiber.App
 	usage     *usage.Tracker
+	links     *link.Linkers
 	metrics   *metrics
 	tickets   ticketer
 	repos     repoSizes
@@ -105,6 +107,7 @@ func New(cfg Config) *Server {
 		sockets:   newSockets(stallTimeout),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.links = link.New(cfg.Store, s.log)
 	s.metrics = newMetrics(s)
 	s.app = fiber.New(fiber.Config{
 		CaseSensitive:                true,
@@ -152,6 +155,7 @@ func (s *Server) Close() {
 	_ = s.app.ShutdownWithTimeout(quietAfter / 2)
 	s.sockets.closeAll()
 	s.stop()
+	s.links.Close()
 	s.usage.Close()
 }
 

@@ -222,6 +222,7 @@ func (s *Store) rehash(k digest.Key) (seal, error) {
 	if _, err := digest.Check(digest.Blob{Key: k, Size: info.Size()}, f); errors.Is(err, digest.ErrCorrupt) {
 		s.Counters.HashFailures.Add(1)
 		s.log.Warn("a cached file has been changed on disk and is dropped", "blob", k)
+		s.dropFromViews(k, info)
 		return seal{}, errors.Join(err, s.Remove(k))
 	} else if err != nil {
 		return seal{}, err

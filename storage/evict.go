@@ -59,7 +59,7 @@ func (s *Store) makeRoom(bytes int64) bool {
 	if excess() <= 0 {
 		return true
 	}
-	rescan := time.Now().After(e.freshUntil)
+	rescan := s.collectViews(false) > 0 || time.Now().After(e.freshUntil)
 	for scans, round := 0, 0; round < maxSurveys; round++ {
 		if rescan {
 			e.findings, _ = s.survey()

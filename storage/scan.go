@@ -159,7 +159,7 @@ func (s *Store) survey() (found findings, garbage []string) {
 type Collected struct {
 	Blobs        int
 	BlobBytes    int64
-	Leftovers    int // abandoned fills, temporary files and unused indexes
+	Leftovers    int // abandoned fills, temporary files, unused indexes and the views of dead jobs
 	LeftoverSize int64
 	Over         int64 // by how much the limits are still exceeded
 }
@@ -169,6 +169,7 @@ type Collected struct {
 func (s *Store) Collect(dryRun bool) (Collected, error) {
 	var done Collected
 	var errs []error
+	done.Leftovers = s.collectViews(dryRun)
 	found, garbage := s.survey()
 	need := s.limits().excess(s.Dir.Account(0).Used, 0)
 	for _, path := range garbage {

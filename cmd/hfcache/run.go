@@ -29,48 +29,97 @@ const (
 	exitSignalBase    = 128
 )
 
+type runFlags struct {
+	target    targetFlags
+	reporting reportFlags
+	warm      warmFlags
+	link      bool
+}
+
 func newRunCommand() *cobra.Command {
-	var where targetFlags
-	var reporting reportFlags
+	f := &runFlags{}
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command with the cache as its Hub",
 		Long: `Run a command with HF_ENDPOINT set to a new job scope, then print the job's report
 to standard error and exit with the command's status.
 
+With --link, the command gets an HF_HUB_CACHE of its own, in which cached files
+appear as links, so nothing is copied. With --from or --benchmark-configs-dir,
+those files are fetched first, and kept from eviction until the command ends.
+
 If no cache can be reached or started, the command runs without one, after a warning.`,
-		Example: `  hfcache run -- pytest
+		Example: `  hfcache run --link -- pytest
+  hfcache run --link --from models.yaml --lock models.lock -- python benchmark.py
   hfcache run --endpoint http://cache:8484 --write-list models.yaml -- python benchmark.py`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return runJob(cmd, args, &where, &reporting) },
+		RunE: f.run,
 	}
 	cmd.Flags().SetInterspersed(false)
-	where.register(cmd)
-	reporting.register(cmd)
+	f.target.register(cmd)
+	f.reporting.register(cmd)
+	f.warm.register(cmd)
+	cmd.Flags().BoolVar(&f.link, "link", false, "link cached files into the command's HF_HUB_CACHE instead of sending them; a running cache must use this --dir")
 	return cmd
 }
 
-func runJob(cmd *cobra.Command, args []string, where *targetFlags, reporting *reportFlags) error {
-	if where.job == "" {
-		where.job = time.Now().UTC().Format("run-20060102-150405-") + strings.ToLower(rand.Text()[:8])
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	if f.target.job == "" {
+		f.target.job = time.Now().UTC().Format("run-20060102-150405-") + strings.ToLower(rand.Text()[:8])
+	}
+	input, err := f.warm.read(cmd)
+	if err != nil {
+		return err
 	}
 	stderr := cmd.ErrOrStderr()
-	t, err := where.open(cmd)
+	t, err := f.target.open(cmd)
 	if isUsage(err) {
 		return err
 	}
-	var status, failure error
+	if err != nil && input != nil && f.warm.lock != "" {
+		return fmt.Errorf("the command was not started, since --lock cannot hold without the cache: %w", err)
+	}
 	if err != nil {
 		printWarning(stderr, fmt.Errorf("running without the cache: %w", err))
-		status, failure = runChild(args, directEnvironment(cmd, where)), reporting.absent()
-	} else {
-		defer t.close()
-		status = runChild(args, jobEnvironment(t.client, t.own != nil))
-		if exit, ok := errors.AsType[*exitError](status); ok && exit.err != nil {
-			return status // it never started
-		}
-		failure = reportOn(stderr, t.client, reporting)
+		return outcome(stderr, runChild(args, directEnvironment(cmd, &f.target)), f.reporting.absent())
 	}
+	defer t.close()
+	if input != nil {
+		release, err := f.warm.run(cmd, *input, t)
+		defer release()
+		if err != nil {
+			return err
+		}
+	}
+	return f.runThrough(cmd, args, t)
+}
+
+// runThrough runs the command with t as its Hub, and presents its report.
+func (f *runFlags) runThrough(cmd *cobra.Command, args []string, t *target) error {
+	stderr, client := cmd.ErrOrStderr(), t.client
+	var linkEnv, notLinked []string
+	if f.link {
+		if job, err := startLinking(cmd, &f.target, t); err != nil {
+			notLinked = []string{err.Error()}
+		} else {
+			client, linkEnv = job.client, job.environment()
+			// After the report, for which the cache looks at the links that the job has taken.
+			defer func() {
+				if err := job.close(); err != nil {
+					printWarning(stderr, err)
+				}
+			}()
+		}
+	}
+	status := runChild(args, append(jobEnvironment(client, t.own != nil), linkEnv...))
+	if exit, ok := errors.AsType[*exitError](status); ok && exit.err != nil {
+		return status // it never started
+	}
+	return outcome(stderr, status, reportOn(stderr, t.client, &f.reporting, notLinked))
+}
+
+// outcome is the command's status, or else the failure of what followed it.
+func outcome(stderr io.Writer, status, failure error) error {
 	if status != nil && failure != nil {
 		printWarning(stderr, failure)
 	}
@@ -78,7 +127,7 @@ func runJob(cmd *cobra.Command, args []string, where *targetFlags, reporting *re
 }
 
 // reportOn presents the report of a job that has ended.
-func reportOn(stderr io.Writer, client *api.Client, reporting *reportFlags) error {
+func reportOn(stderr io.Writer, client *api.Client, reporting *reportFlags, notLinked []string) error {
 	report, err := fetchReport(client)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
 		report = api.Report{Job: client.Job(), Missed: []api.UsedFile{}, Used: []api.UsedFile{}} // it asked for nothing
@@ -86,6 +135,7 @@ func reportOn(stderr io.Writer, client *api.Client, reporting *reportFlags) erro
 		printWarning(stderr, err)
 		return reporting.absent()
 	}
+	report.NotLinked = append(report.NotLinked, notLinked...)
 	return reporting.present(stderr, stderr, report)
 }
 

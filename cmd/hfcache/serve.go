@@ -25,6 +25,7 @@ const defaultListen = "127.0.0.1:8484"
 
 type serveFlags struct {
 	cacheFlags
+	sidecar                                          sidecarFlags
 	listen, publicURL, tlsCert, tlsKey, endpointFile string
 	accessLog                                        bool
 	drain                                            time.Duration
@@ -44,6 +45,7 @@ SIGTERM lets running downloads finish for up to --drain; a second signal stops a
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
 	}
 	f.register(cmd)
+	f.sidecar.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", defaultListen, "`address` to listen on; port 0 picks a free one")
 	flags.StringVar(&f.publicURL, "public-url", "", "`URL` at which clients reach the cache, if an ingress stands in front")
@@ -57,6 +59,9 @@ SIGTERM lets running downloads finish for up to --drain; a second signal stops a
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) error {
+	if err := f.sidecar.check(); err != nil {
+		return err
+	}
 	var publicURL *url.URL
 	if f.publicURL != "" {
 		var err error
@@ -79,6 +84,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	c, err := f.open(log, publicURL, f.accessLog)
 	if err != nil {
 		return err
+	}
+	if f.sidecar.Dir != "" {
+		c.Server.LinkInto(f.sidecar.Sidecar)
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- c.Serve(ln) }()

@@ -105,7 +105,7 @@ func regroup(dir string, group int) error {
 	return os.Chown(dir, -1, group)
 }
 
-var rootNames = []string{"format", "secret", "usage", "blobs", "partial", "records", "index", "tmp"}
+var rootNames = []string{"format", "secret", "usage", "blobs", "partial", "records", "index", "tmp", "views"}
 
 // Recognize fails unless dir is empty or a cache that this release can use. It writes nothing.
 func Recognize(dir string) error {

@@ -1,0 +1,137 @@
+package link
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"hfcache/internal/hub"
+)
+
+// markerPath holds a folder's identity, as the target of a symbolic link. The
+// clients' cache scan ignores .locks.
+const markerPath = ".locks/hfcache"
+
+var errNotFolder = errors.New("something other than a folder is in the way")
+
+// folder is a job's HF_HUB_CACHE. The job may change anything in it at any
+// time, so all access goes through os.Root, and no file in it is ever opened.
+type folder struct{ *os.Root }
+
+func openFolder(dir string) (folder, error) {
+	root, err := os.OpenRoot(dir)
+	return folder{root}, err
+}
+
+// identify returns a random text that dir keeps until it is emptied.
+func identify(dir string) (string, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	d, err := openFolder(dir)
+	if err != nil {
+		return "", err
+	}
+	defer d.Close()
+	if err := d.makeDir(path.Dir(markerPath)); err != nil {
+		return "", err
+	}
+	if err := d.Symlink(rand.Text(), markerPath); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return d.Readlink(markerPath)
+}
+
+func repoFolder(repo hub.Repo) string {
+	return string(repo.Kind) + "--" + strings.ReplaceAll(repo.ID, "/", "--")
+}
+
+// blobPath is where the client looks for the content before it downloads.
+func (f File) blobPath() string { return path.Join(repoFolder(f.Repo), "blobs", f.ETag) }
+
+// snapshotPath is what the client creates last, once it has the content.
+func (f File) snapshotPath() string {
+	return path.Join(repoFolder(f.Repo), "snapshots", f.Commit, f.Path)
+}
+
+// sharedPath is where newer clients move what they download over Xet, or "".
+func (f File) sharedPath() string {
+	if !hub.IsHex(f.XetHash, 64) {
+		return ""
+	}
+	return path.Join("blobs", f.XetHash[:2], f.XetHash)
+}
+
+// prepare makes a repo's folders. The clients' cache scan warns of a repo without snapshots.
+func (d folder) prepare(repo hub.Repo) error {
+	for _, name := range []string{"", "blobs", "snapshots"} {
+		if err := d.makeDir(path.Join(repoFolder(repo), name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeDir makes a folder with the owner and mode of the root, so that whoever
+// may write there may write in it. The job may be another user.
+func (d folder) makeDir(name string) error {
+	if info, err := d.Lstat(name); err == nil && info.IsDir() {
+		return nil
+	} else if err == nil {
+		return errNotFolder
+	}
+	top, err := d.Stat(".")
+	if err == nil {
+		err = d.Mkdir(name, top.Mode().Perm())
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil // the job was quicker
+	} else if err != nil {
+		return err
+	}
+	made, err := d.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer made.Close()
+	// Only root may give a folder away, and some file systems have no modes.
+	owner := top.Sys().(*syscall.Stat_t)
+	if made.Chown(int(owner.Uid), int(owner.Gid)) != nil {
+		_ = made.Chown(-1, int(owner.Gid))
+	}
+	_ = made.Chmod(top.Mode() &^ fs.ModeSticky)
+	return nil
+}
+
+func (d folder) exists(name string) bool {
+	_, err := d.Lstat(name)
+	return err == nil
+}
+
+// target is where the link at name points, or "" if there is no link.
+func (d folder) target(name string) string {
+	target, _ := d.Readlink(name)
+	return target
+}
+
+func (d folder) holds(name string, size int64) bool {
+	info, err := d.Lstat(name)
+	return err == nil && info.Mode().IsRegular() && info.Size() == size
+}
+
+// replace makes name a link to target in one step, so that a job that opens it never finds it missing.
+func (d folder) replace(name, target string) error {
+	temp := path.Join(path.Dir(name), ".hfcache-"+rand.Text())
+	if err := d.Symlink(target, temp); err != nil {
+		return err
+	}
+	err := d.Rename(temp, name)
+	if err != nil {
+		_ = d.Remove(temp)
+	}
+	return err
+}
