@@ -22,16 +22,25 @@ var forgedCommit = strings.Repeat("c", 40)
 
 func forgedRepo(i int) string { return fmt.Sprintf("org/repo%d", i) }
 
+func writeMakingFolders(path string, content []byte) error {
+	err := os.WriteFile(path, content, 0o644)
+	if os.IsNotExist(err) && os.MkdirAll(filepath.Dir(path), 0o755) == nil {
+		err = os.WriteFile(path, content, 0o644)
+	}
+	return err
+}
+
+// forgeBlob writes a sparse blob with a seal that says it has been verified.
+func forgeBlob(dir, digest string, size int64) {
+	blob := filepath.Join(dir, "blobs", "sha256", digest[:2], digest)
+	check(writeMakingFolders(blob, nil))
+	check(os.Truncate(blob, size))
+	check(writeMakingFolders(blob+".use", fmt.Appendf(nil, "%d %d\n", size, must(os.Stat(blob)).ModTime().UnixNano())))
+}
+
 // forge writes a cache directory as docs/format.md describes it, far faster
 // than downloads could. Its blobs are sparse, and do not match their names.
 func forge(dir string, repos, files int, size int64) {
-	write := func(path string, content []byte) error {
-		err := os.WriteFile(path, content, 0o644)
-		if os.IsNotExist(err) && os.MkdirAll(filepath.Dir(path), 0o755) == nil {
-			err = os.WriteFile(path, content, 0o644)
-		}
-		return err
-	}
 	var group errgroup.Group
 	group.SetLimit(4)
 	for repo := range repos {
@@ -39,10 +48,7 @@ func forge(dir string, repos, files int, size int64) {
 			var entries []any
 			for file := range files {
 				digest := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, repo, file)))
-				blob := filepath.Join(dir, "blobs", "sha256", digest[:2], digest)
-				check(write(blob, nil))
-				check(os.Truncate(blob, size))
-				check(write(blob+".use", fmt.Appendf(nil, "%d %d\n", size, must(os.Stat(blob)).ModTime().UnixNano())))
+				forgeBlob(dir, digest, size)
 				entries = append(entries, map[string]any{
 					"type": "file", "path": shardName(file), "size": size, "oid": digest[:40], "lfs": map[string]any{"oid": digest, "size": size, "pointerSize": 133},
 				})
@@ -53,7 +59,7 @@ func forge(dir string, repos, files int, size int64) {
 				fmt.Sprintf("refs/%.16x", sha256.Sum256([]byte("main"))): map[string]any{"revision": "main", "commit": forgedCommit, "checked": time.Now()},
 				"commits/" + forgedCommit + "/listing":                   map[string]any{"entries": entries},
 			} {
-				check(write(filepath.Join(folder, name), must(json.Marshal(record))))
+				check(writeMakingFolders(filepath.Join(folder, name), must(json.Marshal(record))))
 			}
 			return nil
 		})

@@ -30,7 +30,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"warm", (*bench).warm}, {"requests", (*bench).requests}, {"cold", (*bench).cold}, {"unthrottled", (*bench).unthrottled},
-	{"crowd", (*bench).crowd},
+	{"crowd", (*bench).crowd}, {"links", (*bench).links},
 	{"small", (*bench).smallFiles}, {"prefetch", (*bench).prefetch}, {"xet", (*bench).xet},
 	{"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"idle", (*bench).idle},
 }
