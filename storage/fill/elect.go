@@ -69,15 +69,15 @@ func (f *fill) drive(ctx context.Context, src Source) error {
 	return ctx.Err()
 }
 
-// reign is some leader's journal and data file.
-type reign struct {
+// leaderFiles is some leader's journal and data file.
+type leaderFiles struct {
 	*journal
 	term       int
 	data       *os.File // nil if it is gone
 	trustLocks bool
 }
 
-func (r *reign) close() {
+func (r *leaderFiles) close() {
 	if r != nil {
 		_, _ = r.file.Close(), r.data.Close()
 	}
@@ -99,9 +99,9 @@ func (f *fill) terms(below int) (terms []int, changed time.Time) {
 	return terms, changed
 }
 
-// latest returns the highest term below one, the latest such reign that has a
-// complete journal, and whether some process is just setting up a newer one.
-func (f *fill) latest(below int) (term int, current *reign, starting bool) {
+// latest returns the highest term below one, the files of the latest such leader
+// that completed its journal, and whether some process is just setting up a newer one.
+func (f *fill) latest(below int) (term int, current *leaderFiles, starting bool) {
 	terms, changed := f.terms(below)
 	for _, n := range terms {
 		term = max(term, n)
@@ -112,14 +112,14 @@ func (f *fill) latest(below int) (term int, current *reign, starting bool) {
 		}
 		if j.Size == f.size && j.ChunkSize == f.chunkSize {
 			data, _ := os.Open(f.dataPath(j.Data))
-			return term, &reign{j, n, data, j.Locked && f.filler.dir.LocksWork}, starting
+			return term, &leaderFiles{j, n, data, j.Locked && f.filler.dir.LocksWork}, starting
 		}
 		_ = j.file.Close()
 	}
 	return term, nil, starting
 }
 
-func (r *reign) alive() bool {
+func (r *leaderFiles) alive() bool {
 	if r == nil || r.data == nil {
 		return false
 	}
@@ -127,7 +127,7 @@ func (r *reign) alive() bool {
 	return err == nil && r.aliveIn(st)
 }
 
-func (r *reign) aliveIn(st journalState) bool {
+func (r *leaderFiles) aliveIn(st journalState) bool {
 	if st.superseded || st.phase == rejected || time.Since(st.heartbeat).Abs() > staleAfter {
 		return false
 	}
@@ -142,7 +142,7 @@ func (r *reign) aliveIn(st journalState) bool {
 
 // follow shows readers what another process writes. It returns errSuperseded
 // when it is time to look for the leader again.
-func (f *fill) follow(ctx context.Context, r *reign) error {
+func (f *fill) follow(ctx context.Context, r *leaderFiles) error {
 	f.own(r.file, r.data)
 	if err := f.show(r.data, r.journal, make([]int64, f.chunks())); err != nil {
 		return err

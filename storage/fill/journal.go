@@ -36,7 +36,7 @@ const (
 	journalMagic = "hfcfill1"
 	atHeader     = 8
 	atPhase      = 48
-	atSuperseded = 49 // set by a successor, or on resigning: nothing entered from now on counts
+	atSuperseded = 49 // set by a successor, or on stepping down: nothing entered from now on counts
 	atExposed    = 50 // set by whoever first sends a client an unverified byte
 	atHeartbeat  = 56
 	atWants      = 64
@@ -180,13 +180,13 @@ func (j *journal) progress(chunks int) ([]int64, error) {
 		if _, err := j.file.ReadAt(raw, atProgress); err != nil {
 			return nil, err
 		}
-		whole := true
+		intact := true
 		for i := range counts {
 			entry := le.Uint64(raw[8*i:])
 			counts[i] = int64(uint32(entry))
-			whole = whole && entry == guarded(counts[i])
+			intact = intact && entry == guarded(counts[i])
 		}
-		if whole {
+		if intact {
 			return counts, nil
 		}
 	}

@@ -34,9 +34,9 @@ type leader struct {
 	file    *os.File
 	source  Source
 
-	// What a predecessor entered in its own file, estate, is copied, not fetched.
-	estate    *reign
-	inherited []int64
+	// What a predecessor entered in its own file is copied, not fetched.
+	predecessor *leaderFiles
+	inherited   []int64
 
 	digester *digest.Hasher
 	hashed   int64
@@ -59,7 +59,7 @@ func (l *leader) run(ctx context.Context) error {
 		err = l.transfer(ctx)
 	}
 	if err != nil {
-		l.resign()
+		l.stepDown()
 		return err
 	}
 	key, err := l.digester.Verdict()
@@ -74,22 +74,22 @@ func (l *leader) run(ctx context.Context) error {
 		l.accept(l.file)
 		// A missing file was collected or succeeded while this process was frozen.
 		if err = l.filler.store.Publish(l.file, l.blob.Key, key); errors.Is(err, fs.ErrNotExist) {
-			l.clearOut()
+			l.removeFiles()
 			return nil
 		}
 	}
-	l.clearOut()
+	l.removeFiles()
 	if l.source.Done != nil {
 		l.source.Done(err)
 	}
 	return err
 }
 
-// resign leaves the fill to whoever wants it next. One that failed before its
+// stepDown leaves the fill to whoever wants it next. One that failed before its
 // first byte gives back its space.
-func (l *leader) resign() {
-	if l.estate == nil && slices.Max(l.entered) == 0 {
-		l.clearOut()
+func (l *leader) stepDown() {
+	if l.predecessor == nil && slices.Max(l.entered) == 0 {
+		l.removeFiles()
 	}
 	// The phase stays, since a successor must know of an unfinished inheritance.
 	_ = l.journal.setFlag(atSuperseded) // else the heartbeat's end says the same
@@ -131,12 +131,12 @@ func (l *leader) download(ctx context.Context) error {
 
 // inherit copies the predecessor's bytes, first those that clients wait for.
 func (l *leader) inherit(ctx context.Context) error {
-	if l.estate == nil {
+	if l.predecessor == nil {
 		return nil
 	}
 	l.resetClaims()
 	for chunk, ok := l.claim(false); ok && ctx.Err() == nil; chunk, ok = l.claim(false) {
-		if err := l.write(chunk, io.NewSectionReader(l.estate.data, l.start(chunk), l.inherited[chunk]), l.inherited[chunk]); err != nil {
+		if err := l.write(chunk, io.NewSectionReader(l.predecessor.data, l.start(chunk), l.inherited[chunk]), l.inherited[chunk]); err != nil {
 			return err
 		}
 		if err := l.readJournal(); err != nil {
@@ -146,8 +146,8 @@ func (l *leader) inherit(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	l.estate.close()
-	l.estate = nil
+	l.predecessor.close()
+	l.predecessor = nil
 	return l.journal.setPhase(filling)
 }
 

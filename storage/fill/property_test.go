@@ -114,7 +114,7 @@ func TestSuccessorGetsAllThatWasEntered(t *testing.T) {
 		other, err := openJournal(j.file.Name())
 		must(t, err)
 		defer other.file.Close()
-		got, st, err := (&reign{journal: other}).abdicate(len(want))
+		got, st, err := (&leaderFiles{journal: other}).supersede(len(want))
 		if err != nil || !slices.Equal(got, want) || st.exposed != exposed || other.journalHeader != j.journalHeader {
 			t.Fatalf("the successor has %v, %+v, %v; want %v", got, st, err, want)
 		}

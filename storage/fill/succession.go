@@ -28,11 +28,11 @@ func (f *fill) lead(ctx context.Context, term int, src Source) error {
 		return err
 	}
 	l := &leader{fill: f, term: term, journal: &journal{file: file}, source: src, digester: digest.NewHasher(f.blob), entered: make([]int64, f.chunks())}
-	defer func() { l.estate.close() }()
+	defer func() { l.predecessor.close() }()
 	// Making room can take long, and nobody may think us dead meanwhile.
 	stop := every(heartbeatEvery, func() { _ = l.journal.beat() })
 	defer stop()
-	if err := l.takeOffice(); err != nil {
+	if err := l.setUp(); err != nil {
 		l.removeJournal()
 		_, _ = file.Close(), l.file.Close()
 		return err
@@ -41,15 +41,15 @@ func (f *fill) lead(ctx context.Context, term int, src Source) error {
 	return l.run(ctx)
 }
 
-// takeOffice sets up the leader's files with all that its predecessor entered.
-func (l *leader) takeOffice() error {
+// setUp sets up the leader's files with all that its predecessor entered.
+func (l *leader) setUp() error {
 	s := l.filler
-	if _, cached := s.store.Find(l.blob); cached || !l.inOffice() {
+	if _, cached := s.store.Find(l.blob); cached || !l.isLatest() {
 		return errSuperseded // someone got ahead between our look and our claim
 	}
 	l.journal.journalHeader = journalHeader{Size: l.size, ChunkSize: l.chunkSize, Data: rand.Uint64(), Lineage: rand.Uint64(), Locked: s.dir.LocksWork}
-	start, exposed := filling, l.succeed()
-	if l.estate != nil {
+	start, exposed := filling, l.takeOver()
+	if l.predecessor != nil {
 		start = inheriting
 	}
 	fresh := l.file == nil
@@ -64,7 +64,7 @@ func (l *leader) takeOffice() error {
 	}
 	err := l.journal.begin(start, exposed, l.entered)
 	s.dir.Account(dir.RoundUp(int64(atProgress + 8*l.chunks())))
-	if err == nil && !l.inOffice() {
+	if err == nil && !l.isLatest() {
 		err = errSuperseded
 	}
 	if err != nil && fresh {
@@ -73,15 +73,15 @@ func (l *leader) takeOffice() error {
 	return err
 }
 
-// succeed ends the previous reign and either adopts its data file or makes it
-// the estate. It reports whether clients have seen any of what it took over.
-func (l *leader) succeed() (exposed bool) {
+// takeOver supersedes the previous leader, and either adopts its data file or keeps
+// it open to copy from. It reports whether clients have seen any of what it took over.
+func (l *leader) takeOver() (exposed bool) {
 	for below := l.term; ; {
 		_, previous, _ := l.latest(below)
 		if previous == nil {
 			break
 		}
-		entered, st, err := previous.abdicate(l.chunks())
+		entered, st, err := previous.supersede(l.chunks())
 		if err == nil && previous.data != nil && st.phase != rejected && st.phase != inheriting {
 			l.journal.Lineage = previous.Lineage
 			l.hashed, l.digester = previous.loadCheckpoint(l.blob)
@@ -89,7 +89,7 @@ func (l *leader) succeed() (exposed bool) {
 				l.journal.Data, l.entered = previous.Data, entered
 				previous.close()
 			} else {
-				l.estate, l.inherited = previous, entered
+				l.predecessor, l.inherited = previous, entered
 			}
 			return exposed || st.exposed
 		}
@@ -109,9 +109,9 @@ func (l *leader) succeed() (exposed bool) {
 func (l *leader) createData() (err error) {
 	s, path := l.filler, l.dataPath(l.journal.Data)
 	l.file, err = s.store.CreateSized(path, l.size)
-	if dir.IsFull(err) && l.estate != nil {
-		// There is no room for both, and the estate can still be read without a name.
-		_ = s.dir.RemoveTree(l.estate.data.Name())
+	if dir.IsFull(err) && l.predecessor != nil {
+		// There is no room for both, and the predecessor's file can still be read without a name.
+		_ = s.dir.RemoveTree(l.predecessor.data.Name())
 		l.file, err = s.store.CreateSized(path, l.size)
 	}
 	if err == nil {
@@ -120,8 +120,8 @@ func (l *leader) createData() (err error) {
 	return err
 }
 
-// abdicate ends a reign, whether its leader knows it or not, and returns what it had entered.
-func (r *reign) abdicate(chunks int) ([]int64, journalState, error) {
+// supersede ends a term, whether its leader knows it or not, and returns what it had entered.
+func (r *leaderFiles) supersede(chunks int) ([]int64, journalState, error) {
 	flagErr := r.setFlag(atSuperseded)
 	progress, err := r.progress(chunks)
 	st, stateErr := r.state()
@@ -130,7 +130,7 @@ func (r *reign) abdicate(chunks int) ([]int64, journalState, error) {
 
 // adopt opens the data file for writing if it is certain that nobody else can
 // write to it, and returns nil otherwise.
-func (r *reign) adopt() *os.File {
+func (r *leaderFiles) adopt() *os.File {
 	if !r.trustLocks {
 		return nil
 	}
@@ -150,17 +150,17 @@ func (r *reign) adopt() *os.File {
 // was cleared while this process was frozen may hold another of the same name.
 func (l *leader) hasJournal() bool { return dir.IsAt(l.journal.file, l.journal.file.Name()) }
 
-// inOffice reports whether the leader's journal is the latest.
-func (l *leader) inOffice() bool {
+// isLatest reports whether the leader's journal is the latest.
+func (l *leader) isLatest() bool {
 	terms, _ := l.terms(math.MaxInt)
 	return len(terms) > 0 && terms[0] == l.term && l.hasJournal()
 }
 
-// removePredecessors removes the files of earlier reigns, oldest first, unless
+// removePredecessors removes the files of earlier leaders, oldest first, unless
 // a successor may be looking for them.
 func (l *leader) removePredecessors() {
 	terms, _ := l.terms(l.term)
-	for i := len(terms) - 1; i >= 0 && l.inOffice(); i-- {
+	for i := len(terms) - 1; i >= 0 && l.isLatest(); i-- {
 		if j, err := openJournal(l.journalPath(terms[i])); err == nil {
 			if _ = j.file.Close(); j.Data != l.journal.Data {
 				_ = l.filler.dir.RemoveTree(l.dataPath(j.Data))
@@ -179,10 +179,10 @@ func (l *leader) removeJournal() {
 	}
 }
 
-// clearOut removes the files of this reign and of earlier ones. A successor
+// removeFiles removes the files of this leader and of earlier ones. A successor
 // does that itself, once it has taken over what it needs.
-func (l *leader) clearOut() {
-	if l.inOffice() {
+func (l *leader) removeFiles() {
+	if l.isLatest() {
 		l.removePredecessors()
 		_ = l.filler.dir.RemoveTree(l.file.Name())
 		l.removeJournal()
