@@ -95,7 +95,7 @@ func (s *Store) HeadSize(k digest.Key) int64 {
 	if err != nil {
 		return 0
 	}
-	st.touch()
+	s.markUsed(st)
 	return st.seal.size
 }
 

@@ -188,15 +188,18 @@ func (s *Store) open(st *stored) (*os.File, error) {
 	return f, nil
 }
 
-// touch marks the blob used now.
-func (st *stored) touch() {
+// markUsed marks a blob used now, without waiting for the disk.
+func (s *Store) markUsed(st *stored) {
 	now := time.Now()
 	if st.content != nil && now.UnixNano()-st.touched.Load() < int64(inlineTouchEvery) {
 		return
 	}
 	st.touched.Store(now.UnixNano())
-	_ = dir.SetTime(st.path+useSuffix, now) // at worst it is evicted early
+	s.stamps.stamp(st.path+useSuffix, now)
 }
+
+// touch marks the blob used now, and waits for the disk.
+func (st *stored) touch() { _ = dir.SetTime(st.path+useSuffix, time.Now()) } // at worst it is evicted early
 
 // OpenBlob opens a cached blob for reading, or fails with fs.ErrNotExist.
 func (s *Store) OpenBlob(b digest.Blob) (*os.File, error) {
@@ -267,7 +270,7 @@ func (s *Store) publish(from string, info fs.FileInfo, name, key digest.Key) err
 		return err
 	}
 	s.Dir.Account(dir.BlockSize)
-	return os.Rename(from, path)
+	return s.Dir.Rename(from, path)
 }
 
 // Publish is publish for a file that this process wrote.
@@ -304,7 +307,10 @@ func (s *Store) Info(k digest.Key) (BlobInfo, bool) {
 		return BlobInfo{}, false
 	}
 	blob := BlobInfo{Blob: digest.Blob{Key: k, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info)}
-	if use, err := os.Stat(blobPath(s.cfg.Dir, k) + useSuffix); err == nil {
+	usePath := blobPath(s.cfg.Dir, k) + useSuffix
+	if at, ok := s.stamps.waiting(usePath); ok {
+		blob.LastUsed = at
+	} else if use, err := os.Stat(usePath); err == nil {
 		blob.LastUsed = use.ModTime()
 	}
 	return blob, true
@@ -316,6 +322,6 @@ func (s *Store) Find(b digest.Blob) (key digest.Key, ok bool) {
 	if err != nil {
 		return "", false
 	}
-	st.touch()
+	s.markUsed(st)
 	return st.key, true
 }

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -15,20 +16,38 @@ import (
 // cache spends little time scanning and a small one is always exact.
 const scanReuse = 30
 
+// shrinkAgainAfter is how long a Shrink that fell short is not repeated, unless the volume changes.
+const shrinkAgainAfter = 5 * time.Minute
+
 // evictor is what a process remembers between evictions. Its lock also orders
 // the process's reservations, and the callers of makeRoom and choose hold it.
 type evictor struct {
 	mu sync.Mutex
 	findings
+	// givenUp is when Shrink last fell short, and with what limits.
+	givenUp   time.Time
+	givenUpAt limits
 }
 
 // findings are what a survey leaves for eviction.
 type findings struct {
 	candidates []candidate // least recently used first
-	beyond     int64       // the bytes of those that candidates had no place for
+	beyond     room        // of those that candidates had no place for
 	added      int64       // the ledger's Added at the scan
 	freshUntil time.Time
 }
+
+// room is an amount of a volume.
+type room struct{ bytes, inodes int64 }
+
+func (r room) plus(o room) room { return room{r.bytes + o.bytes, r.inodes + o.inodes} }
+
+func (r room) covers(need room) bool { return r.bytes >= need.bytes && r.inodes >= need.inodes }
+
+func (r room) minus(o room) room { return room{r.bytes - o.bytes, r.inodes - o.inodes} }
+
+// wanted reports whether anything is left of a need.
+func (r room) wanted() bool { return r.bytes > 0 || r.inodes > 0 }
 
 // offer saves the evictor a survey of its own, unless it is at work.
 func (e *evictor) offer(found findings) {
@@ -46,44 +65,80 @@ type candidate struct {
 	used  time.Time
 }
 
+// room is what removing a candidate frees at least. A blob has a companion.
+func (c candidate) room() room {
+	if c.key == "" {
+		return room{c.bytes, 1}
+	}
+	return room{c.bytes, 2}
+}
+
 // makeRoom evicts until bytes more would fit. It evicts nothing if that cannot be reached.
 func (s *Store) makeRoom(bytes int64) bool {
-	e := &s.evictor
-	// Some file systems report freed space late. Waiting for it would evict everything.
-	free := s.limits().free
-	excess := func() int64 {
-		l := s.limits()
-		l.free = max(l.free, free)
-		return l.excess(s.Dir.Account(0).Used+bytes, bytes)
+	return s.evictFor(func(l limits) room { return room{l.excess(s.Dir.Account(0).Used+bytes, bytes), -l.spareInodes} }, false)
+}
+
+// Shrink evicts as much as other data has taken of the volume's free floor, or
+// all that it can. While the floor holds it only asks the volume for its figures.
+func (s *Store) Shrink() {
+	lack := func(l limits) room { return room{l.minFree - l.free, -l.spareInodes} }
+	l, e := s.limits(), &s.evictor
+	if !lack(l).wanted() || s.blocked() {
+		return
 	}
-	if excess() <= 0 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if l == e.givenUpAt && time.Since(e.givenUp) < shrinkAgainAfter {
+		return
+	}
+	if !s.evictFor(lack, true) {
+		e.givenUp, e.givenUpAt = time.Now(), s.limits()
+	}
+}
+
+// evictFor evicts until nothing is lacking, and reports whether it got there.
+// Unless partly is set, it evicts nothing if it cannot.
+func (s *Store) evictFor(lack func(limits) room, partly bool) bool {
+	e := &s.evictor
+	// Some file systems report freed room late. Waiting for it would evict everything.
+	expected := s.limits()
+	need := func() room {
+		l := s.limits()
+		l.free, l.spareInodes = max(l.free, expected.free), max(l.spareInodes, expected.spareInodes)
+		return lack(l)
+	}
+	if !need().wanted() {
 		return true
 	}
-	rescan := s.collectViews(false) > 0 || time.Now().After(e.freshUntil)
+	rescan := time.Now().After(e.freshUntil)
 	for scans, round := 0, 0; round < maxSurveys; round++ {
 		if rescan {
 			e.findings, _ = s.survey()
 			scans++
 		}
-		need := excess()
-		victims, covered := s.choose(need)
-		if covered+e.beyond < need {
+		victims, covered := s.choose(need())
+		reachable := covered.plus(e.beyond)
+		if !reachable.covers(need()) {
 			// What has come since the scan may make the difference.
-			if rescan = scans < 2 && covered+e.beyond+s.Dir.Account(0).Added-e.added >= need; !rescan {
-				return excess() <= 0
+			added := s.Dir.Account(0).Added - e.added
+			if rescan = scans < 2 && added > 0 && reachable.plus(room{added, added / dir.BlockSize}).covers(need()); rescan {
+				continue
 			}
-			continue
+			if !partly || victims == 0 {
+				return !need().wanted()
+			}
 		}
 		for range victims {
-			if excess() <= 0 {
+			if !need().wanted() {
 				break
 			}
 			if c := e.candidates[0]; s.evict(c) {
-				free += c.bytes
+				expected.free += c.bytes
+				expected.spareInodes += c.room().inodes
 			}
 			e.candidates = e.candidates[1:]
 		}
-		if excess() <= 0 {
+		if !need().wanted() {
 			return true
 		}
 		rescan = len(e.candidates) == 0
@@ -93,11 +148,11 @@ func (s *Store) makeRoom(bytes int64) bool {
 
 // choose brings the candidates up to date until the first few, the victims,
 // cover need. Those that have been used since the scan, or are busy, go last.
-func (s *Store) choose(need int64) (victims int, covered int64) {
+func (s *Store) choose(need room) (victims int, covered room) {
 	e, held := &s.evictor, s.heldBlobs()
 	var chosen, recent, busy []candidate
 	rest := e.candidates
-	for ; covered < need && len(rest) > 0; rest = rest[1:] {
+	for ; !covered.covers(need) && len(rest) > 0; rest = rest[1:] {
 		c := rest[0]
 		_, kept := held[c.key]
 		switch used, ok := s.lastUse(c); {
@@ -108,14 +163,14 @@ func (s *Store) choose(need int64) (victims int, covered int64) {
 			c.used = used
 			recent = append(recent, c)
 		default:
-			chosen, covered = append(chosen, c), covered+c.bytes
+			chosen, covered = append(chosen, c), covered.plus(c.room())
 		}
 	}
 	sortByUse(recent)
-	for ; covered < need && e.beyond == 0 && len(recent) > 0; recent = recent[1:] {
-		chosen, covered = append(chosen, recent[0]), covered+recent[0].bytes
+	for ; !covered.covers(need) && !e.beyond.wanted() && len(recent) > 0; recent = recent[1:] {
+		chosen, covered = append(chosen, recent[0]), covered.plus(recent[0].room())
 	}
-	if e.beyond > 0 {
+	if e.beyond.wanted() {
 		recent, busy = nil, nil // older ones wait for the next scan
 	}
 	e.candidates = slices.Concat(chosen, rest, recent, busy)
@@ -159,6 +214,10 @@ func (s *Store) evict(c candidate) bool {
 		}
 		if used, ok := s.lastUse(c); !ok || used.After(c.used) || s.Remove(c.key) != nil {
 			return false
+		}
+		// An empty folder would keep its inode. Removing one that is not empty fails.
+		if syscall.Rmdir(filepath.Dir(blobPath(s.cfg.Dir, c.key))) == nil {
+			s.Dir.Account(-dir.BlockSize)
 		}
 		s.Counters.Evictions.Add(1)
 		s.log.Debug("evicted", "blob", c.key, "bytes", c.bytes)

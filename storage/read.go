@@ -58,7 +58,7 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 	if err := s.CheckTaint(req); err != nil {
 		return Cached{}, err
 	}
-	st.touch()
+	s.markUsed(st)
 	if st.content != nil {
 		return Cached{Bytes: st.content[req.Off : req.Off+req.Len]}, nil
 	}

@@ -30,6 +30,15 @@ func (s *Store) Record(name string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
+// OpenRecord opens a record for reading, or fails with fs.ErrNotExist.
+func (s *Store) OpenRecord(name string) (*os.File, error) {
+	path, err := s.recordPath(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
 // RecordTime returns when a record or a folder of them was last changed, if it exists.
 func (s *Store) RecordTime(name string) (time.Time, bool) {
 	path, err := s.recordPath(name)
@@ -46,31 +55,41 @@ func (s *Store) RecordTime(name string) (time.Time, bool) {
 
 // PutRecord creates or replaces a record.
 func (s *Store) PutRecord(name string, data []byte) error {
-	return s.writeRecord(name, len(data), func(path string) error { return s.Dir.ReplaceFile(path, data, dir.SharedMode) })
+	path, err := s.recordPath(name)
+	if err != nil {
+		return err
+	}
+	return s.PutMetadata(path, data)
+}
+
+// PutMetadata creates or replaces a file of the directory that is not a blob.
+func (s *Store) PutMetadata(path string, data []byte) error {
+	return s.writeMetadata(path, len(data), func() error { return s.Dir.ReplaceFile(path, data, dir.SharedMode) })
 }
 
 // ClaimRecord creates a record unless it exists, and returns what it then holds.
 func (s *Store) ClaimRecord(name string, data []byte) (current []byte, err error) {
-	err = s.writeRecord(name, len(data), func(path string) error {
+	path, err := s.recordPath(name)
+	if err != nil {
+		return nil, err
+	}
+	err = s.writeMetadata(path, len(data), func() error {
 		current, err = s.Dir.CreateOnce(path, data, dir.SharedMode)
 		return err
 	})
 	return current, err
 }
 
-func (s *Store) writeRecord(name string, size int, write func(path string) error) error {
-	path, err := s.recordPath(name)
-	if err != nil {
-		return err
-	}
+func (s *Store) writeMetadata(path string, size int, write func() error) error {
 	growth := dir.RoundUp(int64(size))
 	if old, err := os.Stat(path); err == nil {
 		growth -= dir.DiskUse(old)
 	}
-	if err := s.ReserveMetadata(growth); err != nil {
+	if err := s.reserveMetadata(growth); err != nil {
 		return err
 	}
-	if err = write(path); err != nil {
+	err := write()
+	if err != nil {
 		s.Dir.Account(-growth)
 	}
 	return err

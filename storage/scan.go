@@ -32,7 +32,7 @@ const (
 
 // ownName matches what hfcache puts into tmp, partial and index. Nothing else
 // there is ever removed, in case the directory is not hfcache's alone.
-var ownName = regexp.MustCompile(`^([A-Z2-7]{26,}|[a-z0-9]+-[0-9a-f]+\.\d+\.\w{8}|\d+-\d+)$`)
+var ownName = regexp.MustCompile(`^([A-Z2-7]{26,}|[a-z0-9]+-[0-9a-f]+\.\d+\.\w{8}|\d+-\d+|snap-[\w-]+)$`)
 
 func (s *Store) isLive(path string, within time.Duration) bool {
 	info, err := os.Lstat(path)
@@ -103,7 +103,7 @@ func (s *Store) survey() (found findings, garbage []string) {
 		sortByUse(found.candidates)
 		kept := min(len(found.candidates), maxCandidates)
 		for _, c := range found.candidates[kept:] {
-			found.beyond += c.bytes
+			found.beyond = found.beyond.plus(c.room())
 		}
 		found.candidates = found.candidates[:kept]
 	}
@@ -171,12 +171,13 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 	var errs []error
 	done.Leftovers = s.collectViews(dryRun)
 	found, garbage := s.survey()
-	need := s.limits().excess(s.Dir.Account(0).Used, 0)
+	l := s.limits()
+	need := room{l.excess(s.Dir.Account(0).Used, 0), -l.spareInodes}
 	for _, path := range garbage {
 		if bytes, err := s.discard(path, dryRun); err == nil {
 			done.Leftovers++
 			done.LeftoverSize += bytes
-			need -= bytes
+			need = need.minus(room{bytes, 1})
 		} else if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
@@ -185,12 +186,12 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 	if dryRun {
 		evict = s.isIdle
 	}
-	for surveys := 0; need > 0; surveys++ {
+	for surveys := 0; need.wanted(); surveys++ {
 		for _, c := range found.candidates {
-			if need <= 0 || slices.Contains(garbage, c.path) || !evict(c) {
+			if !need.wanted() || slices.Contains(garbage, c.path) || !evict(c) {
 				continue
 			}
-			if need -= c.bytes; c.key == "" {
+			if need = need.minus(c.room()); c.key == "" {
 				done.Leftovers++
 				done.LeftoverSize += c.bytes
 			} else {
@@ -198,13 +199,13 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 				done.BlobBytes += c.bytes
 			}
 		}
-		if found.beyond == 0 || need <= 0 || dryRun || surveys == maxSurveys {
+		if !found.beyond.wanted() || !need.wanted() || dryRun || surveys == maxSurveys {
 			break
 		}
 		found, _ = s.survey()
 	}
 	s.evictor.offer(found)
-	done.Over = max(0, need)
+	done.Over = max(0, need.bytes)
 	if !dryRun {
 		errs = append(errs, s.collectRecords())
 	}
@@ -223,6 +224,9 @@ func (s *Store) discard(path string, dryRun bool) (int64, error) {
 			return 0, err
 		}
 		defer lock.Close()
+		if !dryRun && strings.HasPrefix(info.Name(), "snap-") {
+			defer os.Remove(lock.Name()) // whoever has it open finds that out, and takes another
+		}
 	}
 	bytes, _ := s.Dir.Use(path, info)
 	if dryRun {

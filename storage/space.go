@@ -15,6 +15,9 @@ import (
 const (
 	defaultFreePercent = 5
 	maxDefaultFree     = 10 << 30
+	// The same share of the volume's inodes stays free as of its space, within these bounds.
+	leastFreeInodes = 32
+	mostFreeInodes  = 100_000
 )
 
 // Space is the directory's use of its volume, in bytes.
@@ -31,10 +34,13 @@ type limits struct {
 	blobLimit int64
 	minFree   int64
 	free      int64
+	// spareInodes is negative if fewer are free than should be.
+	spareInodes int64
 }
 
 func (s *Store) limits() limits {
-	total, free := s.Dir.Volume()
+	volume := s.Dir.Volume()
+	total, free := volume.Size, volume.Free
 	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, free: free, minFree: min(total/100*defaultFreePercent, maxDefaultFree)}
 	if size := s.cfg.MaxSize.of(total); size > 0 {
 		l.maxSize, l.blobLimit = size, size-min(max(size/50, 32*dir.BlockSize), 1<<30)
@@ -42,6 +48,8 @@ func (s *Store) limits() limits {
 	if s.cfg.MinFree != nil {
 		l.minFree = s.cfg.MinFree.of(total)
 	}
+	share := min(1, float64(l.minFree)/float64(total))
+	l.spareInodes = volume.FreeInodes - min(max(int64(share*float64(volume.Inodes)), leastFreeInodes), mostFreeInodes)
 	return l
 }
 
@@ -54,8 +62,22 @@ func (l limits) capacity(used int64) int64 { return max(0, min(l.blobLimit, used
 
 // Space measures the directory by its running total.
 func (s *Store) Space() Space {
-	b, l := s.measured(), s.limits()
-	return Space{Used: b.Used, Capacity: l.capacity(b.Used), Free: l.free}
+	if !s.blocked() {
+		s.lastUsed.Store(s.measured().Used)
+	}
+	used, l := s.lastUsed.Load(), s.limits()
+	return Space{Used: used, Capacity: l.capacity(used), Free: l.free}
+}
+
+// ShortOfInodes reports whether the volume has fewer free inodes than it should.
+func (s *Store) ShortOfInodes() bool { return s.limits().spareInodes < 0 }
+
+// MetadataMargin is the room that blobs leave for records and indexes.
+func (s *Store) MetadataMargin() int64 {
+	if l := s.limits(); l.blobLimit < l.maxSize {
+		return l.maxSize - l.blobLimit
+	}
+	return dir.Unlimited
 }
 
 // Measure is Space after a scan. Only a scan notices that a hard link elsewhere has come or gone.
@@ -142,13 +164,16 @@ func (s *Store) book(size int64, f *os.File) (booked bool, err error) {
 
 // NoRoom is the error for something of that size that does not fit.
 func (s *Store) NoRoom(bytes int64) error {
+	if s.ShortOfInodes() {
+		return fmt.Errorf("%w: its volume is short of inodes (see `df -i` and --min-free)", dir.ErrNoSpace)
+	}
 	return fmt.Errorf("%w for %s: it may use %s, and what is pinned, kept or in use stays (see --max-size and --min-free)",
 		dir.ErrNoSpace, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(s.limits().capacity(s.Dir.Account(0).Used))))
 }
 
-// ReserveMetadata books bytes for records or the index. They may use the margin
+// reserveMetadata books bytes for records or the index. They may use the margin
 // that blobs leave, and the floor of free space.
-func (s *Store) ReserveMetadata(bytes int64) error {
+func (s *Store) reserveMetadata(bytes int64) error {
 	if bytes == 0 {
 		return nil
 	}

@@ -57,6 +57,10 @@ type Store struct {
 
 	evictor evictor
 	holds   holdCache
+	stamps  stamper
+	backlog backlog
+	// lastUsed is the running total as Space last saw it.
+	lastUsed atomic.Int64
 }
 
 // Open opens or creates a cache directory. A full disk does not make it fail,
@@ -78,5 +82,6 @@ func Open(cfg Config) (s *Store, err error) {
 // Close ends running scans and releases the directory.
 func (s *Store) Close() {
 	s.stop()
+	s.awaitWrites()
 	s.Dir.Close()
 }

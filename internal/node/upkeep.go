@@ -9,12 +9,15 @@ import (
 )
 
 const (
-	maintainEvery = time.Hour
-	maintainCheck = 15 * time.Second
+	maintainCheck = 5 * time.Second
+	collectEvery  = time.Hour
+	// sweepEvery applies while the volume is short of inodes.
+	sweepEvery = time.Minute
 )
 
-// maintain collects garbage until ctx ends. It works only on the heels of
-// downloads, so that an idle cache leaves the disk alone.
+// maintain keeps the directory within its limits until ctx ends. An idle cache
+// leaves the disk alone unless its volume runs short: garbage is collected only
+// on the heels of downloads.
 func (n *Node) maintain(ctx context.Context, authGrace time.Duration) {
 	tick := time.NewTicker(maintainCheck)
 	defer tick.Stop()
@@ -34,8 +37,10 @@ func (n *Node) maintain(ctx context.Context, authGrace time.Duration) {
 		case <-ctx.Done():
 			return
 		}
+		n.Store.Shrink()
 		before := fetched
 		fetched = n.fetcher.Fetches()
-		due = fetched != before && time.Since(last) > maintainEvery
+		// Eviction leaves records, which may be what takes the inodes.
+		due = fetched != before && (time.Since(last) > collectEvery || time.Since(last) > sweepEvery && n.Store.ShortOfInodes())
 	}
 }

@@ -32,11 +32,12 @@ type Dir struct {
 	// Local is set on a file system that only this kernel uses.
 	Local bool
 
-	root      string
-	secret    []byte
-	group     int // of the directory; everything in it gets the same
-	formatted atomic.Bool
-	ledger    ledger
+	root        string
+	secret      []byte
+	group       int  // of the directory; everything in it gets the same
+	formatted   bool // when it was opened
+	identifying atomic.Bool
+	ledger      ledger
 }
 
 // Open opens or creates a cache directory. A full disk does not make it fail.
@@ -110,7 +111,7 @@ var rootNames = []string{"format", "secret", "usage", "blobs", "partial", "recor
 // Recognize fails unless dir is empty or a cache that this release can use. It writes nothing.
 func Recognize(dir string) error {
 	d := &Dir{root: dir}
-	if err := d.checkFormat(); err != nil || d.formatted.Load() {
+	if err := d.checkFormat(); err != nil || d.formatted {
 		return err
 	}
 	entries, err := os.ReadDir(dir)
@@ -145,7 +146,7 @@ func (d *Dir) checkFormat() error {
 		return fmt.Errorf("%s has format %d, written by a newer hfcache; this one reads format %d: upgrade hfcache or choose another --dir",
 			d.root, version, formatVersion)
 	}
-	d.formatted.Store(true)
+	d.formatted = true
 	return nil
 }
 
@@ -171,14 +172,26 @@ func (d *Dir) prepare() error {
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-// markFormat writes the format file. It precedes every write of data, since a
-// full disk may have prevented it at the start.
-func (d *Dir) markFormat() error {
-	if !d.formatted.CompareAndSwap(false, true) {
+// identify writes the format and the secret if they are missing. It precedes
+// every write of data: the disk may have been full at the start, and the
+// directory may have been deleted since.
+func (d *Dir) identify() error {
+	format, formatErr := os.Stat(d.Path("format"))
+	formatted := formatErr == nil && format.Size() > 0
+	_, secretErr := os.Stat(d.Path("secret"))
+	hasSecret := secretErr == nil || d.secret == nil // Open sees to the first
+	// The writes below come back here.
+	if formatted && hasSecret || !d.identifying.CompareAndSwap(false, true) {
 		return nil
 	}
-	err := d.ReplaceFile(d.Path("format"), fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion), SharedMode)
-	d.formatted.Store(err == nil)
+	defer d.identifying.Store(false)
+	var err error
+	if !formatted {
+		err = d.ReplaceFile(d.Path("format"), fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion), SharedMode)
+	}
+	if err == nil && !hasSecret {
+		_, err = d.CreateOnce(d.Path("secret"), d.secret, secretMode)
+	}
 	return err
 }
 

@@ -78,7 +78,7 @@ func (d *Dir) inDir(path string, op func() error) error {
 
 // Create makes a new file, or fails with fs.ErrExist.
 func (d *Dir) Create(path string, mode fs.FileMode) (f *os.File, err error) {
-	if err := d.markFormat(); err != nil {
+	if err := d.identify(); err != nil {
 		return nil, err
 	}
 	err = d.inDir(path, func() error {
@@ -133,10 +133,15 @@ func (d *Dir) ReplaceFile(path string, data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if err = d.inDir(path, func() error { return os.Rename(temp, path) }); err != nil {
+	if err = d.Rename(temp, path); err != nil {
 		_ = os.Remove(temp)
 	}
 	return err
+}
+
+// Rename moves a file, making the folder that it goes to if need be.
+func (d *Dir) Rename(from, to string) error {
+	return d.inDir(to, func() error { return os.Rename(from, to) })
 }
 
 // CreateOnce publishes data at path unless something is there, and returns

@@ -46,13 +46,25 @@ func locksExclude(path string) bool {
 	return !TryLock(first, syscall.LOCK_EX) || !TryLock(second, syscall.LOCK_EX)
 }
 
-// Volume returns the size of the file system that holds the directory and the
-// space that is left to us. Where it reports no size, there is no limit.
-func (d *Dir) Volume() (total, free int64) {
+// Volume describes a file system. What it does not report is Unlimited.
+type Volume struct {
+	Size, Free         int64 // in bytes; Free is what is left to us
+	Inodes, FreeInodes int64
+}
+
+// Volume describes the file system that holds the directory.
+func (d *Dir) Volume() Volume {
+	v := Volume{Unlimited, Unlimited, Unlimited, Unlimited}
 	var st syscall.Statfs_t
-	if err := syscall.Statfs(d.root, &st); err != nil || st.Blocks == 0 {
-		return Unlimited, Unlimited
+	if syscall.Statfs(d.root, &st) != nil {
+		return v
 	}
-	bytes := func(blocks uint64) int64 { return int64(min(float64(blocks)*float64(st.Bsize), Unlimited)) }
-	return bytes(st.Blocks), bytes(st.Bavail)
+	if bytes := func(blocks uint64) int64 { return int64(min(float64(blocks)*float64(st.Bsize), Unlimited)) }; st.Blocks > 0 {
+		v.Size, v.Free = bytes(st.Blocks), bytes(st.Bavail)
+	}
+	// Network and FUSE file systems make up their counts, such as none free.
+	if d.Local && st.Files > 0 {
+		v.Inodes, v.FreeInodes = int64(min(st.Files, Unlimited)), int64(min(st.Ffree, Unlimited))
+	}
+	return v
 }

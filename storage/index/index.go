@@ -1,16 +1,22 @@
-// Package index is a process's own key-value store. It is the only user of Badger.
+// Package index is a process's own key-value store, for what is written often
+// and can be lost: losing it costs lookups and statistics, never a download.
+//
+// It is the only user of Badger, which runs in memory: on a disk Badger writes
+// through memory maps, and a full disk then ends the process. Snapshots carry
+// the index over a restart, and show it to the directory's other processes.
 package index
 
 import (
-	"errors"
+	"cmp"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
 
 	"hfcache/storage"
 )
@@ -18,206 +24,203 @@ import (
 const (
 	// MaxValue is the largest value that the index keeps.
 	MaxValue = 512 << 10
-	// Expendable starts the keys that go first when the index is full.
+	// Expendable starts the keys that callers can make up. They have a part of the
+	// index to themselves, so that they push no other key out.
 	Expendable = "c/"
 
-	indexFlushAfter = 200 * time.Millisecond
-	maxPendingBytes = 4 << 20
-	maxDiskIndex    = 32 << 20
-	maxMemoryIndex  = 8 << 20
+	// partBytes is the size of each part. A full one drops its oldest quarter.
+	partBytes = 8 << 20
+	// entryWeight is about what Badger adds to an entry.
+	entryWeight = 100
+
+	// A part is saved saveAfter a change, and later by its size at saveRate bytes a second.
+	saveAfter = 200 * time.Millisecond
+	saveRate  = 1 << 20
 )
 
-// Index is a process's own key-value store, for what is written often and can
-// be lost: losing it costs lookups and statistics, never a download. Writes are
-// batched, and an idle index does no I/O. Its size is bounded.
+// Entry is a key with its value.
+type Entry struct {
+	Key   string
+	Value []byte
+
+	expires uint64 // in Unix seconds
+}
+
+// Index is safe for concurrent use. Only Open, Others and Close wait for the
+// disk, and an idle index does no I/O.
 type Index struct {
 	store *storage.Store
 	log   *slog.Logger
 
-	mu           sync.Mutex
-	pending      map[string]indexEntry
-	flushing     map[string]indexEntry
-	pendingBytes int
-	timer        *time.Timer // set while a flush is due
+	mu               sync.RWMutex // guards db and the parts; writers hold it alone
+	db               *badger.DB   // nil once closed
+	kept, expendable part
 
-	flushMu sync.Mutex   // orders flushes and closing
-	dbMu    sync.RWMutex // guards replacing db
-	db      *indexDB     // nil once closed, or if even memory failed
+	saveMu sync.Mutex // orders snapshots, and changes of slot
+	slot   atomic.Pointer[slot]
+	warned bool
 }
 
-type indexEntry struct {
-	value   []byte // nil deletes
-	expires time.Time
+// part is the keys that share a limit and a snapshot.
+type part struct {
+	name  string      // of its snapshot; the first letter starts its keys in Badger
+	bytes int         // at least its size
+	timer *time.Timer // set while a snapshot is due
+	// unsaved is set after a snapshot has failed. saveMu guards it.
+	unsaved bool
 }
 
-// live is the value, or nil once it has expired.
-func (e indexEntry) live() []byte {
-	if time.Now().After(e.expires) {
-		return nil
+func (p *part) key(key string) []byte { return []byte(p.name[:1] + key) }
+
+func (x *Index) partOf(key string) *part {
+	if strings.HasPrefix(key, Expendable) {
+		return &x.expendable
 	}
-	return e.value
+	return &x.kept
 }
 
-// Open opens an index in the store's directory, or else in memory. The caller closes it before the store.
+// Open takes over an index that no running process has, or starts one. The
+// caller closes it before the store.
 func Open(store *storage.Store, log *slog.Logger) *Index {
-	x := &Index{store: store, log: log, pending: map[string]indexEntry{}}
-	x.db = x.openIndexDB()
+	x := &Index{store: store, log: log, kept: part{name: keptSnapshot}, expendable: part{name: expendableSnapshot}}
+	// With two levels, every compaction drops what has been replaced.
+	db, err := badger.Open(badger.DefaultOptions("").WithInMemory(true).WithLogger(nil).WithMetricsEnabled(false).
+		WithMemTableSize(4 << 20).WithNumMemtables(1).WithValueThreshold(MaxValue + 1024).
+		WithCompression(options.None).WithBlockCacheSize(0).WithDetectConflicts(false).
+		WithMaxLevels(2).WithNumCompactors(2).WithNumLevelZeroTables(1).WithNumLevelZeroTablesStall(3))
+	if err != nil {
+		log.Error("running without an index", "err", err)
+		return x
+	}
+	x.db = db
+	for _, e := range x.inherit() {
+		x.set(e)
+	}
 	return x
 }
 
-// Put stores a value for a time, unless it is too large or too much is waiting to be written.
+// Put stores a value for a time, unless it is too large.
 func (x *Index) Put(key string, value []byte, ttl time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	size := len(key) + len(value) + 100
-	if x.pending == nil || len(value) > MaxValue || x.pendingBytes+size > maxPendingBytes && value != nil {
+	if x.db == nil || len(value) > MaxValue {
 		return
 	}
-	x.pending[key] = indexEntry{value, time.Now().Add(ttl)}
-	x.pendingBytes += size
-	if x.timer == nil {
-		x.timer = time.AfterFunc(indexFlushAfter, x.flush)
-	}
+	x.set(Entry{key, value, uint64(time.Now().Add(ttl).Unix())})
+	x.changed(x.partOf(key))
 }
 
 // Delete removes a key.
 func (x *Index) Delete(key string) {
 	if _, ok := x.Get(key); ok {
-		x.Put(key, nil, 0)
+		x.Put(key, nil, -time.Hour)
 	}
 }
 
-// Get returns a value, which must not be changed.
-func (x *Index) Get(key string) (value []byte, ok bool) {
-	x.mu.Lock()
-	entry, ok := x.pending[key]
-	if !ok {
-		entry, ok = x.flushing[key]
-	}
-	x.mu.Unlock()
-	if ok {
-		value = entry.live()
-		return value, value != nil
-	}
-	err := x.view(func(txn *badger.Txn) error {
-		item, err := txn.Get([]byte(key))
-		if err == nil {
-			value, err = item.ValueCopy(nil)
-		}
-		return err
+// set needs x.mu.
+func (x *Index) set(e Entry) {
+	p := x.partOf(e.Key)
+	err := x.db.Update(func(txn *badger.Txn) error {
+		return txn.SetEntry(&badger.Entry{Key: p.key(e.Key), Value: e.Value, ExpiresAt: e.expires})
 	})
-	return value, err == nil
+	if p.bytes += entryWeight + len(e.Key) + len(e.Value); err == nil && p.bytes > partBytes {
+		err = x.trim(p)
+	}
+	if err != nil {
+		x.log.Warn("cannot write to the index", "err", err)
+	}
 }
 
-// Values returns the values of all keys that start with prefix, in no order.
-func (x *Index) Values(prefix string) [][]byte {
-	found := map[string][]byte{}
-	x.mu.Lock()
-	for _, batch := range []map[string]indexEntry{x.flushing, x.pending} {
-		for key, entry := range batch {
-			if strings.HasPrefix(key, prefix) {
-				found[key] = entry.live()
-			}
-		}
-	}
-	x.mu.Unlock()
-	_ = x.view(func(txn *badger.Txn) error { // a damaged index is an empty one
-		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
-		defer it.Close()
-		for it.Rewind(); it.Valid(); it.Next() {
-			key := string(it.Item().Key())
-			if _, newer := found[key]; !newer {
-				found[key], _ = it.Item().ValueCopy(nil)
-			}
-		}
-		return nil
-	})
-	return slices.DeleteFunc(slices.Collect(maps.Values(found)), func(value []byte) bool { return value == nil })
-}
-
-func (x *Index) view(read func(*badger.Txn) error) error {
-	x.dbMu.RLock()
-	defer x.dbMu.RUnlock()
-	if x.db == nil {
-		return badger.ErrDBClosed
-	}
-	return x.db.View(read)
-}
-
-func (x *Index) flush() {
-	x.flushMu.Lock()
-	defer x.flushMu.Unlock()
-	x.mu.Lock()
-	x.timer = nil
-	// What cannot be written waits in memory for the next Put.
-	if len(x.pending) == 0 || x.db == nil || !x.db.writable() {
-		x.mu.Unlock()
-		return
-	}
-	batch := x.pending
-	x.pending, x.flushing, x.pendingBytes = map[string]indexEntry{}, batch, 0
-	x.mu.Unlock()
-
-	if x.db.vanished() {
-		x.dbMu.Lock()
-		x.db.abandon()
-		x.db = x.openIndexDB()
-		x.dbMu.Unlock()
-	}
-	if x.db != nil {
-		if err := errors.Join(x.trim(), x.write(batch), x.db.settle()); err != nil {
-			x.log.Warn("cannot write to the index", "err", err)
-		}
-	}
-	x.mu.Lock()
-	x.flushing = nil
-	x.mu.Unlock()
-}
-
-func (x *Index) write(entries map[string]indexEntry) error {
+// trim measures a part, and drops the oldest entries beyond three quarters of its limit. It needs x.mu.
+func (x *Index) trim(p *part) error {
 	batch := x.db.NewWriteBatch()
 	defer batch.Cancel()
-	for key, entry := range entries {
-		var err error
-		if entry.value == nil {
-			err = batch.Delete([]byte(key))
-		} else {
-			err = batch.SetEntry(badger.NewEntry([]byte(key), entry.value).WithTTL(time.Until(entry.expires)))
-		}
-		if err != nil {
+	p.bytes = 0
+	total := 0
+	for _, e := range slices.Backward(x.list(p, "", false)) {
+		if total += e.weight; total <= partBytes/4*3 {
+			p.bytes = total
+		} else if err := batch.Delete(p.key(e.Key)); err != nil {
 			return err
 		}
 	}
 	return batch.Flush()
 }
 
-// trim starts afresh when the index is full.
-func (x *Index) trim() error {
-	if !x.db.full() {
-		return nil
-	}
-	x.dbMu.Lock()
-	defer x.dbMu.Unlock()
-	if err := x.db.DropPrefix([]byte(Expendable)); err != nil || !x.db.full() {
-		return err
-	}
-	return x.db.DropAll()
+// versioned is an entry as Badger has it. A later write has a higher version.
+type versioned struct {
+	Entry
+	version uint64
+	weight  int
 }
 
-// Close writes what is pending.
-func (x *Index) Close() {
-	x.flush()
-	x.flushMu.Lock()
-	defer x.flushMu.Unlock()
-	x.mu.Lock()
-	if x.pending = nil; x.timer != nil {
-		x.timer.Stop()
+func byVersion(a, b versioned) int { return cmp.Compare(a.version, b.version) }
+
+// list returns a part's entries under prefix, the oldest first. It needs x.mu, at least to read.
+func (x *Index) list(p *part, prefix string, withValues bool) (entries []versioned) {
+	if x.db == nil {
+		return nil
 	}
-	x.mu.Unlock()
-	x.dbMu.Lock()
-	defer x.dbMu.Unlock()
+	_ = x.db.View(func(txn *badger.Txn) error { // memory does not fail
+		it := txn.NewIterator(badger.IteratorOptions{Prefix: p.key(prefix)})
+		defer it.Close()
+		for it.Rewind(); it.Valid(); it.Next() {
+			item := it.Item()
+			e := versioned{Entry{Key: string(item.Key()[1:]), expires: item.ExpiresAt()}, item.Version(), entryWeight + int(item.EstimatedSize())}
+			if withValues {
+				e.Value, _ = item.ValueCopy(nil)
+			}
+			entries = append(entries, e)
+		}
+		return nil
+	})
+	slices.SortFunc(entries, byVersion)
+	return entries
+}
+
+// Get returns a value of this index.
+func (x *Index) Get(key string) (value []byte, ok bool) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	ok = x.db != nil && x.db.View(func(txn *badger.Txn) error {
+		item, err := txn.Get(x.partOf(key).key(key))
+		if err == nil {
+			value, err = item.ValueCopy(nil)
+		}
+		return err
+	}) == nil
+	return value, ok
+}
+
+// Values returns this index's values of all keys that start with prefix, the
+// oldest first. Expendable keys need a prefix that says so.
+func (x *Index) Values(prefix string) (values [][]byte) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, e := range x.list(x.partOf(prefix), prefix, true) {
+		values = append(values, e.Value)
+	}
+	return values
+}
+
+// changed has a part saved soon. It needs x.mu.
+func (x *Index) changed(p *part) {
+	if p.timer == nil {
+		p.timer = time.AfterFunc(saveAfter+time.Duration(p.bytes)*time.Second/saveRate, func() { x.save(p) })
+	}
+}
+
+// Close saves what has changed, and leaves the index for another process to take over.
+func (x *Index) Close() {
+	x.save(&x.kept)
+	x.save(&x.expendable)
+	x.saveMu.Lock()
+	defer x.saveMu.Unlock()
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	if x.db != nil {
-		x.db.close()
+		_ = x.db.Close() // it only frees memory
 		x.db = nil
 	}
+	x.slot.Swap(nil).release()
 }

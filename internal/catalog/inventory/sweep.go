@@ -11,13 +11,21 @@ import (
 	"hfcache/storage/digest"
 )
 
-// unusedRecordsAfter is how long a commit's records outlive its last blob.
-const unusedRecordsAfter = 30 * 24 * time.Hour
+// A commit's records outlive its last blob by unusedRecordsAfter, or by
+// unusedUnderPressure on a volume that is short of inodes.
+const (
+	unusedRecordsAfter  = 30 * 24 * time.Hour
+	unusedUnderPressure = time.Minute
+)
 
 // Sweep removes the records that serve no purpose any more, and counts them:
 // ended scopes, long-ended grants, and old commits of which nothing is cached.
 // A grant stays for at least authGrace.
 func (inv *Inventory) Sweep(ctx context.Context, authGrace time.Duration, dryRun bool) (removed int, err error) {
+	unusedAfter := unusedRecordsAfter
+	if inv.store.ShortOfInodes() {
+		unusedAfter = unusedUnderPressure
+	}
 	old := func(name string, age time.Duration) bool {
 		changed, ok := inv.store.RecordTime(name)
 		return ok && time.Since(changed) > age
@@ -41,9 +49,9 @@ func (inv *Inventory) Sweep(ctx context.Context, authGrace time.Duration, dryRun
 	err = inv.eachRepo(func(key hub.Repo) error {
 		dropOld(records.GrantsFolder(key), max(unusedRecordsAfter, authGrace))
 		holdings, err := inv.commitsOf(key)
-		left, unused := len(holdings), old(records.RepoFolder(key), unusedRecordsAfter)
+		left, unused := len(holdings), old(records.RepoFolder(key), unusedAfter)
 		for _, h := range holdings {
-			if !h.Pinned && old(records.CommitFolder(key, h.Commit), unusedRecordsAfter) && !inv.holdsAny(h) {
+			if !h.Pinned && old(records.CommitFolder(key, h.Commit), unusedAfter) && !inv.holdsAny(h) {
 				left--
 				drop(func() error { return inv.forget(h) })
 			}

@@ -162,6 +162,8 @@ func TestGCCollectsLeftovers(t *testing.T) {
 	cached := s.Model("org/cached", 2*mib)
 	s.Run("prefetch", "org/cached").OK(t)
 	abandon(t, s, s.Model("org/abandoned", 4*mib))
+	site.Must(t, os.MkdirAll(filepath.Join(s.Dir, "index", "0-0"), 0o770))
+	site.Must(t, os.WriteFile(filepath.Join(s.Dir, "index", "0-0", "MANIFEST"), nil, 0o600))
 	stray, foreign := filepath.Join(s.Dir, "tmp", strings.Repeat("A", 26)), filepath.Join(s.Dir, "tmp", "notes.txt")
 	site.Must(t, os.WriteFile(stray, []byte("x"), 0o600))
 	site.Must(t, os.WriteFile(foreign, []byte("x"), 0o600))
@@ -171,7 +173,7 @@ func TestGCCollectsLeftovers(t *testing.T) {
 
 	site.Age(t, s.Dir, 31*day)
 	garbage := func() []string {
-		return slices.Concat(s.Glob("partial/*"), s.Glob("tmp/A*"), s.Glob("records/jobs/*"), s.Glob("records/repos/*abandoned"), s.Glob("index/*/MANIFEST"))
+		return slices.Concat(s.Glob("partial/*"), s.Glob("tmp/A*"), s.Glob("records/jobs/*"), s.Glob("records/repos/*abandoned"), s.Glob("index/*/*"))
 	}
 	before := garbage()
 	planned := site.JSON[collected](s, 0, "gc", "--dry-run")

@@ -75,52 +75,44 @@ func TestDiskFullBeforeTheFirstStart(t *testing.T) {
 }
 
 func TestDiskFillsWhileRunning(t *testing.T) {
-	t.Parallel()
-	for name, size := range map[string]int64{"index in memory": 32 * mib, "index on disk": 300 * mib} {
-		t.Run(name, func(t *testing.T) {
-			s := site.New(t)
-			s.Mount(size)
-			cached, arriving, cold := s.Model("org/cached", 2*mib), s.Model("org/arriving", 4*mib), s.Model("org/cold", 12*mib)
-			server := s.Serve()
-			s.Fill(server, cached)
-			s.Run("pin", "org/cached").OK(t) // or it would go for the sake of the floor
-			askForMissing(t, s, server)
-			if onDisk := len(s.Glob("index/*/MANIFEST")) > 0; onDisk != (name == "index on disk") {
-				t.Fatalf("index on disk: %v", onDisk)
-			}
-			gate := s.Hub.Inject(cdnGets, hubtest.HoldAt(2*mib))
-			download := arriving.Get(server.URL)
-			site.Must(t, download.ReadTo(mib))
+	s := site.New(t)
+	s.Mount(32 * mib)
+	cached, arriving, cold := s.Model("org/cached", 2*mib), s.Model("org/arriving", 4*mib), s.Model("org/cold", 12*mib)
+	server := s.Serve()
+	s.Fill(server, cached)
+	s.Run("pin", "org/cached").OK(t) // or it would go for the sake of the floor
+	askForMissing(t, s, server)
+	gate := s.Hub.Inject(cdnGets, hubtest.HoldAt(2*mib))
+	download := arriving.Get(server.URL)
+	site.Must(t, download.ReadTo(mib))
 
-			release := fillUp(t, s)
-			gate.Remove()
-			site.Must(t, download.Finish())
-			site.Idle(t, server)
-			releaseRest := fillUp(t, s)
-			for range 2 {
-				askForMissing(t, s, server)
-				site.Must(t, cold.Get(server.URL).Finish())
-				s.Hub.Reset()
-				site.Must(t, cached.Get(server.URL).Finish())
-				if fetched := s.Hub.FileBytes(); fetched > 0 {
-					t.Errorf("%d bytes of a cached file were fetched", fetched)
-				}
-				server.Stop().OK(t)
-				server = s.Serve()
-			}
-			s.Run("verify").OK(t)
-
-			release()
-			releaseRest()
-			s.Fill(server, cold)
-			askForMissing(t, s, s.Serve())
-		})
+	release := fillUp(t, s)
+	gate.Remove()
+	site.Must(t, download.Finish())
+	site.Idle(t, server)
+	releaseRest := fillUp(t, s)
+	for range 2 {
+		askForMissing(t, s, server)
+		site.Must(t, cold.Get(server.URL).Finish())
+		s.Hub.Reset()
+		site.Must(t, cached.Get(server.URL).Finish())
+		if fetched := s.Hub.FileBytes(); fetched > 0 {
+			t.Errorf("%d bytes of a cached file were fetched", fetched)
+		}
+		server.Stop().OK(t)
+		server = s.Serve()
 	}
+	s.Run("verify").OK(t)
+
+	release()
+	releaseRest()
+	s.Fill(server, cold)
+	askForMissing(t, s, s.Serve())
 }
 
 func TestDiskFillsDuringShutdown(t *testing.T) {
 	s := site.New(t)
-	s.Mount(300 * mib)
+	s.Mount(32 * mib)
 	m := s.Model("org/model", 4*mib)
 	server := s.Serve()
 	askForMissing(t, s, server)
@@ -138,7 +130,9 @@ func TestCommandsFreeAFullDisk(t *testing.T) {
 	s := site.New(t)
 	s.Mount(16 * mib)
 	m := models(s, 3, 2*mib)
-	s.Fill(s.Serve(), m...)
+	server := s.Serve()
+	s.Fill(server, m...)
+	server.Stop().OK(t) // or it would make room itself
 	fillUp(t, s)
 	s.Run("rm", "org/m2").OK(t)
 	fillUp(t, s)

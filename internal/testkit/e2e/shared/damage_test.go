@@ -17,8 +17,8 @@ import (
 
 const day = 24 * time.Hour
 
-// noteAbsence asks for a repo that does not exist, and waits until the index on
-// disk has taken note. It skips the test where the index stays in memory.
+// noteAbsence asks for a repo that does not exist, and waits until an index on
+// disk has taken note.
 func noteAbsence(t *testing.T, s *site.Site, server *harness.Server) {
 	t.Helper()
 	s.Hub.AddToken("hf_asker")
@@ -26,11 +26,8 @@ func noteAbsence(t *testing.T, s *site.Site, server *harness.Server) {
 	if d := absent.Get(server.URL, site.Bearer("hf_asker")...); d.Status != http.StatusNotFound {
 		t.Fatalf("a missing repo got status %d", d.Status)
 	}
-	if len(s.Glob("index/*/MANIFEST")) == 0 {
-		t.Skip("this file system gets no index on disk")
-	}
 	harness.Eventually(t, "the index to be written", func() bool {
-		for _, log := range s.Glob("index/*/*.mem") {
+		for _, log := range s.Glob("index/*/expendable") {
 			if content, _ := os.ReadFile(log); bytes.Contains(content, []byte("RepoNotFound")) {
 				return true
 			}
@@ -75,7 +72,7 @@ func TestDamagedIndex(t *testing.T) {
 					server.Stop().OK(t)
 				}
 			}
-			if fetched := s.Hub.FileBytes(); fetched > 0 || len(files) < 5 {
+			if fetched := s.Hub.FileBytes(); fetched > 0 || len(files) < 2 {
 				t.Errorf("%d bytes were fetched again, after damage to %v", fetched, files)
 			}
 		})
@@ -104,7 +101,7 @@ func TestIndexDeletedWhileRunning(t *testing.T) {
 	second := s.Serve()
 	noteAbsence(t, s, second)
 	noteAbsence(t, s, first)
-	harness.Eventually(t, "an index for each process", func() bool { return len(s.Glob("index/*/MANIFEST")) == 2 })
+	harness.Eventually(t, "an index for each process", func() bool { return len(s.Glob("index/*/expendable")) == 2 })
 	for _, server := range []*harness.Server{first, second} {
 		site.Must(t, m.Get(server.URL).Finish())
 		server.Stop().OK(t)

@@ -64,7 +64,7 @@ func TestLocksThatExcludeNobody(t *testing.T) {
 		t.Run(signal.String(), func(t *testing.T) {
 			s := lockless(t, site.New(t))
 			takeOver(t, s, signal, s.Serve(), s.Serve(), s.Serve())
-			if indexes := s.Glob("index/*/MANIFEST"); len(indexes) > 0 {
+			if indexes := s.Glob("index/*"); len(indexes) > 0 {
 				t.Errorf("an index is on disk with nothing to keep others out: %v", indexes)
 			}
 		})
