@@ -7,15 +7,25 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"hfcache/internal/stall"
 )
 
-// maxCuts replies that end within the same block show that the object ends there:
-// a store that has lost a piece still states the full length.
-const maxCuts = 3
+const (
+	// progressSize is the least of a small object that counts as progress, so
+	// that a bucket that trickles is given up like a silent one.
+	progressSize = 32 << 10
+	// busyFactor stretches a lookup's patience while other reads progress.
+	busyFactor = 3
+	// maxCuts replies that end within the same block show that the object ends there:
+	// a store that has lost a piece still states the full length.
+	maxCuts = 3
+)
 
 // Record returns a record, or fs.ErrNotExist when it is absent or damaged.
 // This process's own writes count from the moment they are queued.
@@ -105,21 +115,27 @@ func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) err
 
 // getSealed returns a small object's payload. A damaged one counts as absent.
 func (b *Bucket) getSealed(ctx context.Context, path string, patience time.Duration) ([]byte, error) {
-	dog := watch(ctx, patience, &b.reading)
-	defer dog.stop()
-	body, info, _, err := b.client.GetObject(dog.ctx, b.name, b.root+path, minio.GetObjectOptions{})
+	ctx, stop := b.reading.watch(ctx, patience)
+	defer stop()
+	ctx, timer := stall.Start(ctx, busyFactor*patience)
+	defer timer.Stop()
+	body, info, _, err := b.client.GetObject(ctx, b.name, b.root+path, minio.GetObjectOptions{})
 	if isAbsent(err) {
 		return nil, fs.ErrNotExist
 	} else if err != nil {
-		return nil, dog.explain(err)
+		return nil, timer.Explain(err)
 	}
 	defer body.Close()
 	var object []byte
 	if info.Size > 0 && info.Size <= int64(maxRecordSize+sealSize) {
 		object = make([]byte, info.Size)
 	}
-	if err := dog.fill(body, object); err != nil {
-		return nil, err
+	for piece := range slices.Chunk(object, progressSize) {
+		if _, err := io.ReadFull(body, piece); err != nil {
+			return nil, timer.Explain(err)
+		}
+		timer.Restart()
+		b.reading.beat()
 	}
 	payload, err := unseal(path, object)
 	if err != nil {

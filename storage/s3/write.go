@@ -14,6 +14,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
+
+	"hfcache/internal/stall"
 )
 
 const (
@@ -59,8 +61,8 @@ func (b *Bucket) PutRecord(name string, data []byte) {
 		if data != nil {
 			return b.putSealed(ctx, b.recordWrites, recordPath(name), data)
 		}
-		return b.attempt(ctx, b.recordWrites, smallPatience, func(dog *watchdog) error {
-			return b.client.RemoveObject(dog.ctx, b.name, b.root+recordPath(name), minio.RemoveObjectOptions{})
+		return b.attempt(ctx, b.recordWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) error {
+			return b.client.RemoveObject(ctx, b.name, b.root+recordPath(name), minio.RemoveObjectOptions{})
 		})
 	})
 }
@@ -102,14 +104,14 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 
 // holds looks for both of a blob's objects: a lifecycle rule removes them one by one.
 func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, err error) {
-	err = b.attempt(ctx, b.blobWrites, smallPatience, func(dog *watchdog) error {
-		payload, err := b.getSealed(dog.ctx, sumsPath(key), dog.limit)
+	err = b.attempt(ctx, b.blobWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) error {
+		payload, err := b.getSealed(ctx, sumsPath(key), smallPatience*b.patience)
 		if err == nil {
 			_, err = decodeSums(payload, key, size)
 		}
 		if err == nil {
 			var info minio.ObjectInfo
-			info, err = b.client.StatObject(dog.ctx, b.name, b.root+blobPath(key), minio.StatObjectOptions{})
+			info, err = b.client.StatObject(ctx, b.name, b.root+blobPath(key), minio.StatObjectOptions{})
 			ok = err == nil && info.Size == size
 		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) || isAbsent(err) {
@@ -127,9 +129,9 @@ func (b *Bucket) putSealed(ctx context.Context, writes *breaker, path string, pa
 
 // Bodies go unsigned, which saves hashing them again: readers check every block.
 func (b *Bucket) put(ctx context.Context, writes *breaker, path string, data io.ReaderAt, size int64, patience int) error {
-	return b.attempt(ctx, writes, patience, func(dog *watchdog) error {
-		body := sentBody{io.NewSectionReader(data, 0, size), dog}
-		_, err := b.client.PutObject(dog.ctx, b.name, b.root+path, body, size, "", "", minio.PutObjectOptions{DisableContentSha256: true})
+	return b.attempt(ctx, writes, patience, func(ctx context.Context, timer *stall.Timer) error {
+		body := timer.Sending(io.NewSectionReader(data, 0, size))
+		_, err := b.client.PutObject(ctx, b.name, b.root+path, body, size, "", "", minio.PutObjectOptions{DisableContentSha256: true})
 		return err
 	})
 }
@@ -137,8 +139,8 @@ func (b *Bucket) put(ctx context.Context, writes *breaker, path string, data io.
 func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, size int64) (err error) {
 	object := b.root + path
 	var id string
-	if err := b.attempt(ctx, b.blobWrites, smallPatience, func(dog *watchdog) (err error) {
-		id, err = b.client.NewMultipartUpload(dog.ctx, b.name, object, minio.PutObjectOptions{})
+	if err := b.attempt(ctx, b.blobWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) (err error) {
+		id, err = b.client.NewMultipartUpload(ctx, b.name, object, minio.PutObjectOptions{})
 		return err
 	}); err != nil {
 		return err
@@ -160,9 +162,9 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 		off := int64(i) * partSize
 		n := min(partSize, size-off)
 		group.Go(func() error {
-			return b.attempt(groupCtx, b.blobWrites, bulkPatience, func(dog *watchdog) error {
-				body := sentBody{io.NewSectionReader(data, off, n), dog}
-				part, err := b.client.PutObjectPart(dog.ctx, b.name, object, id, i+1, body, n, minio.PutObjectPartOptions{DisableContentSha256: true})
+			return b.attempt(groupCtx, b.blobWrites, bulkPatience, func(ctx context.Context, timer *stall.Timer) error {
+				body := timer.Sending(io.NewSectionReader(data, off, n))
+				part, err := b.client.PutObjectPart(ctx, b.name, object, id, i+1, body, n, minio.PutObjectPartOptions{DisableContentSha256: true})
 				parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: part.ETag}
 				return err
 			})
@@ -171,8 +173,8 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return b.attempt(ctx, b.blobWrites, bulkPatience, func(dog *watchdog) error {
-		_, err := b.client.CompleteMultipartUpload(dog.ctx, b.name, object, id, parts, minio.PutObjectOptions{})
+	return b.attempt(ctx, b.blobWrites, bulkPatience, func(ctx context.Context, _ *stall.Timer) error {
+		_, err := b.client.CompleteMultipartUpload(ctx, b.name, object, id, parts, minio.PutObjectOptions{})
 		return err
 	})
 }
@@ -181,7 +183,7 @@ func (b *Bucket) putParts(ctx context.Context, path string, data io.ReaderAt, si
 // for good, later ones fail at once for a while: a long queue must not wait
 // out a dead bucket entry by entry. A limit may be on one key only, so it takes
 // several throttled steps in a row to stop the others.
-func (b *Bucket) attempt(ctx context.Context, writes *breaker, patience int, step func(*watchdog) error) error {
+func (b *Bucket) attempt(ctx context.Context, writes *breaker, patience int, step func(context.Context, *stall.Timer) error) error {
 	if err := writes.check(); err != nil {
 		return err
 	}
@@ -190,9 +192,9 @@ func (b *Bucket) attempt(ctx context.Context, writes *breaker, patience int, ste
 	began, tries := time.Now(), 0
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		dog := watch(ctx, time.Duration(patience)*b.patience, new(pulse))
-		defer dog.stop()
-		last, tries = dog.explain(step(dog)), tries+1
+		ctx, timer := stall.Start(ctx, time.Duration(patience)*b.patience)
+		defer timer.Stop()
+		last, tries = timer.Explain(step(ctx, timer)), tries+1
 		status := minio.ToErrorResponse(last).StatusCode
 		if status == http.StatusForbidden || status == http.StatusNotFound || last != nil && tries >= uploadTries && !isThrottled(last) {
 			return struct{}{}, backoff.Permanent(last)
