@@ -64,6 +64,10 @@ linters:
           deny:
             - { pkg: hfcache/proxy, desc: the proxy is above }
             - { pkg: hfcache/prefetch, desc: prefetch is above }
+        peers:
+          files: ["**/internal/peers/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage/digest, hfcache/storage/fill, golang.org/x/sync]
         node:
           files: ["$all", "!**/cmd/hfcache/*.go", "!$test"]
           deny:

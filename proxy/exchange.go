@@ -88,7 +88,7 @@ func (x *exchange) parse() error {
 	if addr, ok := x.wire.RemoteAddr().(*net.TCPAddr); ok {
 		x.req.Client = string(addr.IP)
 	}
-	x.counted = x.header(hub.HeaderPrefetch) == ""
+	x.counted = x.header(hub.HeaderPrefetch) == "" && !x.fromPeer()
 	if len(x.req.Caller.Token) > maxTokenBytes || strings.ContainsFunc(x.req.Caller.Token, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 		return hub.Errorf(http.StatusBadRequest, "the token is longer than %d bytes, or holds a control character", maxTokenBytes)
 	}
@@ -124,8 +124,11 @@ func tokenOf(authorization string) string {
 
 // route picks the handler.
 func (x *exchange) route() error {
-	if handler := x.ownRoute(); handler != nil {
-		x.own = true
+	handler := x.peerRoute()
+	if handler == nil {
+		handler = x.ownRoute()
+	}
+	if x.own = handler != nil; x.own {
 		return handler()
 	}
 	x.joinJob()
@@ -233,8 +236,8 @@ func (x *exchange) finish(sent int64, err error) {
 		level = slog.LevelWarn
 	case !x.cfg.AccessLog:
 		return
-	case x.own && status < http.StatusBadRequest && x.reading():
-		level = slog.LevelDebug // probes and scrapes
+	case x.own && status < http.StatusBadRequest && (x.reading() || x.fromPeer()):
+		level = slog.LevelDebug // probes, scrapes and the fleet's own talk
 	}
 	attrs := make([]slog.Attr, 0, 10)
 	attrs = append(attrs, slog.String("method", x.method), slog.String("path", redacted(x.path)), slog.Int("status", status),

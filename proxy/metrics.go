@@ -85,6 +85,15 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		gauge("hfcache_upstream_up", "0 if an upstream's last answer was a failure or a rate limit, else 1.", up, "upstream", health.URL)
 	}
 	gauge("hfcache_fills_running", "Files on their way into the cache.", int64(len(s.cfg.Filler.Fills())))
+	if fleet := s.cfg.Peers; fleet != nil {
+		const bytesHelp, peersHelp = "Bytes of files exchanged with peers.", "Members of the fleet, this cache included."
+		counter("hfcache_peer_bytes_total", bytesHelp, fleet.Received.Load(), "direction", "received")
+		counter("hfcache_peer_bytes_total", bytesHelp, fleet.Sent.Load(), "direction", "sent")
+		counter("hfcache_peer_failures_total", "Times that a peer was given up as dead, slow or corrupt.", fleet.Failures.Load())
+		members, down := fleet.Count()
+		gauge("hfcache_peers", peersHelp, int64(members-down), "state", "up")
+		gauge("hfcache_peers", peersHelp, int64(down), "state", "down")
+	}
 	space := s.store.Space()
 	gauge("hfcache_disk_used_bytes", "Disk use of the cache directory.", space.Used)
 	gauge("hfcache_disk_capacity_bytes", "The most that --max-size and --min-free let the directory use now.", space.Capacity)

@@ -26,6 +26,7 @@ import (
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/internal/link"
+	"hfcache/internal/peers"
 	"hfcache/internal/usage"
 	"hfcache/storage"
 	"hfcache/storage/fill"
@@ -57,6 +58,7 @@ type Config struct {
 	Filler  *fill.Filler
 	Index   *index.Index
 	Hub     *hub.Client
+	Peers   *peers.Fleet // nil for a lone cache
 	// PublicURL is where clients reach the server, if its requests do not say.
 	PublicURL *url.URL
 	Xet       bool   // offer Xet; its routes work either way
@@ -83,6 +85,7 @@ type Server struct {
 	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.
 	staleWarning occasion
+	peerWarning  occasion
 
 	// ctx ends what is still running when the drain is over.
 	ctx       context.Context

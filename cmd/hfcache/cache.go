@@ -14,6 +14,7 @@ import (
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/internal/node"
+	"hfcache/internal/peers"
 	"hfcache/proxy"
 	"hfcache/storage"
 	"hfcache/storage/fill"
@@ -75,6 +76,7 @@ type cacheFlags struct {
 	bucket, secretFile, lendTokenFile   string
 	allow, deny, lend                   []string
 	xet                                 *choice
+	fleet                               peers.Config // only serve has one
 }
 
 func (f *cacheFlags) register(cmd *cobra.Command) {
@@ -157,6 +159,7 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 		Catalog: catalog.Config{Policy: policy, RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace},
 		Fetch:   fetch.Config{MaxKeep: f.maxKeep},
 		Proxy:   proxy.Config{PublicURL: publicURL, Xet: f.xet.value == "on", AccessLog: accessLog, Version: currentVersion()},
+		Peers:   f.fleet,
 		Bucket:  f.bucket, Secret: secret, Log: log,
 	}
 	n, err := node.Open(cfg)

@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/hub"
+	"hfcache/internal/peers"
 )
 
 const defaultListen = "127.0.0.1:8484"
@@ -27,6 +28,7 @@ type serveFlags struct {
 	cacheFlags
 	sidecar                                          sidecarFlags
 	listen, publicURL, tlsCert, tlsKey, endpointFile string
+	peers                                            []string
 	accessLog                                        bool
 	drain                                            time.Duration
 }
@@ -53,6 +55,7 @@ SIGTERM lets running downloads finish for up to --drain; a second signal stops a
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "PEM `file` with the certificate chain, to serve HTTPS")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `file` with the certificate's key")
 	flags.StringVar(&f.endpointFile, "endpoint-file", "", "`file` to write the cache's URL to once it is ready")
+	flags.StringArrayVar(&f.peers, "peers", nil, "`host:port` of the caches to fill from, separated by commas; a name stands for all its addresses (needs HFCACHE_SECRET)")
 	durationVar(cmd, &f.drain, "drain", 5*time.Minute, "how long running downloads get after SIGTERM")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
@@ -69,6 +72,13 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 			return usagef("--public-url: %v", err)
 		}
 	}
+	entries, err := peers.ParseEntries(strings.Join(f.peers, ","))
+	if err != nil {
+		return usagef("--peers: %v", err)
+	}
+	if len(entries) > 0 && f.offline {
+		return usagef("--offline contacts nobody, not even peers: leave out --offline or --peers")
+	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end downloads
@@ -80,6 +90,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err := f.checkLoop(ln.Addr().(*net.TCPAddr)); err != nil {
 		return err
 	}
+	f.fleet = peers.Config{Entries: entries, Listen: ln.Addr().(*net.TCPAddr).AddrPort(), TLS: f.tlsCert != ""}
 	log := newLogger(cmd)
 	c, err := f.open(log, publicURL, f.accessLog)
 	if err != nil {

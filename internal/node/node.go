@@ -12,6 +12,7 @@ import (
 	"hfcache/internal/catalog"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
+	"hfcache/internal/peers"
 	"hfcache/proxy"
 	"hfcache/storage"
 	"hfcache/storage/fill"
@@ -28,6 +29,7 @@ type Config struct {
 	Catalog catalog.Config
 	Fetch   fetch.Config
 	Proxy   proxy.Config
+	Peers   peers.Config
 	Bucket  string // s3://name/prefix, or ""
 	Secret  string // that a fleet shares; "" for the directory's own
 	Log     *slog.Logger
@@ -51,7 +53,8 @@ type Node struct {
 	catalog *catalog.Catalog
 	fetcher *fetch.Fetcher
 	hub     *hub.Client
-	bucket  *s3.Bucket // may be nil
+	bucket  *s3.Bucket   // may be nil
+	fleet   *peers.Fleet // may be nil
 	log     *slog.Logger
 
 	stopUpkeep context.CancelFunc
@@ -86,6 +89,7 @@ func Open(cfg Config) (n *Node, err error) {
 	}
 	cfg.Fill.Store, cfg.Fill.Log = n.Store, n.log
 	n.Filler, n.index = fill.New(cfg.Fill), index.Open(n.Store, n.log)
+	n.fleet = n.joinFleet(cfg)
 
 	c := cfg.Catalog
 	c.Index = n.index
@@ -98,7 +102,7 @@ func Open(cfg Config) (n *Node, err error) {
 	n.fetcher = fetch.New(f)
 
 	p := cfg.Proxy
-	p.Filler, p.Index = n.Filler, n.index
+	p.Filler, p.Index, p.Peers = n.Filler, n.index, n.fleet
 	p.Store, p.Hub, p.Catalog, p.Fetcher, p.Secret, p.Log = n.Store, n.hub, n.catalog, n.fetcher, secret, n.log
 	n.Server = proxy.New(p)
 
@@ -130,6 +134,9 @@ func (n *Node) Close(ctx context.Context) {
 	n.fetcher.Close()
 	n.catalog.Close()
 	n.Filler.Close()
+	if n.fleet != nil {
+		n.fleet.Close()
+	}
 	n.index.Close()
 	n.Store.Close() // also ends a scan
 	n.upkeep.Wait()

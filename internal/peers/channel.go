@@ -1,0 +1,171 @@
+package peers
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+	"net/http"
+	"time"
+)
+
+// Members talk on the port that clients use. A request for ConnectPath upgrades
+// the connection to TLS, in which both sides prove a key that is derived from the
+// fleet's secret. So whoever inherits a member's address learns no token and no
+// content, and can neither replay nor forge a request. All other routes here
+// exist only within such a connection.
+const (
+	Prefix      = "/-/peer/"
+	ConnectPath = Prefix + "connect"
+	Protocol    = "hfcache-peer/1" // the value of Upgrade
+
+	PingPath  = Prefix + "ping"
+	JoinPath  = Prefix + "join"  // a Join, answered by a Placement
+	LeavePath = Prefix + "leave" // a Leave
+	HasPath   = Prefix + "has"   // a digest.Blob, answered by a bool
+	BindPath  = Prefix + "bind"  // a Binding, answered by a commit
+	BlobPath  = Prefix + "blob"  // ?key=&size=, with a Range
+)
+
+const (
+	// callTimeout bounds a request that a member answers from its memory.
+	callTimeout      = 1500 * time.Millisecond
+	handshakeTimeout = 5 * time.Second
+	maxCallReply     = 64 << 10
+)
+
+var errOtherSecret = errors.New("it does not have this cache's HFCACHE_SECRET")
+
+// identity is the fleet's key, in a certificate whose serial number is this process's.
+type identity struct {
+	tls    *tls.Config
+	serial *big.Int
+}
+
+func newIdentity(secret []byte) *identity {
+	seed := hmac.New(sha256.New, secret)
+	seed.Write([]byte(Protocol))
+	key := ed25519.NewKeyFromSeed(seed.Sum(nil))
+	public := key.Public().(ed25519.PublicKey)
+	template := &x509.Certificate{SerialNumber: new(big.Int).SetBytes([]byte(rand.Text()[:16]))}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	if err != nil {
+		panic(err) // nothing in it comes from outside
+	}
+	return &identity{serial: template.SerialNumber, tls: &tls.Config{
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
+		MinVersion:             tls.VersionTLS13,
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		InsecureSkipVerify:     true, // the key is checked, in place of a chain and a name
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if !public.Equal(state.PeerCertificates[0].PublicKey) {
+				return errOtherSecret
+			}
+			return nil
+		},
+	}}
+}
+
+// Conn is a connection whose other end has proved the fleet's secret.
+type Conn struct{ *tls.Conn }
+
+// Accept takes over a connection whose request for ConnectPath has been answered.
+func (f *Fleet) Accept(raw net.Conn) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(f.ctx, handshakeTimeout)
+	defer cancel()
+	conn := tls.Server(raw, f.identity.tls)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return nil, err
+	}
+	return &Conn{conn}, nil
+}
+
+func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	raw, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, err
+	}
+	detach := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	conn, err := f.upgrade(raw, addr)
+	if !detach() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	if conn.ConnectionState().PeerCertificates[0].SerialNumber.Cmp(f.identity.serial) == 0 {
+		f.ReachedAt(addr)
+	}
+	return conn, nil
+}
+
+func (f *Fleet) upgrade(raw net.Conn, addr string) (*tls.Conn, error) {
+	if f.cfg.TLS {
+		// Nothing rests on this layer, whose certificate is for the name that clients use.
+		raw = tls.Client(raw, &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12})
+	}
+	if _, err := fmt.Fprintf(raw, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", ConnectPath, addr, Protocol); err != nil {
+		return nil, err
+	}
+	// A member sends nothing more until it is spoken to, so the buffer takes nothing away.
+	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(raw, maxCallReply)), nil)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusSwitchingProtocols {
+		return nil, fmt.Errorf("it answered %d: it is an older hfcache, runs without --peers, or is no hfcache", resp.StatusCode)
+	}
+	conn := tls.Client(raw, f.identity.tls)
+	return conn, conn.Handshake()
+}
+
+// call posts JSON to a member and reads its answer. One that fails is marked down.
+func call[T any](ctx context.Context, f *Fleet, addr, path string, question any) (answer T, err error) {
+	defer func() {
+		if err != nil && ctx.Err() == nil {
+			f.markDown(addr, err)
+		}
+	}()
+	limited, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("no answer within %s", callTimeout))
+	defer cancel()
+	body, err := json.Marshal(question)
+	if err != nil {
+		return answer, err
+	}
+	req, err := http.NewRequestWithContext(limited, http.MethodPost, "http://"+addr+path, bytes.NewReader(body))
+	if err != nil {
+		return answer, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header["Idempotency-Key"] = nil // it may be sent again if an idle connection has been closed
+	resp, err := f.transport.RoundTrip(req)
+	if err != nil {
+		return answer, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return answer, fmt.Errorf("it answered %s with %d", path, resp.StatusCode)
+	}
+	err = json.NewDecoder(io.LimitReader(resp.Body, maxCallReply)).Decode(&answer)
+	return answer, err
+}
+
+func (f *Fleet) ping(ctx context.Context, addr string) error {
+	_, err := call[struct{}](ctx, f, addr, PingPath, struct{}{})
+	return err
+}

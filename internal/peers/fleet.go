@@ -1,0 +1,338 @@
+// Package peers lets the caches of a fleet fill from each other. Someone else
+// keeps the membership, as a DNS name or a list. For each blob, repo and job,
+// rendezvous hashing names the member in charge, which keeps what it knows in
+// memory. Members that disagree about that cost a second copy, never a wrong
+// byte: each checks hashes itself.
+package peers
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hfcache/internal/lru"
+	"hfcache/storage/digest"
+)
+
+const (
+	// maxMembers is far above any fleet that one DNS answer can name.
+	maxMembers = 4096
+
+	resolveEvery   = 5 * time.Second
+	resolveTimeout = time.Second
+	pollTimeout    = 300 * time.Millisecond
+	// retryEvery is how often a member that is down is tried, in the background.
+	retryEvery = 10 * time.Second
+)
+
+// Config configures a Fleet.
+type Config struct {
+	Entries []Entry
+	Secret  []byte
+	Listen  netip.AddrPort // where this cache listens
+	TLS     bool           // the members serve HTTPS
+	// Has and Filling report whether this cache holds a blob, or is storing it now.
+	Has, Filling func(digest.Blob) bool
+	// UpstreamBytes counts the content that this cache has had from upstream.
+	UpstreamBytes func() int64
+	// TTL is the longest that a member may go by upstream's last answer.
+	TTL time.Duration
+	Log *slog.Logger
+
+	resolve func(ctx context.Context, host string) ([]netip.Addr, error) // tests replace DNS
+}
+
+// Entry is a host, which stands for all its addresses, and a port.
+type Entry struct {
+	Host string
+	Port uint16
+}
+
+// ParseEntries reads host:port entries, separated by commas or white space.
+func ParseEntries(list string) ([]Entry, error) {
+	var entries []Entry
+	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		host, port, _ := net.SplitHostPort(text)
+		number, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || number == 0 || host == "" || strings.ContainsAny(host, `/@"'`) {
+			return nil, fmt.Errorf("%q is not HOST:PORT: write entries like hfcache-peers:8484,10.0.0.7:8484,[fd00::7]:8484, with no http://", text)
+		}
+		entries = append(entries, Entry{host, uint16(number)})
+	}
+	if len(entries) > maxMembers {
+		return nil, fmt.Errorf("%d entries are more than the limit of %d", len(entries), maxMembers)
+	}
+	return entries, nil
+}
+
+// Fleet is one cache's view of its fleet. It is safe for concurrent use. A
+// member is named by its address, as ip:port.
+type Fleet struct {
+	// Received and Sent count content, and Failures the members that were given up.
+	Received, Sent, Failures atomic.Int64
+
+	cfg       Config
+	log       *slog.Logger
+	identity  *identity
+	transport *http.Transport
+	tracker   *tracker
+
+	// Until when a member is not taken as a parent, or asked about repos.
+	badParents, slowLookups *lru.Map[string, time.Time]
+	rejected                *lru.Map[digest.Blob, rejection]
+	written                 *lru.Map[string, time.Time] // a repo, or "" for any → when a write passed through
+	upstreamRate            atomic.Int64                // the most bytes that upstream has sent within a window
+
+	resolveMu  sync.Mutex // held during a lookup, and guards the three below
+	resolvedAt time.Time
+	addresses  [][]string // of each entry
+	members    []string
+
+	mu        sync.Mutex
+	own       []string // this cache's addresses; the first is the one that it gives
+	down      map[string]bool
+	downloads map[digest.Blob]*download
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// New returns a Fleet. It sends nothing until it is used. The caller closes it.
+func New(cfg Config) *Fleet {
+	if cfg.resolve == nil {
+		cfg.resolve = func(ctx context.Context, host string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		}
+	}
+	f := &Fleet{
+		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), identity: newIdentity(cfg.Secret),
+		badParents: lru.New[string, time.Time](maxMembers), slowLookups: lru.New[string, time.Time](maxMembers),
+		rejected: lru.New[digest.Blob, rejection](1024), written: lru.New[string, time.Time](1024),
+		addresses: make([][]string, len(cfg.Entries)), down: map[string]bool{}, downloads: map[digest.Blob]*download{},
+	}
+	f.ctx, f.stop = context.WithCancel(context.Background())
+	f.tracker = newTracker(f.findHolders)
+	// No proxy: the variables that name one are meant for the way to upstream.
+	f.transport = &http.Transport{DialContext: f.dial, DisableCompression: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second}
+	return f
+}
+
+// Close ends all requests to members.
+func (f *Fleet) Close() {
+	f.mu.Lock()
+	f.stop()
+	f.mu.Unlock()
+	f.tasks.Wait()
+	f.transport.CloseIdleConnections()
+}
+
+// start runs a task that Close waits for. The caller holds mu.
+func (f *Fleet) start(task func()) (started bool) {
+	if started = f.ctx.Err() == nil; started {
+		f.tasks.Go(task)
+	}
+	return started
+}
+
+// Members returns every member, sorted, with this cache among them.
+func (f *Fleet) Members() []string {
+	members := f.listed()
+	if self := f.self(members); !slices.Contains(members, self) {
+		return slices.Sorted(slices.Values(append(slices.Clone(members), self)))
+	}
+	return members
+}
+
+// listed returns the addresses of the entries. A name that cannot be looked up
+// keeps those that it had.
+func (f *Fleet) listed() []string {
+	f.resolveMu.Lock()
+	defer f.resolveMu.Unlock()
+	if time.Since(f.resolvedAt) < resolveEvery {
+		return f.members
+	}
+	ctx, cancel := context.WithTimeout(f.ctx, resolveTimeout)
+	defer cancel()
+	var lookups sync.WaitGroup
+	for i, entry := range f.cfg.Entries {
+		lookups.Go(func() {
+			ips, err := f.cfg.resolve(ctx, entry.Host)
+			if err != nil {
+				if f.resolvedAt.IsZero() {
+					f.log.Warn("a name in --peers has no address yet", "err", err)
+				}
+				return
+			}
+			f.addresses[i] = nil
+			for _, ip := range ips {
+				f.addresses[i] = append(f.addresses[i], netip.AddrPortFrom(ip.Unmap(), entry.Port).String())
+			}
+		})
+	}
+	lookups.Wait()
+	members := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.addresses...))))
+	members = members[:min(len(members), maxMembers)]
+	// Behind address translation a cache finds itself in the list only by connecting.
+	if !slices.Contains(members, f.self(members)) {
+		fresh := slices.DeleteFunc(slices.Clone(members), func(addr string) bool { return slices.Contains(f.members, addr) })
+		f.poll(fresh, func(addr string) bool { return f.ping(f.ctx, addr) == nil })
+	}
+	f.members, f.resolvedAt = members, time.Now()
+	return f.members
+}
+
+// poll asks members in parallel, and returns those that say yes within pollTimeout.
+func (f *Fleet) poll(members []string, ask func(addr string) bool) (yes []string) {
+	answers := make(chan string, len(members))
+	f.mu.Lock()
+	for _, addr := range members {
+		f.start(func() {
+			if !ask(addr) {
+				addr = ""
+			}
+			answers <- addr
+		})
+	}
+	f.mu.Unlock()
+	late := time.After(pollTimeout)
+	for range members {
+		select {
+		case addr := <-answers:
+			if addr != "" {
+				yes = append(yes, addr)
+			}
+		case <-late:
+			return yes
+		}
+	}
+	return yes
+}
+
+// self returns the address at which the others reach this cache. Until one of
+// them has, it is the listening port at the address that the routes to them give.
+func (f *Fleet) self(members []string) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.own) > 0 {
+		return f.own[0]
+	}
+	ip := f.cfg.Listen.Addr().Unmap()
+	for i := 0; ip.IsUnspecified() && i < len(members); i++ {
+		if route, err := net.Dial("udp", members[i]); err == nil { // sends nothing
+			ip = route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
+			_ = route.Close()
+		}
+	}
+	self := netip.AddrPortFrom(ip, f.cfg.Listen.Port()).String()
+	if !ip.IsUnspecified() {
+		f.own = []string{self}
+	}
+	return self
+}
+
+// ReachedAt notes an address at which a member has reached this cache.
+func (f *Fleet) ReachedAt(addr string) {
+	if _, err := netip.ParseAddrPort(addr); err != nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !slices.Contains(f.own, addr) {
+		f.own = slices.Insert(f.own[:min(len(f.own), 15)], 0, addr)
+	}
+}
+
+// IsSelf reports whether addr is known to be this cache's.
+func (f *Fleet) IsSelf(addr string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Contains(f.own, addr) || addr == netip.AddrPortFrom(f.cfg.Listen.Addr().Unmap(), f.cfg.Listen.Port()).String()
+}
+
+// rank orders the members that are not down by their claim to be in charge of key.
+func (f *Fleet) rank(key string) []string {
+	members := f.Members()
+	scores := make(map[string][]byte, len(members))
+	for _, addr := range members {
+		score := sha256.Sum256([]byte(addr + " " + key))
+		scores[addr] = score[:]
+	}
+	members = slices.DeleteFunc(slices.Clone(members), f.isDown)
+	slices.SortFunc(members, func(a, b string) int { return bytes.Compare(scores[a], scores[b]) })
+	return members
+}
+
+func (f *Fleet) isDown(addr string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.down[addr]
+}
+
+// Count returns how many members there are, and how many of them are down.
+func (f *Fleet) Count() (members, down int) {
+	all := f.Members()
+	return len(all), len(all) - len(slices.DeleteFunc(slices.Clone(all), f.isDown))
+}
+
+// markDown leaves a member out until it answers again. No client waits to find that out.
+func (f *Fleet) markDown(addr string, cause error) {
+	if f.IsSelf(addr) {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.down[addr] || !f.start(func() { f.awaitReturn(addr) }) {
+		return
+	}
+	f.down[addr] = true
+	f.Failures.Add(1)
+	f.log.Warn("going on without a peer", "peer", addr, "err", cause)
+}
+
+func (f *Fleet) awaitReturn(addr string) {
+	for sleep(f.ctx, retryEvery) && slices.Contains(f.listed(), addr) {
+		if f.ping(f.ctx, addr) == nil {
+			f.log.Info("a peer is back", "peer", addr)
+			break
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.down, addr)
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// pending reports whether the time that m holds for key is still to come.
+func pending(m *lru.Map[string, time.Time], key string) bool {
+	until, _ := m.Get(key)
+	return time.Now().Before(until)
+}
+
+func (f *Fleet) downMembers() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Keys(f.down))
+}

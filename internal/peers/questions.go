@@ -1,0 +1,194 @@
+package peers
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"hfcache/internal/hub"
+)
+
+const (
+	// A member that has not answered a question about a repo within pingAfter may
+	// be waiting for upstream, so a ping tells whether it is alive. After
+	// lookupTimeout upstream is asked in any case.
+	pingAfter     = 100 * time.Millisecond
+	lookupTimeout = 3 * time.Second
+
+	// bindingCopies members keep each binding, so that it outlasts changes of the members.
+	bindingCopies = 3
+
+	gatherTimeout  = 3 * time.Second
+	gatherParallel = 128
+	maxGathered    = 64 << 20 // of all answers together
+)
+
+// MemberFor returns the member that asks upstream about a repo for the whole
+// fleet, or "" if this cache should ask for itself.
+func (f *Fleet) MemberFor(repo hub.Repo) string {
+	key := repo.Key().String()
+	// The member has not seen a write that passed through here.
+	if pending(f.written, key) || pending(f.written, "") {
+		return ""
+	}
+	if members := f.rank(key); len(members) > 0 && !f.IsSelf(members[0]) && !pending(f.slowLookups, members[0]) {
+		return members[0]
+	}
+	return ""
+}
+
+// Wrote notes that a write to repos, or to an unnamed one if there are none, has
+// passed through this cache.
+func (f *Fleet) Wrote(repos []hub.Repo) {
+	until := time.Now().Add(f.cfg.TTL)
+	for _, repo := range repos {
+		f.written.Put(repo.Key().String(), until, 1)
+	}
+	if len(repos) == 0 {
+		f.written.Put("", until, 1)
+	}
+}
+
+// RoundTrip puts a question to the member that MemberFor has named, and returns
+// its whole answer. It fails soon if the member is dead, frozen or slow.
+func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
+	addr := req.URL.Host
+	errSlow := fmt.Errorf("no answer within %s", lookupTimeout)
+	ctx, cancel := context.WithTimeoutCause(req.Context(), lookupTimeout, errSlow)
+	defer cancel()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	// The ping outlasts a caller with less patience, or the next would wait again.
+	check := time.AfterFunc(pingAfter, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.start(func() {
+			if err := f.ping(f.ctx, addr); err != nil {
+				giveUp(err)
+			}
+		})
+	})
+	defer check.Stop()
+	resp, err := f.transport.RoundTrip(req.WithContext(ctx))
+	if err == nil {
+		err = readAhead(resp, hub.MaxReply+1)
+	}
+	switch {
+	case err == nil:
+		return resp, nil
+	case errors.Is(context.Cause(ctx), errSlow):
+		f.slowLookups.Put(addr, time.Now().Add(avoidSlow), 1)
+	case ctx.Err() == nil:
+		f.markDown(addr, err)
+	}
+	return nil, err
+}
+
+// readAhead replaces a response's body by up to limit bytes of it in memory.
+func readAhead(resp *http.Response, limit int64) error {
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, limit))
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return err
+}
+
+// Binding holds a job's branch or tag to a commit. Without Commit it only asks.
+type Binding struct {
+	Job      string   `json:"job"`
+	Repo     hub.Repo `json:"repo"`
+	Revision string   `json:"revision"`
+	Commit   string   `json:"commit,omitempty"`
+}
+
+// Bind returns the commit that the fleet holds a job's revision to, which is
+// b.Commit if the job has not used it before. local does for this cache what
+// BindPath does for the others: it stores a binding unless there is one, and
+// returns the commit of the one that counts.
+func (f *Fleet) Bind(ctx context.Context, b Binding, local func(Binding) string) string {
+	at := func(addr string, b Binding) string {
+		if f.IsSelf(addr) {
+			return local(b)
+		}
+		if commit, err := call[string](ctx, f, addr, BindPath, b); err == nil && hub.IsCommit(commit) {
+			return commit
+		}
+		return b.Commit
+	}
+	keepers := f.rank("job " + b.Job)
+	keepers = keepers[:min(len(keepers), bindingCopies)]
+	// All are asked first, since the one in charge may be newer than the binding.
+	known := make([]string, len(keepers))
+	var asking sync.WaitGroup
+	for i, addr := range keepers {
+		asking.Go(func() { known[i] = at(addr, Binding{Job: b.Job, Repo: b.Repo, Revision: b.Revision}) })
+	}
+	asking.Wait()
+	b.Commit = cmp.Or(cmp.Or(known...), b.Commit)
+	for i, addr := range keepers {
+		if known[i] == "" && !f.isDown(addr) {
+			b.Commit = at(addr, b)
+		}
+	}
+	return b.Commit
+}
+
+// Answer is what one member said.
+type Answer struct {
+	Addr   string
+	Status int
+	Body   []byte
+	Err    error // if it said nothing
+}
+
+// Gather gets target, an escaped path and query, from every other member with a caller's token.
+func (f *Fleet) Gather(ctx context.Context, target, token string) []Answer {
+	ctx, cancel := context.WithTimeoutCause(ctx, gatherTimeout, fmt.Errorf("no answer within %s", gatherTimeout))
+	defer cancel()
+	members := slices.DeleteFunc(slices.Clone(f.Members()), f.IsSelf)
+	answers := make([]Answer, len(members))
+	var size atomic.Int64
+	var group errgroup.Group
+	group.SetLimit(gatherParallel)
+	for i, addr := range members {
+		group.Go(func() error {
+			answers[i] = f.get(ctx, addr, target, token, &size)
+			return nil
+		})
+	}
+	_ = group.Wait() // each answer holds its own error
+	// An address may have turned out to be this cache's own.
+	return slices.DeleteFunc(answers, func(a Answer) bool { return f.IsSelf(a.Addr) })
+}
+
+func (f *Fleet) get(ctx context.Context, addr, target, token string, size *atomic.Int64) Answer {
+	if f.isDown(addr) {
+		return Answer{Addr: addr, Err: errors.New("it is down")}
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+target, nil)
+	if err != nil {
+		return Answer{Addr: addr, Err: err}
+	}
+	if token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := f.transport.RoundTrip(req)
+	if err != nil {
+		return Answer{Addr: addr, Err: err}
+	}
+	defer resp.Body.Close()
+	if resp.ContentLength < 0 || size.Add(resp.ContentLength) > maxGathered {
+		return Answer{Addr: addr, Err: fmt.Errorf("the members' answers are larger than %d MiB together", maxGathered>>20)}
+	}
+	body, err := io.ReadAll(resp.Body)
+	return Answer{Addr: addr, Status: resp.StatusCode, Body: body, Err: err}
+}
