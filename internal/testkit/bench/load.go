@@ -29,7 +29,10 @@ type download struct {
 
 // get reads a URL to its end and keeps nothing.
 func get(url string) (download, error) {
-	transport := &http.Transport{DisableCompression: true}
+	return getWith(&http.Transport{DisableCompression: true}, url)
+}
+
+func getWith(transport *http.Transport, url string) (download, error) {
 	defer transport.CloseIdleConnections()
 	start := time.Now()
 	resp, err := (&http.Client{Transport: transport, Timeout: 10 * time.Minute}).Get(url)

@@ -32,6 +32,7 @@ var scenarios = []scenario{
 	{"warm", (*bench).warm}, {"requests", (*bench).requests}, {"cold", (*bench).cold}, {"unthrottled", (*bench).unthrottled},
 	{"crowd", (*bench).crowd}, {"links", (*bench).links},
 	{"small", (*bench).smallFiles}, {"prefetch", (*bench).prefetch}, {"xet", (*bench).xet},
+	{"peers-file", (*bench).peersFile}, {"peers-shards", (*bench).peersShards}, {"peers-16", (*bench).peersSixteen}, {"peers-faults", (*bench).peersFaults},
 	{"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"idle", (*bench).idle},
 }
 
