@@ -1,0 +1,69 @@
+"""Uses the Python client in a job that hfcache links files for: linked.py REPO ACTION...
+
+The job's cache is gone once it ends, so what there is to know is printed as one line of JSON.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import drive
+import huggingface_hub as hub
+
+LARGE = 1 << 20
+
+
+def large_copies() -> list[str]:
+    """Lists the large files that take space in the job's own cache."""
+    found = (path for path in Path(hub.constants.HF_HUB_CACHE).rglob("*") if not path.is_symlink())
+    return [str(path) for path in found if path.is_file() and path.stat().st_size > LARGE]
+
+
+def try_to_change(path: Path) -> list[str]:
+    """Names the ways in which the linked file could be changed."""
+    real = path.resolve()
+    ways = {
+        "chmod": lambda: real.chmod(0o666),
+        "write": lambda: path.open("r+b").close(),
+        "touch": lambda: os.utime(path, (0, 0)),
+        "link": lambda: os.link(real, Path(hub.constants.HF_HUB_CACHE, "own")),
+        "remove": real.unlink,
+    }
+    worked = []
+    for name, way in ways.items():
+        try:
+            way()
+            worked.append(name)
+        except OSError:
+            pass
+    return worked
+
+
+def main(repo: str, *actions: str) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    if "transformers" in actions:
+        result["Loaded"] = drive.transformers(repo)["hidden_size"] == 64
+    hub.hf_hub_download(repo, "config.json")
+    folder = Path(hub.snapshot_download(repo))
+    deadline = time.monotonic() + 60
+    while large_copies() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    result["Copies"] = large_copies()
+    if "change" in actions:
+        result["Changed"] = try_to_change(folder / "config.json")
+        views = (folder / "config.json").resolve().parents[2]
+        result["Reached"] = [str(path.relative_to(views.parent)) for path in views.parent.rglob("sha256*")]
+    if "force" in actions:
+        hub.hf_hub_download(repo, "config.json", force_download=True)
+    files = (path for path in folder.rglob("*") if path.is_file())
+    result["Files"] = {str(path.relative_to(folder)): drive.sha256(path.read_bytes()) for path in files}
+    result["Warnings"] = [str(warning) for warning in hub.scan_cache_dir().warnings]
+    return result
+
+
+if __name__ == "__main__":
+    sys.addaudithook(drive.stay_on_loopback)
+    print(json.dumps(main(*sys.argv[1:])))
