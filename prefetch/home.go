@@ -26,8 +26,10 @@ type Directory interface {
 	AddHome(hfHome string) error
 	// Adopt verifies a file and stores it, by link if it can.
 	Adopt(path, key string, size int64) error
-	// Held reports whether content is pinned or kept.
-	Held(key string) bool
+	// CountCopies adds what was copied into a home to that size.
+	CountCopies(hfHome string, bytes int64)
+	// Held returns a test of whether content is pinned or kept.
+	Held() func(key string) bool
 	// MendHomes repairs these contents in the other homes that share them.
 	MendHomes(keys map[string]bool) ([]hfhome.Damage, error)
 }

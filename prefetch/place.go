@@ -120,6 +120,9 @@ func (r *run) place(ctx context.Context) {
 			}
 		}
 	}
+	if r.Directory != nil && r.placed.CopiedBytes > 0 {
+		r.Directory.CountCopies(r.HFHome, r.placed.CopiedBytes)
+	}
 	r.reportMended(mended)
 	each(ctx, r.targets, func(t *target) {
 		if t.failFiles("not in "+r.HFHome, errs[t]); r.home != nil && t.warmed && errs[t] == nil {

@@ -27,6 +27,7 @@ const parallel = 8
 type Options struct {
 	Client *api.Client
 	Keep   time.Duration // how long the files are safe from eviction
+	KeepID string        // lets Client.Release end that early
 	DryRun bool
 	// AnyDisk makes a dry run only warn of a plan that does not fit: the real
 	// run will be on another machine.

@@ -84,9 +84,13 @@ func (r *run) makeRoomInHome(v *volume) {
 			wanted[f.homeEntry().ContentKey()] = true
 		}
 	}
+	held := func(string) bool { return false }
+	if r.Directory != nil {
+		held = r.Directory.Held()
+	}
 	placed, _ := r.home.Placed() // what cannot be listed stays
 	spare := hfhome.Spare(placed, func(p hfhome.Placed, c hfhome.Content) bool {
-		return time.Now().Before(p.Until) || wanted[c.Key] || r.Directory != nil && r.Directory.Held(c.Key)
+		return time.Now().Before(p.Until) || wanted[c.Key] || held(c.Key)
 	})
 	gain := hfhome.Frees(placed, spare)
 	if r.DryRun || v.free+gain < v.needed {

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/report"
 )
 
 // plan has the cache check that everything fits together, and keep it.
 func (r *run) plan(ctx context.Context) error {
-	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), DryRun: r.DryRun}
+	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), KeepID: r.KeepID, DryRun: r.DryRun}
 	for _, t := range r.targets {
 		if sel := t.selection(); len(sel.Files)+len(sel.Headers) > 0 {
 			req.Selections = append(req.Selections, sel)
@@ -38,6 +39,10 @@ func (r *run) plan(ctx context.Context) error {
 	}
 	if r.kept = time.Duration(plan.KeepSeconds) * time.Second; plan.KeepSeconds < req.KeepSeconds {
 		r.warnf("the cache keeps the files for %s, not %s: that is its --max-keep", r.kept, r.Keep)
+	}
+	if plan.UnkeptBytes > 0 {
+		r.warnf("%s of the files may be evicted before the job reads them, since the cache's --max-keep-size is reached: "+
+			"raise it, or end other keeps with `hfcache release`", report.Size(plan.UnkeptBytes))
 	}
 	return nil
 }

@@ -31,6 +31,8 @@ func (x *exchange) ownRoute() func() error {
 		return x.only(http.MethodPost, x.serveSnapshot)
 	case api.PlanPath:
 		return x.only(http.MethodPost, x.servePlan)
+	case api.ReleasePath:
+		return x.only(http.MethodPost, x.serveRelease)
 	case api.WarmPath:
 		return x.only(http.MethodPost, x.serveWarm)
 	case api.FlushPath:

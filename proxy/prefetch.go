@@ -13,6 +13,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
+	"hfcache/storage"
 )
 
 // readJSON reads the body of one of our routes. Insisting on its type keeps web
@@ -76,6 +77,20 @@ func (x *exchange) servePlan() error {
 		return err
 	}
 	return x.sendJSON(plan)
+}
+
+func (x *exchange) serveRelease() error {
+	var q api.ReleaseRequest
+	if err := x.readJSON(&q); err != nil {
+		return err
+	}
+	if q.KeepID == "" {
+		return hub.Errorf(http.StatusBadRequest, "a release needs the keep_id that the plan had")
+	}
+	if err := x.cfg.Store.EndKeep(storage.KeepName(q.KeepID)); err != nil {
+		return err
+	}
+	return x.sendJSON(struct{}{})
 }
 
 func (x *exchange) serveFlush() error {

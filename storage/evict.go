@@ -57,8 +57,11 @@ func (e *evictor) offer(found findings) {
 	}
 }
 
-// candidate is something that eviction may remove: a blob, or else the tree at path.
+// candidate is something that eviction may remove: a snapshot of a home, else a
+// blob, else the tree at path.
 type candidate struct {
+	snapshot *spareSnapshot
+
 	key   digest.Key
 	path  string
 	bytes int64
@@ -183,6 +186,9 @@ func sortByUse(candidates []candidate) {
 
 // lastUse is false if removing a candidate would no longer free space.
 func (s *Store) lastUse(c candidate) (time.Time, bool) {
+	if c.snapshot != nil {
+		return c.used, !s.isWanted(c.snapshot)
+	}
 	if c.key == "" {
 		_, err := os.Lstat(c.path)
 		return c.used, err == nil
@@ -195,6 +201,9 @@ func (s *Store) isIdle(c candidate) bool { return s.whileIdle(c, func() bool { r
 
 // whileIdle calls do unless a candidate is being read or filled.
 func (s *Store) whileIdle(c candidate, do func() bool) bool {
+	if c.snapshot != nil {
+		return do() // its removal takes the home's lock
+	}
 	if c.key == "" {
 		return !s.isLive(c.path, abandonedUnderPressure) && do()
 	}
@@ -208,6 +217,9 @@ func (s *Store) whileIdle(c candidate, do func() bool) bool {
 
 // evict removes a candidate unless it is busy or has been used meanwhile.
 func (s *Store) evict(c candidate) bool {
+	if c.snapshot != nil {
+		return s.evictSnapshot(c.snapshot)
+	}
 	return s.whileIdle(c, func() bool {
 		if c.key == "" {
 			return s.Dir.RemoveTree(c.path) == nil

@@ -3,15 +3,12 @@ package storage
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
@@ -20,9 +17,6 @@ import (
 const (
 	pinFolder  = "pins"
 	keepFolder = "keeps"
-	maxKeeps   = 2000
-	// For arrivalTime, what a keep names counts towards the cap before it is cached.
-	arrivalTime = time.Hour
 )
 
 // hold shields blobs from eviction, whether they are cached yet or not.
@@ -31,6 +25,9 @@ type hold struct {
 	Until time.Time    `json:"until,omitzero"`  // of a keep
 	Keys  []digest.Key `json:"keys"`
 	Sizes []int64      `json:"sizes,omitempty"` // of a keep: the space for each key
+	// Of a keep, to show whose it is.
+	Job     string   `json:"job,omitempty"`
+	Commits []string `json:"commits,omitempty"`
 }
 
 func (h hold) expired() bool { return !h.Until.IsZero() && time.Now().After(h.Until) }
@@ -41,6 +38,8 @@ type holdCache struct {
 	entries []RecordEntry
 	until   time.Time
 	held    map[digest.Key]bool
+
+	linked atomic.Int64 // what views and homes held fast at the last scan
 }
 
 func holdName(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
@@ -134,7 +133,7 @@ func (s *Store) Fits(b digest.Blob) bool {
 		return true
 	}
 	pinned, kept := s.heldBytes(nil)
-	return b.Size+pinned+kept <= space.Capacity
+	return b.Size+pinned+kept+s.holds.linked.Load() <= space.Capacity
 }
 
 // heldBytes sums the cached blobs that eviction must spare, except some.
@@ -152,128 +151,8 @@ func (s *Store) heldBytes(except map[digest.Key]bool) (pinned, kept int64) {
 	return pinned, kept
 }
 
-// awaitedBytes sums what recent keeps name and is not cached yet, except some.
-func (s *Store) awaitedBytes(except map[digest.Key]bool) (bytes int64) {
-	awaited := map[digest.Key]int64{}
-	keeps, _ := s.Records(keepFolder) // see heldBlobs
-	for _, entry := range keeps {
-		if time.Since(entry.Modified) > arrivalTime {
-			continue
-		}
-		if h, ok := s.readHold(keepFolder, entry.Name); ok && !h.expired() && len(h.Sizes) == len(h.Keys) {
-			for i, key := range h.Keys {
-				awaited[key] = h.Sizes[i]
-			}
-		}
-	}
-	for key, size := range awaited {
-		if _, cached := s.stat(key); !cached && !except[key] {
-			bytes += size
-		}
-	}
-	return bytes
-}
-
-// Release takes keys out of every keep.
-func (s *Store) Release(keys map[digest.Key]bool) error {
-	keeps, err := s.Records(keepFolder)
-	for _, entry := range keeps {
-		h, _ := s.readHold(keepFolder, entry.Name)
-		left := hold{Until: h.Until}
-		for i, key := range h.Keys {
-			if keys[key] {
-				continue
-			}
-			if left.Keys = append(left.Keys, key); i < len(h.Sizes) {
-				left.Sizes = append(left.Sizes, h.Sizes[i])
-			}
-		}
-		if name := keepFolder + "/" + entry.Name; len(left.Keys) == 0 {
-			err = errors.Join(err, s.DeleteRecords(name))
-		} else if len(left.Keys) < len(h.Keys) {
-			err = errors.Join(err, s.writeHold(name, left))
-		}
-	}
-	return err
-}
-
-// Plan is the size of a set of blobs.
-type Plan struct {
-	Bytes  int64
-	Cached int64
-
-	keep hold // as many as may be kept
-	all  []digest.Key
-}
-
-// Plan fails with ErrNoSpace unless blobs fit beside what is pinned and kept.
-func (s *Store) Plan(blobs []digest.Blob) (Plan, error) {
-	var plan Plan
-	var need int64
-	var costs []int64
-	inPlan := map[digest.Key]bool{}
-	for _, b := range blobs {
-		if inPlan[b.Key] {
-			continue
-		}
-		inPlan[b.Key], inPlan[s.Resolve(b.Key)] = true, true
-		cost := dir.RoundUp(b.Size) + dir.BlockSize
-		if info, cached := s.stat(b.Key); cached {
-			plan.Cached += b.Size
-			if dir.IsLinked(info) {
-				cost = 0
-			}
-		}
-		plan.Bytes += b.Size
-		need += cost
-		plan.all, costs = append(plan.all, b.Key), append(costs, cost)
-	}
-	capacity := s.Space().Capacity
-	pinned, kept := s.heldBytes(inPlan)
-	if plan.Cached < plan.Bytes && need+pinned+kept > capacity {
-		size := func(n int64) string { return humanize.IBytes(uint64(n)) }
-		return plan, fmt.Errorf("%w: the plan needs %s and the cache may use %s, of which %s is pinned and %s is kept for other prefetches; "+
-			"free disk space, raise --max-size, lower --min-free, or release models with `hfcache rm`",
-			dir.ErrNoSpace, size(need), size(capacity), size(pinned), size(kept))
-	}
-	allowance := s.cfg.MaxKept.of(capacity) - kept - s.awaitedBytes(inPlan)
-	for i, key := range plan.all {
-		if costs[i] <= allowance {
-			allowance -= costs[i]
-			plan.keep.Keys, plan.keep.Sizes = append(plan.keep.Keys, key), append(plan.keep.Sizes, costs[i])
-		}
-	}
-	return plan, nil
-}
-
-// Keep shields a plan's blobs for a time, as far as Config.MaxKept allows, and
-// marks the cached ones used, so that the plan's own downloads evict them last.
-func (s *Store) Keep(plan Plan, duration time.Duration) error {
-	for _, key := range plan.all {
-		if key = s.Resolve(key); key != "" {
-			(&stored{path: blobPath(s.cfg.Dir, key)}).touch()
-		}
-	}
-	h := plan.keep
-	if duration > 0 && len(h.Keys) < len(plan.all) {
-		s.log.Warn("a prefetch is kept only in part: see --max-keep-size", "files", len(plan.all), "kept", len(h.Keys))
-	}
-	if duration <= 0 || len(h.Keys) == 0 {
-		return nil
-	}
-	var id strings.Builder
-	for _, key := range slices.Sorted(slices.Values(h.Keys)) {
-		id.WriteString(string(key))
-	}
-	name := holdName(id.String())
-	h.Until = time.Now().Add(duration)
-	if earlier, ok := s.readHold(keepFolder, name); ok && earlier.Until.After(h.Until) {
-		return nil
-	}
-	keeps, err := s.Records(keepFolder)
-	if len(keeps) >= maxKeeps {
-		oldest := slices.MinFunc(keeps, func(a, b RecordEntry) int { return a.Modified.Compare(b.Modified) })
-		err = s.DeleteRecords(keepFolder + "/" + oldest.Name)
-	}
-	return errors.Join(err, s.writeHold(keepFolder+"/"+name, h))
+// Held returns a test of whether a stored key is pinned or kept now.
+func (s *Store) Held() func(digest.Key) bool {
+	held := s.heldBlobs()
+	return func(key digest.Key) bool { _, ok := held[key]; return ok }
 }

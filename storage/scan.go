@@ -136,8 +136,13 @@ func (s *Store) survey() (found findings, garbage []string) {
 			return nil
 		})
 	}
+	linked := s.surveyLinked(held)
+	used += linked.bytes
+	for _, c := range linked.spare {
+		offer(c)
+	}
 	blobs, err := s.scanBlobs(func(b BlobInfo) error {
-		if _, kept := held[b.Key]; !kept && !b.Linked {
+		if _, kept := held[b.Key]; !kept && !b.Linked && !linked.cloned[b.Key] {
 			offer(candidate{key: b.Key, bytes: dir.RoundUp(b.Size) + dir.BlockSize, used: b.LastUsed})
 		}
 		return s.ctx.Err()
@@ -244,6 +249,7 @@ func (s *Store) collectRecords() error {
 			_, cached := s.stat(digest.Key(r.Name))
 			return !cached && time.Since(r.Modified) > strayAfter
 		},
+		homeFolder: s.isObsoleteHome,
 		keepFolder: func(r RecordEntry) bool {
 			h, ok := s.readHold(keepFolder, r.Name)
 			return !ok || h.expired()

@@ -73,10 +73,11 @@ type commitRow struct {
 	Bytes      int64     `json:"bytes"`
 	LastUsed   time.Time `json:"last_used,omitzero"`
 	Pinned     bool      `json:"pinned"`
+	KeptUntil  time.Time `json:"kept_until,omitzero"`
 }
 
 func rowOf(h inventory.Holding) commitRow {
-	return commitRow{h.Repo, h.Commit, append([]string{}, h.Refs...), h.Files, h.Total, h.Complete(), h.Bytes, h.LastUsed.UTC(), h.Pinned}
+	return commitRow{h.Repo, h.Commit, append([]string{}, h.Refs...), h.Files, h.Total, h.Complete(), h.Bytes, h.LastUsed.UTC(), h.Pinned, h.KeptUntil.UTC()}
 }
 
 func (r commitRow) name() string { return r.Repo.String() + "@" + r.Commit[:12] }
@@ -102,7 +103,7 @@ func (d *directory) find(names []string) (holdings []inventory.Holding, err erro
 func newLsCommand() *cobra.Command {
 	return directoryCommand(&cobra.Command{
 		Use:     "ls [REPO[@REV]...]",
-		Short:   "List the cached repos and commits",
+		Short:   "List the cached repos and commits, and the keeps, homes and jobs that hold them",
 		Example: "  hfcache ls\n  hfcache ls --json openai-community/gpt2",
 	}, func(d *directory, args []string) error {
 		rows := []commitRow{}
@@ -122,7 +123,13 @@ func newLsCommand() *cobra.Command {
 		}
 		space := d.store.Measure()
 		result := map[string]any{"commits": rows, "used_bytes": space.Used, "capacity_bytes": space.Capacity}
-		return errors.Join(err, d.print(result, "%s%s used of %s\n", commitTable(rows), report.Size(space.Used), report.Size(space.Capacity)))
+		text := commitTable(rows)
+		if len(args) == 0 {
+			holders, holdersErr := d.holders()
+			result["keeps"], result["homes"], result["views"] = holders.keeps, holders.homes, holders.views
+			text, err = text+holders.text(), errors.Join(err, holdersErr)
+		}
+		return errors.Join(err, d.print(result, "%s%s used of %s\n", text, report.Size(space.Used), report.Size(space.Capacity)))
 	})
 }
 
@@ -142,6 +149,9 @@ func commitTable(rows []commitRow) string {
 		if r.Pinned {
 			state += ", pinned"
 		}
+		if !r.KeptUntil.IsZero() {
+			state += ", kept"
+		}
 		table.Add(r.Repo.String(), r.Commit[:12], strings.Join(r.Refs, ","), fmt.Sprint(r.Files, "/", total), report.Size(r.Bytes), used, state)
 	}
 	return table.Text()
@@ -149,9 +159,10 @@ func commitTable(rows []commitRow) string {
 
 func newRmCommand() *cobra.Command {
 	return directoryCommand(&cobra.Command{
-		Use:     "rm REPO[@REV]...",
-		Short:   "Remove repos or commits from the cache",
-		Long:    "Remove repos or commits from the cache. Files that another commit has too stay, and so do pinned commits.",
+		Use:   "rm REPO[@REV]...",
+		Short: "Remove repos or commits from the cache",
+		Long: `Remove repos or commits from the cache, from keeps, and from every --hf-home that prefetch
+has placed them in. Files that another commit has too stay, and so do pinned commits.`,
 		Example: "  hfcache rm openai-community/gpt2\n  hfcache rm google-t5/t5-small@main",
 		Args:    cobra.MinimumNArgs(1),
 	}, func(d *directory, args []string) error {

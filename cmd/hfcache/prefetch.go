@@ -74,13 +74,15 @@ func (f *prefetchFlags) run(cmd *cobra.Command, names []string) error {
 		return err
 	}
 	defer cache.close()
+	local, closeLocal := cache.directory(f.hfHome)
+	defer closeLocal()
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	result := prefetch.Run(ctx, input, prefetch.Options{
 		Client: cache.client, Keep: f.keep, DryRun: f.dryRun,
 		HFHome: expand(f.hfHome), Lock: f.lock, Update: f.update,
-		AnyDisk:   cache.own != nil && !slices.ContainsFunc([]string{"dir", "max-size", "min-free", "hf-home"}, cmd.Flags().Changed),
-		CacheDir:  cache.dir,
+		AnyDisk:  cache.own != nil && !slices.ContainsFunc([]string{"dir", "max-size", "min-free", "hf-home"}, cmd.Flags().Changed),
+		CacheDir: cache.dir, Directory: local,
 		LocalBlob: func(key string) (string, bool) { return storage.LocalBlob(cache.dir, key) },
 		Log:       newLogger(cmd), Terminal: progressTerminal(cmd),
 	})

@@ -67,12 +67,12 @@ func (f *warmFlags) run(cmd *cobra.Command, input prefetch.Input, t *target) (re
 	release = func() {
 		ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
-		_, _ = ctx, keep
+		_ = t.client.Release(ctx, keep) // else it ends with its time
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	result := prefetch.Run(ctx, input, prefetch.Options{
-		Client: t.client, Keep: f.keep, Lock: f.lock, Update: f.update,
+		Client: t.client, Keep: f.keep, KeepID: keep, Lock: f.lock, Update: f.update,
 		CacheDir:  t.dir,
 		LocalBlob: func(key string) (string, bool) { return storage.LocalBlob(t.dir, key) },
 		Log:       newLogger(cmd), Terminal: progressTerminal(cmd),

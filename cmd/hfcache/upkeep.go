@@ -17,14 +17,23 @@ import (
 
 func newGCCommand() *cobra.Command {
 	var dryRun bool
+	var claim string
 	cmd := directoryCommand(&cobra.Command{
 		Use:   "gc",
 		Short: "Evict down to the limits and remove leftovers",
 		Long: `Evict the least recently used files until --max-size and --min-free hold, and remove
-abandoned partial files and old records. A running cache does this by itself.`,
+abandoned partial files and old records. Snapshots that prefetch has placed in an --hf-home
+are evicted too, once no ref points to them. A running cache does this by itself.`,
 		Example: "  hfcache gc --max-size 500GB --dry-run",
 		Args:    cobra.NoArgs,
 	}, func(d *directory, _ []string) error {
+		if claim != "" {
+			files, err := d.store.ClaimHome(expand(claim))
+			if err != nil {
+				return fmt.Errorf("--claim-home takes an HF_HOME with a hub folder: %w", err)
+			}
+			newLogger(d.cmd).Info("claimed a home", "home", claim, "files", files)
+		}
 		records, sweepErr := d.inventory.Sweep(d.cmd.Context(), 0, dryRun)
 		done, err := d.store.Collect(dryRun)
 		verb := "removed"
@@ -32,7 +41,7 @@ abandoned partial files and old records. A running cache does this by itself.`,
 			verb = "would remove"
 		}
 		if done.Over > 0 {
-			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, in use or hard-linked", report.Size(done.Over)))
+			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, needed by a ref in a home, or in use", report.Size(done.Over)))
 		}
 		return errors.Join(sweepErr, err, d.print(map[string]any{
 			"dry_run": dryRun, "evicted_files": done.Blobs, "leftovers": done.Leftovers, "records": records,
@@ -41,6 +50,8 @@ abandoned partial files and old records. A running cache does this by itself.`,
 			report.Count(done.Leftovers, "leftover", "leftovers"), report.Size(done.LeftoverSize), report.Count(records, "old record", "old records")))
 	})
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be removed")
+	cmd.Flags().StringVar(&claim, "claim-home", "", "also manage the files that an older hfcache linked into the --hf-home `DIR`")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "claim-home")
 	return cmd
 }
 
@@ -48,7 +59,7 @@ func newVerifyCommand() *cobra.Command {
 	return directoryCommand(&cobra.Command{
 		Use:     "verify",
 		Short:   "Hash every cached file again and drop the bad ones",
-		Long:    "Hash every cached file again and drop the bad ones, which are then fetched anew. Exit 1 if any was bad.",
+		Long:    "Hash every cached file again and drop the bad ones, which are then fetched anew.\nFiles that prefetch has placed in an --hf-home are checked too. Exit 1 if any was bad.",
 		Example: "  hfcache verify --dir /var/cache/hfcache",
 		Args:    cobra.NoArgs,
 	}, func(d *directory, _ []string) error {
@@ -75,7 +86,16 @@ func newVerifyCommand() *cobra.Command {
 			return nil
 		})
 		_ = group.Wait() // errors are in errs
-		return errors.Join(append(errs, scanErr, d.print(map[string]any{"files": files, "bytes": bytes, "bad": bad},
-			"checked %s (%s): %d bad\n", report.Count(files, "file", "files"), report.Size(bytes), len(bad)))...)
+		damage, mendErr := d.store.MendHomes(nil)
+		badInHomes := []string{}
+		for _, file := range damage {
+			outcome := "removed: prefetch into that home again"
+			if file.Mended {
+				outcome = "replaced"
+			}
+			badInHomes, errs = append(badInHomes, file.Path), append(errs, fmt.Errorf("%s was bad and has been %s", file.Path, outcome))
+		}
+		return errors.Join(append(errs, scanErr, mendErr, d.print(map[string]any{"files": files, "bytes": bytes, "bad": bad, "bad_in_homes": badInHomes},
+			"checked %s (%s): %d bad\n", report.Count(files, "file", "files"), report.Size(bytes), len(bad)+len(badInHomes)))...)
 	})
 }

@@ -108,6 +108,12 @@ func (c *Client) Plan(ctx context.Context, req PlanRequest) (Plan, error) {
 	return call[Plan](ctx, c, PlanPath, req)
 }
 
+// Release ends the keep that a plan made with an id. An older server answers 404.
+func (c *Client) Release(ctx context.Context, keepID string) error {
+	_, err := call[struct{}](ctx, c, ReleasePath, ReleaseRequest{KeepID: keepID})
+	return err
+}
+
 // Report fetches the report of the client's job scope.
 func (c *Client) Report(ctx context.Context) (Report, error) {
 	return call[Report](ctx, c, ReportPath, nil)

@@ -14,6 +14,7 @@ const (
 	InfoPath     = "/-/info"
 	SnapshotPath = "/-/snapshot"
 	PlanPath     = "/-/plan"
+	ReleasePath  = "/-/release"
 	WarmPath     = "/-/warm"
 	FlushPath    = "/-/flush"
 	StatusPath   = "/-/status"
@@ -84,7 +85,14 @@ type Selection struct {
 type PlanRequest struct {
 	Selections  []Selection `json:"selections"`
 	KeepSeconds int64       `json:"keep_seconds"`
-	DryRun      bool        `json:"dry_run,omitempty"`
+	// KeepID names the keep for a ReleaseRequest. A later plan with the same id replaces it.
+	KeepID string `json:"keep_id,omitempty"`
+	DryRun bool   `json:"dry_run,omitempty"`
+}
+
+// ReleaseRequest ends a keep early. Its id is the proof of ownership, and is never shown.
+type ReleaseRequest struct {
+	KeepID string `json:"keep_id"`
 }
 
 // Plan is the answer to a PlanRequest. Content that several files share counts once.
@@ -94,6 +102,8 @@ type Plan struct {
 	Bytes       int64  `json:"bytes"`
 	CachedBytes int64  `json:"cached_bytes"`
 	KeepSeconds int64  `json:"keep_seconds"` // as capped by the server
+	// UnkeptBytes are beyond the server's --max-keep-size, and may be evicted at any time.
+	UnkeptBytes int64 `json:"unkept_bytes,omitempty"`
 }
 
 // WarmEvent is one line of the answer to a Selection posted to WarmPath. Every

@@ -9,6 +9,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
+	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/fill"
 )
@@ -25,12 +26,14 @@ func headerOnly(sel api.Selection, i int, f catalog.File) bool {
 // Plan checks that selections fit, and keeps them.
 func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error) {
 	var blobs []digest.Blob
+	var commits []string
 	for _, sel := range q.Selections {
 		req.Start = time.Now()
 		files, err := c.catalog.Selected(req, sel)
 		if err != nil {
 			return api.Plan{}, err
 		}
+		commits = append(commits, sel.Repo.Key().String()+"@"+sel.Commit)
 		for i, f := range files {
 			if headerOnly(sel, i, f) && !c.store.Has(f.Blob) {
 				f.Blob = digest.Blob{Key: f.Key.Head(), Size: cmp.Or(c.store.HeadSize(f.Key), probeLength)}
@@ -41,10 +44,13 @@ func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error
 	keep := min(max(0, q.KeepSeconds), int64(c.cfg.MaxKeep/time.Second))
 	plan, err := c.store.Plan(blobs)
 	result := api.Plan{Fits: err == nil, Bytes: plan.Bytes, CachedBytes: plan.Cached, KeepSeconds: keep}
+	if keep > 0 {
+		result.UnkeptBytes = plan.Unkept
+	}
 	if err != nil {
 		result.Reason = err.Error()
 	} else if !q.DryRun {
-		return result, c.store.Keep(plan, time.Duration(keep)*time.Second)
+		return result, c.store.Keep(plan, storage.KeepOptions{For: time.Duration(keep) * time.Second, ID: q.KeepID, Job: req.Job, Commits: commits})
 	}
 	return result, nil
 }

@@ -18,6 +18,7 @@ import (
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/fill"
+	"hfcache/storage/hfhome"
 )
 
 // Inventory is safe for concurrent use, and beside other processes.
@@ -41,6 +42,8 @@ type Holding struct {
 	Bytes    int64
 	LastUsed time.Time
 	Pinned   bool
+	// KeptUntil is the end of the longest keep that names it, or zero.
+	KeptUntil time.Time
 
 	key hub.Repo
 	// Blobs holds the cached content of the commit, each once.
@@ -67,8 +70,9 @@ func (inv *Inventory) eachRepo(visit func(key hub.Repo) error) error {
 
 // Holdings visits every known commit, in the order of their repos' names.
 func (inv *Inventory) Holdings(visit func(Holding)) error {
+	kept := inv.kept()
 	return inv.eachRepo(func(key hub.Repo) error {
-		holdings, err := inv.holdingsOf(key)
+		holdings, err := inv.holdingsOf(key, kept)
 		for _, h := range holdings {
 			visit(h)
 		}
@@ -98,10 +102,23 @@ func (inv *Inventory) commitsOf(key hub.Repo) ([]Holding, error) {
 	return holdings, err
 }
 
-func (inv *Inventory) holdingsOf(key hub.Repo) ([]Holding, error) {
+// kept maps commits, named as the owners of pins are, to the end of their keeps.
+func (inv *Inventory) kept() map[string]time.Time {
+	until := map[string]time.Time{}
+	keeps, _ := inv.store.Keeps() // what cannot be read shields nothing
+	for _, keep := range keeps {
+		for _, commit := range keep.Commits {
+			until[commit] = keep.Until // the last to end comes last
+		}
+	}
+	return until
+}
+
+func (inv *Inventory) holdingsOf(key hub.Repo, kept map[string]time.Time) ([]Holding, error) {
 	holdings, err := inv.commitsOf(key)
 	for i := range holdings {
 		inv.count(&holdings[i])
+		holdings[i].KeptUntil = kept[holdings[i].pinOwner()]
 	}
 	slices.SortFunc(holdings, func(a, b Holding) int {
 		return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
@@ -163,7 +180,7 @@ func (inv *Inventory) countFile(h *Holding, e records.Entry, seen map[digest.Key
 // Find returns the known commits of a repo: all of them, or the one that a
 // branch, a tag or the start of a commit hash names.
 func (inv *Inventory) Find(repo hub.Repo, revision string) ([]Holding, error) {
-	holdings, err := inv.holdingsOf(repo.Key())
+	holdings, err := inv.holdingsOf(repo.Key(), inv.kept())
 	if err != nil || revision == "" && len(holdings) > 0 {
 		return holdings, err
 	}
@@ -187,9 +204,18 @@ func (inv *Inventory) Pin(h Holding) error { return inv.store.Pin(h.pinOwner(), 
 // Unpin undoes Pin.
 func (inv *Inventory) Unpin(h Holding) error { return inv.store.Unpin(h.pinOwner()) }
 
-// Remove forgets commits, and deletes those of their blobs that no other commit
-// has. It returns the bytes that this has freed.
+// Remove forgets commits, takes them out of keeps and homes, and deletes those of
+// their blobs that no other commit has. It returns the bytes that this has freed.
 func (inv *Inventory) Remove(holdings []Holding) (freed int64, err error) {
+	commits := map[string]bool{}
+	for _, h := range holdings {
+		commits[h.pinOwner()] = true
+	}
+	if freed, err = inv.store.RemoveFromHomes(func(s hfhome.Snapshot) bool {
+		return commits[Holding{key: hub.Repo{Kind: hub.Kind(s.Kind), ID: s.ID}.Key(), Commit: s.Commit}.pinOwner()]
+	}); err != nil {
+		return freed, err
+	}
 	orphans, released := map[digest.Blob]bool{}, map[digest.Key]bool{}
 	for _, h := range holdings {
 		if err := inv.forget(h); err != nil {
@@ -222,7 +248,7 @@ func (inv *Inventory) Remove(holdings []Holding) (freed int64, err error) {
 			freed += blob.Size
 		}
 	}
-	return freed, inv.store.Release(released)
+	return freed, inv.store.Release(commits, released)
 }
 
 func (inv *Inventory) forget(h Holding) error {

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"hfcache/internal/report"
+	"hfcache/storage"
+)
+
+// holders are what keeps cached files on the disk, apart from pins.
+type holders struct {
+	keeps []keepRow
+	homes []homeRow
+	views []viewRow
+}
+
+// homeRow is what hfcache has placed in an --hf-home, in JSON output.
+type homeRow struct {
+	Path       string `json:"path"`
+	Counted    bool   `json:"counted"` // in used_bytes: it is on the cache's volume
+	Snapshots  int    `json:"snapshots"`
+	Files      int    `json:"files"`
+	Bytes      int64  `json:"bytes"`
+	SpareBytes int64  `json:"spare_bytes"` // that no ref, pin or keep needs
+}
+
+// viewRow is the files that are linked for one job, in JSON output.
+type viewRow struct {
+	Job     string `json:"job"`
+	Running bool   `json:"running"`
+	Files   int    `json:"files"`
+	Bytes   int64  `json:"bytes"`
+}
+
+func (d *directory) holders() (holders, error) {
+	all := holders{[]keepRow{}, []homeRow{}, []viewRow{}}
+	keeps, keepsErr := d.store.Keeps()
+	for _, k := range keeps {
+		all.keeps = append(all.keeps, d.keepRow(k))
+	}
+	for _, h := range d.store.Homes() {
+		all.homes = append(all.homes, homeRow{h.Path, h.Counted, len(h.Snapshots), h.Files, h.Bytes, h.Spare})
+	}
+	views, viewsErr := d.store.Views()
+	for _, v := range views {
+		row := viewRow{Job: v.Job, Running: v.Running, Files: len(v.Keys)}
+		for _, key := range v.Keys {
+			blob, _ := d.store.Info(key)
+			row.Bytes += blob.Size
+		}
+		all.views = append(all.views, row)
+	}
+	return all, errors.Join(keepsErr, viewsErr)
+}
+
+// text has a table for each kind that there is any of, each after an empty line.
+func (h holders) text() (text string) {
+	homes := report.Table{Columns: []string{"Home", "Snapshots", "Files", "Size", "Spare", "State"}}
+	for _, r := range h.homes {
+		homes.Add(r.Path, fmt.Sprint(r.Snapshots), fmt.Sprint(r.Files), report.Size(r.Bytes), report.Size(r.SpareBytes),
+			map[bool]string{true: "counted", false: "on another volume"}[r.Counted])
+	}
+	views := report.Table{Columns: []string{"Linked for job", "Files", "Size", "State"}}
+	for _, r := range h.views {
+		views.Add(r.Job, fmt.Sprint(r.Files), report.Size(r.Bytes), map[bool]string{true: "running", false: "not running"}[r.Running])
+	}
+	for _, table := range []string{keepTable(h.keeps), homes.Text(), views.Text()} {
+		if table != "" {
+			text += "\n" + table
+		}
+	}
+	if text != "" {
+		text += "\n"
+	}
+	return text
+}
+
+// keepIDLength is how much of a keep's name is shown.
+const keepIDLength = 12
+
+// keepRow is a keep in JSON output.
+type keepRow struct {
+	ID         string    `json:"id"`
+	Job        string    `json:"job,omitempty"`
+	Until      time.Time `json:"until"`
+	Files      int       `json:"files"` // that are cached
+	TotalFiles int       `json:"total_files"`
+	Bytes      int64     `json:"bytes"`
+	Commits    []string  `json:"commits"` // as repo@commit
+}
+
+func (d *directory) keepRow(k storage.KeepInfo) keepRow {
+	row := keepRow{ID: k.Name[:min(len(k.Name), keepIDLength)], Job: k.Job, Until: k.Until.UTC(), Commits: append([]string{}, k.Commits...)}
+	row.TotalFiles, row.Files, row.Bytes = d.store.KeptSize(k)
+	return row
+}
+
+func keepTable(rows []keepRow) string {
+	table := report.Table{Columns: []string{"Keep", "Job", "Files", "Size", "Ends", "Repos"}}
+	for _, r := range rows {
+		var repos []string
+		for _, commit := range report.First(r.Commits, 3) {
+			repo, _, _ := strings.Cut(commit, "@")
+			repos = append(repos, repo)
+		}
+		if more := len(r.Commits) - len(repos); more > 0 {
+			repos = append(repos, fmt.Sprintf("%d more", more))
+		}
+		table.Add(r.ID, r.Job, fmt.Sprintf("%d/%d", r.Files, r.TotalFiles), report.Size(r.Bytes), humanize.Time(r.Until), strings.Join(repos, ", "))
+	}
+	return table.Text()
+}
