@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +51,12 @@ func TestNames(t *testing.T) {
 		"o/n:Q4_K_M":                   "o/n load=Q4_K_M",
 		"o/n/w.gguf@v1":                "o/n@v1 load=w.gguf",
 		"hf://gpt2@v1":                 "gpt2@v1",
+		"hf://o/n:UD-Q4_K_XL":          "o/n load=UD-Q4_K_XL",
+		"hf://o/n:bf16":                "o/n load=bf16",
+		"hf://o/n:f16c0de":             "o/n@f16c0de",
+		"hf://o/n:v1.0":                "o/n@v1.0",
+		"hf://o/n:" + stubCommit:       "o/n@" + stubCommit,
+		"o/n:" + stubCommit:            "o/n@" + stubCommit,
 		"hf://models/o/n/":             "o/n",
 		"hf://spaces/o/n@refs/pr/1/a":  "spaces/o/n@refs/pr/1 include=[a a/]",
 		"hf://datasets/o/n/a@b/*.csv":  "datasets/o/n include=[a@b/*.csv a@b/*.csv/]",
@@ -81,9 +88,11 @@ func TestLists(t *testing.T) {
 		`["a/b"]`: "a/b",
 		"repos:\n- repo: a/b\n  include: '*.json'\n  exclude: [x, y]":     "a/b include=[*.json] exclude=[x y]",
 		"repo: a/b\nload_format: Dummy":                                   "a/b load=dummy",
-		"- {repo: datasets/a/b, split: test}":                             "datasets/a/b dataset=&{ test}",
+		"- {repo: datasets/a/b, split: test}":                             "datasets/a/b dataset=&{ test false false}",
 		"- {repo: 'https://huggingface.co/a/b/resolve/main/f', dest: x/}": "a/b@main files=[f] dest=x/",
-		"repos: []": "",
+		"repos: []":                "",
+		"a/b.yaml\nhf://a/b/c.yml": "a/b.yaml; a/b include=[c.yml c.yml/]",
+		"- &e {repo: a/b, files: 010}\n- {<<: *e, repo: c/d}": "a/b files=[010]; c/d files=[010]",
 	} {
 		if in, got := list(text, Defaults{}); got != want || in.Problems != nil {
 			t.Errorf("%q: got %q, %v, want %q", text, got, in.Problems, want)
@@ -106,10 +115,25 @@ func TestBadEntriesNameTheirLineAndKeepTheRest(t *testing.T) {
 		"- a/b\n- repo: c/d\n  include:\n  exclude: x": "list:3: include: the value is empty",
 		"- a/b\n- repo: c/d\n  files: [../x]":          `list:3: files: "../x" is not the name`,
 		"- a/b\n- repo: c/d\n  split: test":            "write datasets/c/d",
-		"- a/b\n- repo: c/d\n  dest: [x, y]":           "list:3: dest: expected one value",
+		"- a/b\n- repo: c/d\n  dest: [x, y]":           "list:3: expected one value",
 	} {
 		if in, got := list(text, Defaults{}); got != "a/b" || !strings.Contains(fmt.Sprint(in.Problems), want) {
 			t.Errorf("%q: got %q, %v, want %q", text, got, in.Problems, want)
+		}
+	}
+}
+
+func TestFileOfAnotherShapeGetsOneError(t *testing.T) {
+	for _, text := range []string{
+		"first-job:\n  runner: h100\nsecond-job:\n  runner: b200\n",
+		"models: [a/b]",
+		`{"include": [{"runner": "r", "models": "a/b"}]}`,
+		"- name: a\n- name: b\n",
+		"model = 'a/b'\nsize = 2\nname = 'x'\n",
+	} {
+		in, got := list(text, Defaults{})
+		if got != "" || len(in.Problems) != 1 || !regexp.MustCompile(`^list is not of a shape.*repos:.*lm-eval.*perf-eval`).MatchString(in.Problems[0].Error()) {
+			t.Errorf("%q: got %q, %v", text, got, in.Problems)
 		}
 	}
 }
@@ -179,9 +203,9 @@ func TestLockFormat(t *testing.T) {
 		t.Errorf("%v, %v", l, err)
 	}
 	for want, text := range map[string]string{
-		"lock:2: version 2 needs a newer hfcache": strings.Replace(lockV1, ": 1,", ": 2,", 1),
-		`lock:7: "1" is not a commit`:             strings.Replace(lockV1, dataset.Commit, "1", 1),
-		"lock:9: Org/Name@main is locked twice":   strings.NewReplacer("datasets/a/b", "org/name", "v1", "main").Replace(lockV1),
+		"lock: version 2 needs a newer hfcache":   strings.Replace(lockV1, ": 1,", ": 2,", 1),
+		`lock, datasets/a/b: "1" is not a commit`: strings.Replace(lockV1, dataset.Commit, "1", 1),
+		"lock: Org/Name@main is locked twice":     strings.NewReplacer("datasets/a/b", "org/name", "v1", "main").Replace(lockV1),
 		"lock:3: not valid JSON":                  strings.Replace(lockV1, `  "repos"`, "<<<<<<< HEAD", 1),
 		`expected "version" and "repos"`:          `{"name": "another tool's file"}`,
 	} {

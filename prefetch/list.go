@@ -3,26 +3,22 @@ package prefetch
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"hfcache/internal/hub"
+	"hfcache/prefetch/matrix"
 	"hfcache/prefetch/pick"
 	"hfcache/prefetch/textfile"
-)
-
-var (
-	// yamlStart matches a first line that no plain list could have.
-	yamlStart = regexp.MustCompile(`^(?:-(?:\s|$)|---|[\[{%]|["']?\w+["']?\s*:(?:\s|$))`)
-	comment   = regexp.MustCompile(`(?:^|\s)#.*`)
 )
 
 // Input is what to prefetch, with whatever went wrong in finding that out.
 type Input struct {
 	Needs    []pick.Need
-	Problems []error // each makes the run fail, after it has done the rest
-	Warnings []string
+	Problems []error  // each makes the run fail, after it has done the rest
+	Warnings []string // each says that a job may load more than Needs
 }
 
 // Defaults is the selection for names and list entries that make none.
@@ -30,6 +26,7 @@ type Input struct {
 type Defaults struct {
 	Include, Exclude []string
 	LoadFormat       string
+	Engine           pick.Engine // whose rules select weights; unless set, configs tell
 }
 
 // AddName adds a repo named on the command line.
@@ -41,21 +38,42 @@ func (in *Input) AddName(name string, defaults Defaults) error {
 	return err
 }
 
-// AddList adds the entries of a plain or a YAML list. Bad ones become Problems.
+// AddList adds the entries of a plain or a YAML list, or what a config needs. Bad
+// entries become Problems.
 func (in *Input) AddList(file textfile.File, defaults Defaults) {
-	entries, err := listEntries(file)
-	if err != nil {
-		in.Problems = append(in.Problems, err)
-	} else if len(entries) == 0 {
+	var list listFile
+	if lines, ok := file.PlainLines(); ok {
+		list = plainList(file, lines)
+	} else {
+		list = yamlList(file)
+	}
+	switch bad := len(list.problems); {
+	case list.otherShape:
+		in.Problems = append(in.Problems, matrix.UnknownShape(file.Name, nil))
+	case bad > 1 && bad > 2*(len(list.entries)+len(list.configs)) && !list.named:
+		in.Problems = append(in.Problems, matrix.UnknownShape(file.Name, list.problems[0]))
+	case bad+len(list.entries)+len(list.configs) == 0:
 		in.Warnings = append(in.Warnings, file.Name+" lists no repo")
+	default:
+		in.Problems = append(in.Problems, list.problems...)
 	}
-	for _, entry := range entries {
-		if need, err := parseEntry(entry); err != nil {
-			in.Problems = append(in.Problems, err)
-		} else {
-			in.add(need, entry.Place(), defaults)
+	for _, entry := range list.entries {
+		in.add(entry.need, fmt.Sprintf("%s:%d", file.Name, entry.line), defaults)
+	}
+	if len(list.configs) > 0 {
+		if defaults.LoadFormat != "" || len(defaults.Include)+len(defaults.Exclude) > 0 {
+			in.Warnings = append(in.Warnings, "--include, --exclude and --load-format do not apply to "+file.Name+": configs make their own selection")
 		}
+		configs := matrix.FromFiles(list.configs...)
+		configs.Engine = defaults.Engine
+		in.AddConfigs(configs, configs.Needs(matrix.Filter{}))
 	}
+}
+
+// AddConfigs adds needs that configs gave, with what went wrong in that.
+func (in *Input) AddConfigs(configs *matrix.Configs, needs []pick.Need) {
+	in.Needs = append(in.Needs, needs...)
+	in.Problems, in.Warnings = append(in.Problems, configs.Problems...), append(in.Warnings, configs.Warnings...)
 }
 
 func (in *Input) add(need pick.Need, place string, defaults Defaults) {
@@ -69,142 +87,171 @@ func (in *Input) add(need pick.Need, place string, defaults Defaults) {
 	if need.Model != nil && need.Model.Format == "" {
 		need.Model.Format = format
 	}
+	if need.Model != nil {
+		need.Model.Engine = defaults.Engine
+	}
 	need.Exclude = append(need.Exclude, defaults.Exclude...)
 	need.Origin = pick.Origin{Role: pick.RoleListed, File: place}
 	in.Needs = append(in.Needs, need)
 }
 
-func listEntries(file textfile.File) ([]textfile.Node, error) {
-	var entries []textfile.Node
-	for i, line := range strings.Split(file.Text, "\n") {
-		if line = strings.TrimSpace(comment.ReplaceAllString(line, "")); line == "" {
-			continue
-		}
-		if len(entries) == 0 && yamlStart.MatchString(line) {
-			return yamlEntries(file)
-		}
-		// A line cut from a script or a table brings its quotes and separator along.
-		line = strings.Trim(strings.TrimRight(line, ",; \t"), `"'`)
-		if line != "" {
-			entries = append(entries, textfile.Node{Kind: textfile.Scalar, Text: line, File: file.Name, Line: i + 1})
-		}
-	}
-	return entries, nil
+// listFile is the content of a file that was given as a list.
+type listFile struct {
+	entries  []listEntry
+	configs  []textfile.File
+	problems []error
+
+	named      bool // it has the key repo or repos, so it is surely meant as a list
+	otherShape bool
 }
 
-func yamlEntries(file textfile.File) ([]textfile.Node, error) {
+type listEntry struct {
+	need pick.Need
+	line int
+}
+
+func (l *listFile) add(need pick.Need, line int, err error) {
+	if err != nil {
+		l.problems = append(l.problems, err)
+	} else {
+		l.entries = append(l.entries, listEntry{need, line})
+	}
+}
+
+func (l *listFile) addName(file textfile.File, line int, name string) {
+	need, err := parseNeed(name)
+	if err != nil {
+		err = file.Errorf(line, "%w", err)
+	}
+	l.add(need, line, err)
+}
+
+func plainList(file textfile.File, lines []textfile.Line) (l listFile) {
+	for _, line := range lines {
+		switch config, listed, err := matrix.OpenListed(file, line); {
+		case !listed:
+			l.addName(file, line.Number, line.Text)
+		case err != nil:
+			l.named, l.problems = true, append(l.problems, err)
+		default:
+			l.configs = append(l.configs, config)
+		}
+	}
+	return l
+}
+
+func yamlList(file textfile.File) (l listFile) {
 	root, err := file.YAML()
 	if err != nil {
-		return nil, err
+		return listFile{problems: []error{err}}
 	}
-	if root.Kind == textfile.Map && root.Get("repo").Kind == textfile.Null {
-		if err := root.CheckKeys("repos"); err != nil {
-			return nil, err
+	fields := textfile.Fields(root)
+	_, isEntry := fields["repo"]
+	repos, hasRepos := fields["repos"]
+	switch {
+	case hasRepos && !isEntry:
+		if err := file.CheckKeys(root, "repos"); err != nil {
+			return listFile{problems: []error{err}}
 		}
-		root = root.Get("repos")
+		root, l.named = &repos, true
+	case matrix.IsConfig(root):
+		return listFile{configs: []textfile.File{file}}
+	case fields != nil && !isEntry:
+		return listFile{otherShape: true}
 	}
-	var entries []textfile.Node
-	for _, entry := range root.Each() {
-		if entry.Kind != textfile.Null {
-			entries = append(entries, entry)
+	for _, item := range textfile.Items(root) {
+		switch {
+		case textfile.IsNull(item):
+		case item.Kind == yaml.ScalarNode:
+			l.addName(file, item.Line, item.Value)
+		default:
+			_, isEntry := textfile.Fields(item)["repo"]
+			need, err := parseEntry(file, item)
+			l.add(need, item.Line, err)
+			l.named = l.named || isEntry
 		}
 	}
-	return entries, nil
+	return l
 }
 
-func parseEntry(entry textfile.Node) (need pick.Need, err error) {
-	if entry.Kind == textfile.Scalar {
-		if need, err = parseNeed(entry.Text); err != nil {
-			err = entry.Errorf("%w", err)
-		}
+// entry is a mapping in a YAML list.
+type entry struct {
+	Repo, Revision      textfile.Text
+	Include, Exclude    textfile.List[textfile.Text]
+	Files, Headers      textfile.List[string] // literal: even a space at the end counts
+	LoadFormat          textfile.Text         `yaml:"load_format"`
+	Subset, Split, Dest textfile.Text
+}
+
+func parseEntry(file textfile.File, node *yaml.Node) (need pick.Need, err error) {
+	if err := file.CheckKeys(node, "repo", "revision", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
 		return need, err
 	}
-	if err := entry.CheckKeys("repo", "revision", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
+	var e entry
+	if err := file.Decode(node, &e); err != nil {
 		return need, err
 	}
-	e := entryReader{entry: entry}
-	name := e.text("repo")
-	if name == "" {
-		return need, entry.Errorf("the entry needs one repo, as in `repo: owner/name`")
+	if e.Repo == "" {
+		return need, file.Errorf(node.Line, "the entry needs one repo, as in `repo: owner/name`")
 	}
-	if need, err = parseNeed(name); err != nil {
-		return need, entry.Get("repo").Errorf("%w", err)
+	fields := textfile.Fields(node)
+	need, key, err := e.need()
+	if err != nil {
+		return need, file.Errorf(fields[key].Line, "%s: %w", key, err)
 	}
-	if revision := e.text("revision"); revision != "" {
-		if need.Revision != "" && need.Revision != revision {
-			e.fail("revision", fmt.Errorf("the repo's name already has the revision %q", need.Revision))
-		}
-		e.fail("revision", checkRevision(revision))
-		need.Revision = revision
-	}
-	need.Include, need.Exclude = append(need.Include, e.patterns("include")...), e.patterns("exclude")
-	need.Files, need.Headers = append(need.Files, e.names("files")...), e.names("headers")
-	e.loading(&need)
-	need.Dest = e.text("dest")
 	// A value that came out empty must not come to mean the whole repo, or no copy.
-	for _, field := range entry.Fields {
-		selects := slices.Contains([]string{"include", "files", "headers", "load_format", "subset", "split"}, field.Key)
-		if selects && !need.Narrowed() || field.Key == "dest" && need.Dest == "" {
-			e.fail(field.Key, errors.New("the value is empty: fill it in, or leave the key out"))
+	for _, key := range []string{"include", "files", "headers", "load_format", "subset", "split", "dest"} {
+		if value, given := fields[key]; given && (key == "dest" && need.Dest == "" || key != "dest" && !need.Narrowed()) {
+			return need, file.Errorf(value.Line, "%s: the value is empty: fill it in, or leave the key out", key)
 		}
 	}
-	return need, e.err
+	return need, nil
 }
 
-// entryReader reads the keys of a YAML entry and keeps the first error.
-type entryReader struct {
-	entry textfile.Node
-	err   error
-}
-
-func (e *entryReader) fail(key string, err error) {
-	if e.err == nil && err != nil {
-		e.err = e.entry.Get(key).Errorf("%s: %w", key, err)
+// need returns, beside an error, the key that it is about.
+func (e entry) need() (need pick.Need, key string, err error) {
+	if need, err = parseNeed(string(e.Repo)); err != nil {
+		return need, "repo", err
 	}
-}
-
-func (e *entryReader) loading(need *pick.Need) {
-	if format := strings.ToLower(e.text("load_format")); format != "" {
+	if revision := string(e.Revision); revision != "" {
+		if need.Revision != "" && need.Revision != revision {
+			return need, "revision", fmt.Errorf("the repo's name already has the revision %q", need.Revision)
+		}
+		if need.Revision = revision; checkRevision(revision) != nil {
+			return need, "revision", checkRevision(revision)
+		}
+	}
+	if err := checkNames(e.Files); err != nil {
+		return need, "files", err
+	}
+	if err := checkNames(e.Headers); err != nil {
+		return need, "headers", err
+	}
+	need.Include, need.Exclude = append(need.Include, textfile.Strings(e.Include)...), textfile.Strings(e.Exclude)
+	need.Files, need.Headers, need.Dest = append(need.Files, e.Files...), slices.Concat(e.Headers), string(e.Dest)
+	if e.LoadFormat != "" {
 		if need.Repo.Kind != hub.Model {
-			e.fail("load_format", fmt.Errorf("%s is not a model", need.Repo))
+			return need, "load_format", errors.New(need.Repo.String() + " is not a model")
 		}
 		if need.Model == nil {
 			need.Model = &pick.Model{}
 		}
-		need.Model.Format = format
+		need.Model.Format = strings.ToLower(string(e.LoadFormat))
 	}
-	if part := (pick.Dataset{Subset: e.text("subset"), Split: e.text("split")}); part != (pick.Dataset{}) {
+	if e.Subset != "" || e.Split != "" {
 		if need.Repo.Kind != hub.Dataset {
-			e.fail("repo", fmt.Errorf("only a dataset has a subset or a split: write datasets/%s", need.Repo.ID))
+			return need, "repo", fmt.Errorf("only a dataset has a subset or a split: write datasets/%s", need.Repo.ID)
 		}
-		need.Dataset = &part
+		need.Dataset = &pick.Dataset{Subset: string(e.Subset), Split: string(e.Split)}
 	}
+	return need, "", nil
 }
 
-func (e *entryReader) text(key string) string {
-	value := e.entry.Get(key)
-	if value.Kind == textfile.List || value.Kind == textfile.Map {
-		e.fail(key, errors.New("expected one value"))
-	}
-	return value.Text
-}
-
-func (e *entryReader) patterns(key string) []string {
-	patterns, err := e.entry.Get(key).Strings()
-	if e.err == nil {
-		e.err = err
-	}
-	return patterns
-}
-
-// names reads literal file names, in which even a space at the end counts.
-func (e *entryReader) names(key string) []string {
-	var names []string
-	for _, item := range e.entry.Get(key).Each() {
-		if !hub.ValidPath(item.Raw) {
-			e.fail(key, fmt.Errorf("%q is not the name of a file in a repo", item.Raw))
+func checkNames(names []string) error {
+	for _, name := range names {
+		if !hub.ValidPath(name) {
+			return fmt.Errorf("%q is not the name of a file in a repo", name)
 		}
-		names = append(names, item.Raw)
 	}
-	return names
+	return nil
 }

@@ -54,28 +54,31 @@ func readLock(path string) (lock, error) {
 }
 
 func parseLock(file textfile.File) (lock, error) {
-	root, err := file.JSON()
-	if err != nil {
+	var saved struct {
+		Version textfile.Text
+		Repos   textfile.List[struct{ Repo, Revision, Commit textfile.Text }]
+	}
+	err := file.JSON(&saved)
+	version, ok := textfile.Count(string(saved.Version))
+	switch {
+	case version > lockVersion:
+		return nil, fmt.Errorf("%s: version %d needs a newer hfcache", file.Name, version)
+	case err != nil:
 		return nil, err
-	}
-	version, ok := textfile.Count(root.Get("version").Text)
-	if !ok || root.Get("repos").Kind == textfile.Null {
-		return nil, root.Errorf(`expected "version" and "repos"`)
-	}
-	if version > lockVersion {
-		return nil, root.Get("version").Errorf("version %d needs a newer hfcache", version)
+	case !ok || saved.Repos == nil:
+		return nil, fmt.Errorf(`%s: expected "version" and "repos"`, file.Name)
 	}
 	l := lock{}
-	for _, node := range root.Get("repos").Each() {
-		entry := lockEntry{Revision: cmp.Or(node.Get("revision").Text, hub.DefaultRevision), Commit: node.Get("commit").Text}
-		if entry.Repo, err = hub.ParseRepo(node.Get("repo").Text); err != nil {
-			return nil, node.Get("repo").Errorf("%w", err)
+	for _, e := range saved.Repos {
+		entry := lockEntry{Revision: cmp.Or(string(e.Revision), hub.DefaultRevision), Commit: string(e.Commit)}
+		if entry.Repo, err = hub.ParseRepo(string(e.Repo)); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name, err)
 		}
 		if !hub.IsCommit(entry.Commit) {
-			return nil, node.Get("commit").Errorf("%q is not a commit: expected 40 lower-case hex digits", entry.Commit)
+			return nil, fmt.Errorf("%s, %s: %q is not a commit: expected 40 lower-case hex digits", file.Name, entry.Repo, entry.Commit)
 		}
 		if earlier, ok := l[entry.key()]; ok && earlier.Commit != entry.Commit {
-			return nil, node.Errorf("%s@%s is locked twice, to different commits", entry.Repo, entry.Revision)
+			return nil, fmt.Errorf("%s: %s@%s is locked twice, to different commits", file.Name, entry.Repo, entry.Revision)
 		}
 		l[entry.key()] = entry
 	}

@@ -15,6 +15,9 @@ var (
 	hubURL = regexp.MustCompile(`(?i)^(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co|hf-mirror\.com)/+([^?#]*)`)
 	// longRef matches the revisions that keep their slashes inside a URL.
 	longRef = regexp.MustCompile(`^refs/(?:pr/\d+|convert/[\w.-]+)`)
+
+	shortCommit  = regexp.MustCompile(`^[0-9a-f]{7,40}$`)
+	quantisation = regexp.MustCompile(`(?i)(^|[-_.])([IT]?Q\d|(BF|F|FP|MXFP|NVFP)\d+($|[-_]))`)
 )
 
 // ParseName reads REPO[@REV], an hf:// name or the URL of a repo's page.
@@ -62,7 +65,9 @@ func parsePlain(s string) (need pick.Need, err error) {
 		return need, fmt.Errorf("%q has no revision after the '@'", s)
 	}
 	id, gguf := pick.CutGGUF(strings.TrimSuffix(name, "/"))
-	if gguf != "" {
+	if hub.IsCommit(gguf) && !pinned {
+		revision = gguf
+	} else if gguf != "" {
 		need.Model = &pick.Model{GGUF: gguf}
 	}
 	need.Revision = unescape(revision)
@@ -70,7 +75,7 @@ func parsePlain(s string) (need pick.Need, err error) {
 	return need, err
 }
 
-// parseURI reads [kind/]owner/name[@revision][/path].
+// parseURI reads [kind/]owner/name[@revision][/path], and owner/name:revision.
 func parseURI(s string) (need pick.Need, err error) {
 	segments := strings.Split(s, "/")
 	end := min(idStart(segments)+2, len(segments))
@@ -78,6 +83,10 @@ func parseURI(s string) (need pick.Need, err error) {
 		end = at + 1
 	}
 	name, revision, pinned := strings.Cut(strings.Join(segments[:end], "/"), "@")
+	// KServe writes the revision after a colon.
+	if id, tag := pick.CutGGUF(name); tag != "" && !pinned && (shortCommit.MatchString(tag) || !quantisation.MatchString(tag)) {
+		name, revision, pinned = id, tag, true
+	}
 	path := strings.Join(segments[end:], "/")
 	if need, err = parsePlain(name); err != nil {
 		return need, err
@@ -89,6 +98,9 @@ func parseURI(s string) (need pick.Need, err error) {
 	}
 	if path = strings.TrimSuffix(path, "/"); path != "" {
 		need.Include = []string{path, path + "/"} // a file, a pattern or a folder
+		if strings.Contains(path, "**") {
+			need.Glob = path + "/**"
+		}
 	}
 	return need, nil
 }

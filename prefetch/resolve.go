@@ -66,6 +66,7 @@ func (r *run) resolve(ctx context.Context, needs []pick.Need) {
 			needs, t.linked = append(needs, t.linked...), nil
 		}
 	}
+	r.targets = slices.DeleteFunc(r.targets, (*target).wrongGuess)
 	r.checkDests()
 }
 
@@ -124,6 +125,8 @@ func (r *run) snapshot(ctx context.Context, t *target) {
 	switch {
 	case t.refusal != nil && t.locked:
 		t.fail(fmt.Errorf("locked to %s by %s (--update renews that): %w", req.Commit, r.Lock, explain(t.refusal)))
+	case isNotFound(t.refusal) && t.repo.Kind == hub.Model && t.needs[0].Origin.Role == pick.RoleListed:
+		t.fail(fmt.Errorf("%w; if it is a dataset, write datasets/%s", explain(t.refusal), t.repo.ID))
 	case t.refusal != nil:
 		t.fail(explain(t.refusal))
 	case t.snapshot.Stale:
@@ -168,6 +171,7 @@ func (t *target) want(commit pick.Commit, c pick.Choice) {
 	for _, note := range c.Notes {
 		t.note(note)
 	}
+	t.doubts = append(t.doubts, c.Doubts...)
 }
 
 // addDest takes a folder, or a path that ends in '/', for the place to put the file in.

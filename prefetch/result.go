@@ -75,6 +75,8 @@ func (r *run) result(elapsed time.Duration) *Result {
 	if r.home != nil && !r.DryRun {
 		res.Home = &r.placed
 	}
+	// A doubt says that a job may load something that is not cached.
+	doubt := func(text string) { res.Warnings = append(res.Warnings, text) }
 	distinct := map[content]*file{}
 	for _, t := range r.targets {
 		repo := t.result()
@@ -87,13 +89,16 @@ func (r *run) result(elapsed time.Duration) *Result {
 		for _, note := range t.notes {
 			res.Warnings = append(res.Warnings, t.name()+": "+note)
 		}
+		for _, text := range t.openDoubts() {
+			doubt(t.name() + ": " + text)
+		}
 		for _, f := range t.failures {
 			if f.origins == nil {
 				f.origins = repo.NeededBy
 			}
 			text := fmt.Sprintf("%s: %s; needed by %s", t.name(), oneLine(f.err), places(f.origins, 5))
 			if repo.Status == StatusSkipped {
-				res.Warnings = append(res.Warnings, text+", if that trusts remote code")
+				doubt(text + ", " + t.needs[0].Optional)
 			} else {
 				res.Errors = append(res.Errors, text)
 			}

@@ -83,6 +83,14 @@ func status(err error) int {
 	return 0
 }
 
+// isNotFound reports whether a repo does not exist for the caller. Without a token
+// the Hub answers 401 for that, and a mirror may give no code.
+func isNotFound(err error) bool {
+	refusal, ok := errors.AsType[*api.Error](err)
+	return ok && (refusal.Code == hub.CodeRepoNotFound ||
+		refusal.Code == "" && (refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusNotFound))
+}
+
 // explain adds the way out to a refusal.
 func explain(err error) error {
 	refusal, ok := errors.AsType[*api.Error](err)

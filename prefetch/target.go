@@ -32,6 +32,7 @@ type target struct {
 	warmed   bool // the cache has answered for every file
 	failures []failure
 	notes    []string
+	doubts   []pick.Doubt
 	elapsed  time.Duration
 }
 
@@ -81,7 +82,24 @@ func (t *target) note(text string) {
 func (t *target) complete() bool { return t.warmed && len(t.failures) == 0 }
 
 func (t *target) optional() bool {
-	return !slices.ContainsFunc(t.needs, func(n pick.Need) bool { return !n.Optional })
+	return !slices.ContainsFunc(t.needs, func(n pick.Need) bool { return n.Optional == "" })
+}
+
+// wrongGuess reports whether the target is only a value that looked like a repo id.
+func (t *target) wrongGuess() bool {
+	return isNotFound(t.refusal) && !slices.ContainsFunc(t.needs, func(n pick.Need) bool { return n.Guess == "" })
+}
+
+// openDoubts lists the doubts that no other need of the target has ended.
+func (t *target) openDoubts() []string {
+	var texts []string
+	for _, doubt := range t.doubts {
+		ended := doubt.Files != nil && !slices.ContainsFunc(doubt.Files, func(path string) bool { return t.files[path] == nil })
+		if !ended && !slices.Contains(texts, doubt.Text) {
+			texts = append(texts, doubt.Text)
+		}
+	}
+	return texts
 }
 
 func (t *target) selection() api.Selection {

@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"hfcache/prefetch"
 	"hfcache/prefetch/matrix"
+	"hfcache/prefetch/pick"
 	"hfcache/prefetch/textfile"
 )
 
@@ -20,23 +22,28 @@ type prefetchInput struct {
 	defaults prefetch.Defaults
 	configs  matrixFlags
 	matrix   string
+	engine   string
 }
 
 func (f *prefetchInput) register(cmd *cobra.Command) {
 	f.configs.register(cmd)
 	flags := cmd.Flags()
-	flags.Lookup("benchmark-configs-dir").Usage += ", a flat folder, or one file of tests"
+	flags.Lookup("benchmark-configs-dir").Usage += ", a flat folder, or one config"
 	flags.StringVar(&f.matrix, "matrix", "", "take the jobs from this `file` (- is standard input), as JSON or as the Python script prints them")
-	flags.StringArrayVar(&f.lists, "from", nil, "a list of repos in this `file` (- is standard input): one a line, or YAML; repeatable")
+	flags.StringArrayVar(&f.lists, "from", nil, "a list of repos, an lm-eval config or list, or a perf-eval workload in this `file` (- is standard input); repeatable")
 	flags.StringArrayVar(&f.defaults.Include, "include", nil, "only files that match this fnmatch `pattern`; repeatable")
 	flags.StringArrayVar(&f.defaults.Exclude, "exclude", nil, "no files that match this fnmatch `pattern`; repeatable")
-	flags.StringVar(&f.defaults.LoadFormat, "load-format", "", "only what vLLM loads with this `format`: auto, dummy, safetensors, mistral, gguf, ...")
+	flags.StringVar(&f.defaults.LoadFormat, "load-format", "", "only what the engine loads with this `format`: auto, dummy, safetensors, mistral, gguf, ...")
+	flags.StringVar(&f.engine, "engine", "", "select weights as this `engine` does: vllm or sglang (default: as each test looks, else vllm)")
 }
 
 func (f *prefetchInput) check(names []string) error {
 	listed := len(names)+len(f.lists) > 0
 	files := append(slices.Clone(f.lists), f.matrix)
+	f.defaults.Engine = pick.Engine(strings.ToLower(f.engine))
 	switch {
+	case !slices.Contains([]pick.Engine{"", pick.VLLM, pick.SGLang}, f.defaults.Engine):
+		return usagef("--engine %q is unknown: use vllm or sglang", f.engine)
 	case f.configs.dir == "" && (f.matrix != "" || f.configs.runnerConfig != "" || len(f.configs.runners)+len(f.configs.models) > 0):
 		return usagef("--matrix, --runners, --models and --runner-config choose among benchmark configs: name those with --benchmark-configs-dir")
 	case f.configs.dir == "" && !listed:
@@ -83,21 +90,20 @@ func (f *prefetchInput) addConfigs(cmd *cobra.Command, in *prefetch.Input) error
 	if err != nil {
 		return err
 	}
+	configs.Engine = f.defaults.Engine
 	if f.matrix == "" {
-		in.Needs = append(in.Needs, configs.Needs(f.configs.filter())...)
-	} else {
-		file, err := openText(cmd, f.matrix)
-		if err != nil {
-			return err
-		}
-		jobs, err := matrix.ParseJobs(file)
-		if err != nil {
-			return err
-		}
-		in.Needs = append(in.Needs, configs.NeedsOfJobs(jobs, f.configs.filter())...)
+		in.AddConfigs(configs, configs.Needs(f.configs.filter()))
+		return nil
 	}
-	in.Problems, in.Warnings = append(in.Problems, configs.Problems...), append(in.Warnings, configs.Warnings...)
-	return nil
+	file, err := openText(cmd, f.matrix)
+	if err != nil {
+		return err
+	}
+	jobs, err := matrix.ParseJobs(file)
+	if err == nil {
+		in.AddConfigs(configs, configs.NeedsOfJobs(jobs, f.configs.filter()))
+	}
+	return err
 }
 
 func openText(cmd *cobra.Command, path string) (textfile.File, error) {

@@ -1,162 +1,141 @@
 package matrix
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
+	"hfcache/prefetch/pick"
 	"hfcache/prefetch/textfile"
 )
 
-const commonBlock = "common_parameters"
-
-// test is one benchmark: the flags of the engines that it starts and of the
-// load generators that call them.
+// test is one benchmark or evaluation: the flags of the engines that it starts and
+// of the load generators that call them.
 type test struct {
 	file, name       string
 	servers, clients []flags
+	// engines has each server's engine, as far as the config says.
+	engines []pick.Engine
+	gpu     string   // the hardware that a workload names
+	tasks   []string // lm-eval's
 }
 
-// flags is a block of parameters. Keys have '_' for '-', and nested values are
-// also there under dotted keys.
-type flags map[string]textfile.Node
-
-// first returns the first of keys that has a value.
-func (f flags) first(keys ...string) string {
-	for _, key := range keys {
-		if text := unquote(f[key].Text); text != "" {
-			return text
-		}
-	}
-	return ""
+func (t *test) addServer(engine pick.Engine, f flags) {
+	t.servers, t.engines = append(t.servers, f), append(t.engines, engine)
 }
-
-// on reads a switch, which an empty string turns on.
-func (f flags) on(key string) bool {
-	value, given := f[key]
-	return given && !strings.EqualFold(value.Text, "false")
-}
-
-func (f flags) model() string { return f.first("model", "model_path") }
 
 // hasModel reports whether the test belongs to the job of a lower-case model.
 func (t test) hasModel(model string) bool {
-	return slices.ContainsFunc(t.servers, func(f flags) bool { return strings.ToLower(f.model()) == model })
+	return slices.ContainsFunc(t.servers, func(f flags) bool { return strings.ToLower(f.text(modelID)) == model })
 }
 
 func (t test) namesModel() bool {
-	return slices.ContainsFunc(t.servers, func(f flags) bool { return f.model() != "" })
+	return slices.ContainsFunc(t.servers, func(f flags) bool { return f.text(modelID) != "" })
 }
 
 func (t test) errorf(format string, args ...any) error {
 	return fmt.Errorf("%s, test %s: %w", t.file, t.name, fmt.Errorf(format, args...))
 }
 
-// readTests reads a list of tests, or "defaults" and "tests". It returns the
-// tests that it understood beside the errors about the others.
-func readTests(path string) (tests []test, problems []error) {
-	file, err := textfile.Open(path)
-	if err != nil {
-		return nil, []error{err}
+// UnknownShape is the one error for a file of an unknown shape. example, if not nil,
+// is the first of the errors that it stands for.
+func UnknownShape(name string, example error) error {
+	const shapes = "lists of repos for --from (one a line, or YAML with `repos:`), " +
+		"vLLM and SGLang benchmark tests (JSON with `parameters` or `server_parameters`), " +
+		"lm-eval configs (YAML with `model_name:`) and lists of their files, " +
+		"and perf-eval workloads (YAML with `vllm:` or `sglang:`)"
+	if example != nil {
+		return fmt.Errorf("%s is not of a shape that is read (%w). Those are: %s", name, example, shapes)
 	}
-	root, err := file.JSON()
-	if err != nil {
-		return nil, []error{err}
-	}
-	// PowerShell saves a list of one as that one alone, which Each accepts.
-	entries := root.Each()
-	if list := root.Get("tests"); list.Kind != textfile.Null {
-		entries = list.Each()
-	}
-	for i, entry := range entries {
-		t := test{file: path, name: cmp.Or(entry.Get("test_name").Text, fmt.Sprintf("number %d", i+1))}
-		if err := t.readBlocks(root.Get("defaults"), entry); err != nil {
-			problems = append(problems, err)
-		} else {
-			tests = append(tests, t)
-		}
-	}
-	return tests, problems
+	return fmt.Errorf("%s is not of a shape that is read. Those are: %s", name, shapes)
 }
 
-// readBlocks merges each block one level deep: the test's over the defaults',
-// and both over common_parameters.
-func (t *test) readBlocks(defaults, entry textfile.Node) error {
-	blocks := map[string][]textfile.Field{}
-	for _, field := range slices.Concat(defaults.Fields, entry.Fields) {
-		name := flagName(field.Key)
-		if !isServerBlock(name) && !isClientBlock(name) && name != commonBlock || field.Value.Kind == textfile.Null {
-			continue
-		}
-		if field.Value.Kind != textfile.Map {
-			return field.Value.Errorf("%s of test %s must be an object", field.Key, t.name)
-		}
-		blocks[name] = append(blocks[name], field.Value.Fields...)
+// IsConfig reports whether a document has the shape of a config.
+func IsConfig(root *yaml.Node) bool { return readerOf(root) != nil }
+
+// reader returns the tests that it understood beside the errors about the others.
+type reader func(file textfile.File, root *yaml.Node) ([]test, []error)
+
+// readerOf tells the shapes apart by their keys.
+func readerOf(root *yaml.Node) reader {
+	fields := textfile.Fields(root)
+	switch {
+	case fields["vllm"].Kind == yaml.MappingNode || fields["sglang"].Kind == yaml.MappingNode:
+		return readWorkload
+	case fields["model_name"].Kind == yaml.ScalarNode:
+		return readEvalConfig
+	case fields["tests"].Kind != 0:
+		return readBenchmarks
 	}
-	if len(blocks) == 0 || entry.Kind != textfile.Map {
-		return entry.Errorf("test %s is not an object with parameters, server_parameters or common_parameters", t.name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(blocks)) {
-		merged := newFlags(slices.Concat(blocks[commonBlock], blocks[name]))
-		if isServerBlock(name) {
-			t.servers = append(t.servers, merged)
-		} else if isClientBlock(name) {
-			t.clients = append(t.clients, merged)
+	for _, item := range textfile.Items(root) {
+		for key := range textfile.Fields(item) {
+			if isBlock(flagName(key)) {
+				return readBenchmarks
+			}
 		}
-	}
-	if len(t.servers) == 0 && blocks[commonBlock] != nil {
-		t.servers = []flags{newFlags(blocks[commonBlock])}
 	}
 	return nil
 }
 
-func isServerBlock(name string) bool {
-	return name == "parameters" || strings.HasSuffix(name, "server_parameters")
-}
-
-func isClientBlock(name string) bool { return strings.HasSuffix(name, "client_parameters") }
-
-func newFlags(fields []textfile.Field) flags {
-	given := flags{}
-	for _, field := range fields {
-		given[flagName(field.Key)] = field.Value
+// readTests reads a config of any shape, or a list of configs.
+func readTests(file textfile.File) (tests []test, problems []error) {
+	lines, plain := file.PlainLines()
+	if !plain || len(lines) == 0 {
+		return readConfig(file)
 	}
-	// Sorted, so that a dotted key overrides the field of the object before it.
-	all := flags{}
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		all.add(key, given[key])
-	}
-	return all
-}
-
-func (f flags) add(key string, value textfile.Node) {
-	f[key] = embedded(value)
-	for _, field := range f[key].Fields {
-		if strings.Count(key, ".") < 2 {
-			f.add(key+"."+flagName(field.Key), field.Value)
+	for _, line := range lines {
+		config, listed, err := OpenListed(file, line)
+		if !listed {
+			return nil, []error{UnknownShape(file.Name, file.Errorf(line.Number, "%.80q is not a config beside this file", line.Text))}
+		} else if err != nil {
+			problems = append(problems, err)
+			continue
 		}
+		found, errs := readConfig(config)
+		tests, problems = append(tests, found...), append(problems, errs...)
 	}
+	return tests, problems
 }
 
-// embedded parses JSON that was written as a string, perhaps inside the
-// shell's quotes. Any other value comes back as it is.
-func embedded(value textfile.Node) textfile.Node {
-	if text := unquote(value.Text); strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") {
-		if parsed, err := (textfile.File{Text: text}).JSON(); err == nil {
-			return parsed
-		}
+func readConfig(file textfile.File) ([]test, []error) {
+	// The benchmark scripts would refuse what only YAML allows, such as a last comma.
+	if body := strings.TrimSpace(file.Text); body == "" || strings.HasPrefix(body, "[") || strings.HasSuffix(file.Name, ".json") {
+		return readBenchmarks(file, nil)
 	}
-	return value
+	root, err := file.YAML()
+	if err != nil {
+		return nil, []error{err}
+	}
+	if read := readerOf(root); read != nil {
+		return read(file, root)
+	}
+	return nil, []error{UnknownShape(file.Name, nil)}
 }
 
-// unquote removes the quotes that a config leaves for the shell.
-func unquote(s string) string {
-	if len(s) >= 2 && s[0] == s[len(s)-1] && (s[0] == '\'' || s[0] == '"') {
-		return strings.TrimSpace(s[1 : len(s)-1])
+// OpenListed opens the config that a line of a list names, relative to the list.
+// listed is false for a line that may be a repo instead.
+func OpenListed(list textfile.File, line textfile.Line) (config textfile.File, listed bool, err error) {
+	if !isYAMLName(line.Text) || strings.Contains(line.Text, "://") {
+		return config, false, nil
 	}
-	return s
+	path := line.Text
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(list.Name), path)
+	}
+	if config, err = textfile.Open(path); err == nil {
+		return config, true, nil
+	}
+	if errors.Is(err, fs.ErrNotExist) && strings.Contains(line.Text, "/") && !strings.ContainsAny(line.Text[:1], "./") {
+		return config, false, nil
+	}
+	return config, true, list.Errorf(line.Number, "a config is named relative to its list: %w", err)
 }
 
-func flagName(key string) string { return strings.ReplaceAll(strings.TrimLeft(key, "-"), "-", "_") }
+func isYAMLName(name string) bool {
+	return strings.HasSuffix(name, ".yaml") || strings.HasSuffix(name, ".yml")
+}

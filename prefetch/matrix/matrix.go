@@ -1,14 +1,16 @@
-// Package matrix turns vLLM and SGLang benchmark configs into jobs, and jobs
-// into what they need from the Hub. It reads local files and uses no network.
+// Package matrix turns the configs of vLLM and SGLang benchmarks and evaluations into
+// jobs, and jobs into what they need from the Hub. It reads local files and uses no network.
 package matrix
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"hfcache/prefetch/pick"
 	"hfcache/prefetch/textfile"
 )
 
@@ -52,7 +54,9 @@ func splitList(lists ...string) []string {
 // configs, or one config. A bad file or test stops nothing else: it is noted here.
 type Configs struct {
 	Problems []error  // configs and tests that were passed over
-	Warnings []string // what looks unintended
+	Warnings []string // what looks unintended, or cannot be known
+	// Engine, if set, is the engine of all tests, whatever they look like.
+	Engine pick.Engine
 
 	path    string
 	runners Runners
@@ -75,10 +79,31 @@ func Open(path string, runners Runners) (*Configs, error) {
 	if slices.ContainsFunc(runners.platformsOf(Filter{}), func(known string) bool { return slices.Contains(platforms, known) }) {
 		return c, nil
 	}
-	if c.flat = c.configFiles(""); len(c.flat)+len(platforms) == 0 {
-		return nil, fmt.Errorf("%s holds no benchmark configs: expected *.json files there, or in a folder per platform", path)
+	if c.flat = c.configFiles(""); len(c.flat)+len(platforms) > 0 {
+		return c, nil
+	}
+	// Beside JSON tests, a YAML file is more likely a runner config or a list.
+	if c.flat = c.yamlFiles(); len(c.flat) == 0 {
+		return nil, fmt.Errorf("%s holds no configs: expected *.json files there or in a folder per platform, or *.yaml files", path)
 	}
 	return c, nil
+}
+
+// FromFiles is Open for configs that have been read already.
+func FromFiles(files ...textfile.File) *Configs {
+	c := &Configs{tests: map[string][]test{}}
+	for _, file := range files {
+		if _, known := c.tests[file.Name]; !known {
+			c.flat = append(c.flat, file.Name)
+			c.add(file)
+		}
+	}
+	return c
+}
+
+func (c *Configs) add(file textfile.File) {
+	tests, problems := readTests(file)
+	c.tests[file.Name], c.Problems = tests, append(c.Problems, problems...)
 }
 
 // Jobs picks the jobs from each platform's serving tests, in the order of
@@ -102,7 +127,7 @@ func (c *Configs) Jobs(filter Filter) []Job {
 				c.warnf("%v", t.errorf("no model is named"))
 			}
 			for _, server := range t.servers {
-				if model := strings.ToLower(server.model()); model != "" && !seen[model] && filter.hasModel(model) {
+				if model := strings.ToLower(server.text(modelID)); model != "" && !seen[model] && filter.hasModel(model) {
 					labels, ok := c.candidates(t, server)
 					seen[model] = ok
 					for _, label := range labels {
@@ -115,13 +140,27 @@ func (c *Configs) Jobs(filter Filter) []Job {
 		}
 	}
 	c.warnUnmatched(filter, jobs)
+	c.warnUnscheduled(filter, jobs)
 	return jobs
+}
+
+// warnUnscheduled names the folders that no runner runs, unless the user's own
+// table or filter has left them out, and never lets an empty matrix pass in silence.
+func (c *Configs) warnUnscheduled(filter Filter, jobs []Job) {
+	for _, platform := range c.platforms() {
+		if !slices.Contains(c.runners.platformsOf(Filter{}), platform) && (len(jobs) == 0 || c.runners.builtIn && len(filter.runners) == 0) {
+			c.warnf("no runner has the platform %q, so its tests give no job: describe its runners in --runner-config", platform)
+		}
+	}
+	if len(jobs)+len(c.Warnings)+len(c.Problems) == 0 {
+		c.warnf("%s gives no job: jobs come from the tests in PLATFORM/*serving*.json that a runner fits", c.path)
+	}
 }
 
 // candidates lists the runners of any platform that fit a server's size.
 func (c *Configs) candidates(t test, server flags) (labels []string, ok bool) {
 	size := defaultSize
-	if text := server.first("tensor_parallel_size", "tp", "tp_size"); text != "" {
+	if text := server.text(tensorParallelSize); text != "" {
 		if size, ok = textfile.Count(text); !ok {
 			c.Problems = append(c.Problems, t.errorf("the tensor-parallel size %q is not a whole number above 0", text))
 			return nil, false
@@ -175,6 +214,25 @@ func (c *Configs) configFiles(platform string) []string {
 	return paths
 }
 
+// yamlFiles lists the YAML files at any depth, apart from hidden ones.
+func (c *Configs) yamlFiles() []string {
+	var paths []string
+	_ = fs.WalkDir(os.DirFS(c.path), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			c.Problems = append(c.Problems, fmt.Errorf("%s: %w", c.path, err))
+		case name != "." && strings.HasPrefix(entry.Name(), "."):
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case !entry.IsDir() && isYAMLName(name):
+			paths = append(paths, filepath.Join(c.path, name))
+		}
+		return nil
+	})
+	return paths
+}
+
 // list returns the sorted names in dir without the hidden ones, which editors
 // and archivers leave behind.
 func (c *Configs) list(dir string) []string {
@@ -194,13 +252,14 @@ func (c *Configs) list(dir string) []string {
 func (c *Configs) read(paths []string) []test {
 	var all []test
 	for _, path := range paths {
-		tests, known := c.tests[path]
-		if !known {
-			var problems []error
-			tests, problems = readTests(path)
-			c.tests[path], c.Problems = tests, append(c.Problems, problems...)
+		if _, known := c.tests[path]; !known {
+			if file, err := textfile.Open(path); err != nil {
+				c.tests[path], c.Problems = nil, append(c.Problems, err)
+			} else {
+				c.add(file)
+			}
 		}
-		all = append(all, tests...)
+		all = append(all, c.tests[path]...)
 	}
 	return all
 }

@@ -51,7 +51,7 @@ func describe(needs []pick.Need) []string {
 	for _, n := range needs {
 		line := string(n.Origin.Role) + " " + strings.TrimSuffix(n.Repo.String()+"@"+n.Revision, "@")
 		if n.Model != nil {
-			line += " " + strings.Join(append([]string{n.Model.Format, n.Model.GGUF}, n.Model.Ignore...), " ")
+			line += " " + strings.Join(append([]string{n.Model.Format, n.Model.GGUF, n.Model.DraftFolder, n.Model.DraftMethod}, n.Model.Ignore...), " ")
 		} else if n.Dataset != nil {
 			line += " " + n.Dataset.Subset + " " + n.Dataset.Split
 		}
@@ -112,7 +112,7 @@ func TestSizesThatTheScriptGetsWrong(t *testing.T) {
 func TestNeedsByKey(t *testing.T) {
 	for server, want := range map[string]string{
 		`"model": "gpt2", "revision": "v1", "load-format": "DUMMY"`:                                                "model gpt2@v1 dummy; tokenizer gpt2@v1",
-		`"model": "a/M", "revision": "v1", "tokenizer": "a/T"`:                                                     "model a/M@v1; tokenizer a/T",
+		`"model": "a/M", "revision": "v1", "tokenizer": "a/T"`:                                                     "model a/M@v1; tokenizer a/T; tokenizer a/T@v1",
 		`"model": "/models/m", "tokenizer_path": "a/T", "tokenizer_revision": 2`:                                   "tokenizer a/T@2",
 		`"model": "s3://b/m", "chat_template": "examples/x.jinja", "served_model_name": "a/b", "dataset": "a/b"`:   "",
 		`"model": "ckpt/run/3", "tokenizer": "models/t", "generation_config": "vllm", "hf_config_path": "a/C"`:     "config a/C",
@@ -127,6 +127,17 @@ func TestNeedsByKey(t *testing.T) {
 		`"model": ".", "load_format": "dummy", "lora_modules": "x=a/L1 y=/local z=a/L2"`:                           "lora a/L1; lora a/L2",
 		`"model": ".", "lora_modules": ["{\"name\": \"x\", \"path\": \"a/L1\"}", {"name": "y", "path": "a/L2"}]`:   "lora a/L1; lora a/L2",
 		`"model": ".", "lora_modules": "'{\"name\": \"x\", \"path\": \"a/L1\"}' '{\"path\": \"a/L2\"}'"`:           "lora a/L1; lora a/L2",
+		`"model": ".", "lora_path": "a/L1", "default_mm_loras": "{\"audio\": \"a/L2\"}"`:                           "lora a/L1; lora a/L2",
+		`"model": ".", "default-mm-loras.audio": "a/L1"`:                                                           "lora a/L1",
+		`"model": ".", "spec_model": "a/D", "spec_method": "eagle"`:                                                "draft a/D",
+		`"model": "a/M", "speculative_config": {"subfolder": "d", "method": "EAGLE3"}`:                             "model a/M d eagle3; tokenizer a/M",
+		`"model": "a/M", "load_format": "pt", "load-format": "hf", "revision": 1.10`:                               "model a/M@1.10 hf; tokenizer a/M@1.10",
+		`"model": ".", "dataset_name": "hf", "dataset_path": "a/S"`:                                                "dataset datasets/a/S train",
+		`"model": ".", "dataset_name": "hf", "dataset_path": "openai/gsm8k"`:                                       "dataset datasets/openai/gsm8k main test",
+		`"model": ".", "dataset_name": "hf", "dataset_path": "yale-nlp/MMVU", "hf_split": "x"`:                     "dataset datasets/yale-nlp/MMVU",
+		`"model": "."}, "client_parameters": {"backend": "sglang-oai", "dataset_name": "random"`:                   "dataset datasets/" + shareGPTID,
+		`"model": ".", "judge": "a/J", "extra": {"eval_dataset": ["a/S"]}`:                                         "unknown-key a/J; unknown-key datasets/a/S",
+		`"model": ".", "api_key": "ab/cd", "hf-token": "ab/cd", "plugin": "x/y.py", "ratio": "1/2"`:                "",
 		`"model": ".", "lora_paths": {"x": "a/L1"}`:                                                                "lora a/L1",
 		`"model": ".", "dataset-name": "hf", "dataset-path": "a/S", "hf-split": "test", "hf_name": "a/label"`:      "dataset datasets/a/S test",
 		`"model": ".", "dataset_name": "sharegpt", "dataset_path": "ShareGPT.json"`:                                "",
@@ -143,7 +154,7 @@ func TestDefaultsMergeOneLevelDeep(t *testing.T) {
 	c := open(t, write(t, map[string]string{"t.json": `{
 		"defaults": {"server_parameters": {"model": "a/M", "load_format": "dummy", "speculative_config": {"model": "a/D"}}},
 		"tests": [{"server_parameters": {"load-format": "auto", "speculative_config": {"method": "mtp"}}}]}`}), "")
-	expect(t, "needs", describe(c.Needs(Filter{})), []string{"model a/M auto", "tokenizer a/M"})
+	expect(t, "needs", describe(c.Needs(Filter{})), []string{"model a/M auto mtp", "tokenizer a/M"})
 }
 
 func TestBadConfigsAreNamedAndStopNothingElse(t *testing.T) {
@@ -154,7 +165,7 @@ func TestBadConfigsAreNamedAndStopNothingElse(t *testing.T) {
 	}), "")
 	expect(t, "needs", describe(c.Needs(Filter{})), []string{"model a/M", "tokenizer a/M"})
 	expect(t, "problems", len(c.Problems), 3)
-	expectText(t, c.Problems, "a.json:3: not valid JSON", `b.json, test spaced: "a b/c" is not a repo id`, "b.json:2: test number 2")
+	expectText(t, c.Problems, "a.json:3: not valid JSON", `b.json, test spaced: "a b/c" is not a repo id`, "b.json, test number 2")
 }
 
 func TestSelectingNothing(t *testing.T) {
@@ -200,10 +211,41 @@ func TestBadRunnerConfigs(t *testing.T) {
 	for text, want := range map[string]string{
 		"platforms: {}":            `r:1: unknown key "platforms"`,
 		"platform_by_runner: {}\n": "runners_by_tensor_parallel_size must be given",
-		"platform_by_runner: {a: x}\nrunners_by_tensor_parallel_size:\n  one: [a]":  `r:3: "one" is not a tensor-parallel size`,
-		"platform_by_runner: {a: x}\nrunners_by_tensor_parallel_size:\n  1: [a, b]": "r:3: the runner b has no platform",
+		"platform_by_runner: {a: x}\nrunners_by_tensor_parallel_size:\n  one: [a]":  `r: "one" is not a tensor-parallel size`,
+		"platform_by_runner: {a: x}\nrunners_by_tensor_parallel_size:\n  1: [a, b]": "r: the runner b has no platform",
 	} {
 		_, err := parseRunners(textfile.File{Name: "r", Text: text})
 		expectText(t, err, want)
+	}
+}
+
+func TestTreesThatGiveNoJobSayWhy(t *testing.T) {
+	const tests = `[{"server_parameters": {"model": "a/M"}}]`
+	for want, files := range map[string]map[string]string{
+		`no runner has the platform "npu"`: {"npu/serving.json": tests},
+		`no runner has the platform "tpu"`: {"tpu/serving.json": tests, "cuda/serving.json": tests},
+		"gives no job":                     {"cuda/latency.json": tests},
+	} {
+		c := open(t, write(t, files), "")
+		c.Jobs(Filter{})
+		expectText(t, c.Warnings, want)
+	}
+}
+
+func TestEngineOfATest(t *testing.T) {
+	for _, c := range []struct {
+		file, block  string
+		forced, want pick.Engine
+	}{
+		{"t.json", `"parameters": {"model": "a/M"}`, "", pick.VLLM},
+		{"t.json", `"parameters": {"model": "a/M"}`, pick.SGLang, pick.SGLang},
+		{"t.json", `"parameters": {"model-path": "a/M"}`, "", pick.SGLang},
+		{"t.json", `"sglang_server_parameters": {"model": "a/M"}`, "", pick.SGLang},
+		{"sglang-benchmarks/benchmarks/cuda/t.json", `"parameters": {"model": "a/M"}`, "", pick.SGLang},
+		{"sglang/t.json", `"vllm_server_parameters": {"model": "a/M"}`, "", pick.VLLM},
+	} {
+		configs := open(t, filepath.Join(write(t, map[string]string{c.file: "[{" + c.block + "}]"}), c.file), "")
+		configs.Engine = c.forced
+		expect(t, c.file+" "+c.block, configs.Needs(Filter{})[0].Model.Engine, c.want)
 	}
 }

@@ -21,20 +21,20 @@ func ParseJobs(file textfile.File) ([]Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if root.Kind == textfile.Null {
-		return nil, root.Errorf("the matrix is empty: did the step that writes it fail?")
+	if textfile.IsNull(root) {
+		return nil, file.Errorf(root.Line, "the matrix is empty: did the step that writes it fail?")
 	}
-	entries := root.Each()
-	if include := root.Get("include"); include.Kind != textfile.Null {
-		entries = include.Each()
+	if include := textfile.Fields(root)["include"]; !textfile.IsNull(&include) {
+		root = &include
 	}
 	jobs := []Job{}
-	for _, entry := range entries {
-		models, err := entry.Get("models").Strings()
-		if err != nil || len(models) == 0 {
-			return nil, entry.Errorf(`expected a matrix such as {"include": [{"runner": "LABEL", "models": "owner/name"}]}`)
+	for _, entry := range textfile.Items(root) {
+		fields := textfile.Fields(entry)
+		var models textfile.List[textfile.Text]
+		if list := fields["models"]; list.Decode(&models) != nil || len(textfile.Strings(models)) == 0 {
+			return nil, file.Errorf(entry.Line, `expected a matrix such as {"include": [{"runner": "LABEL", "models": "owner/name"}]}`)
 		}
-		jobs = append(jobs, Job{Runner: entry.Get("runner").Text, Models: strings.Join(splitList(models...), ",")})
+		jobs = append(jobs, Job{Runner: scalar(fields["runner"]), Models: strings.Join(splitList(textfile.Strings(models)...), ",")})
 	}
 	return jobs, nil
 }

@@ -2,6 +2,7 @@ package matrix
 
 import (
 	_ "embed"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -48,40 +49,39 @@ func parseRunners(file textfile.File) (Runners, error) {
 	if err != nil {
 		return r, err
 	}
-	if err := root.CheckKeys(keyBySize, keyPlatforms, keySkips); err != nil {
+	if err := file.CheckKeys(root, keyBySize, keyPlatforms, keySkips); err != nil {
 		return r, err
 	}
-	for _, key := range []string{keyBySize, keyPlatforms, keySkips} {
-		if table := root.Get(key); table.Kind != textfile.Map && (key != keySkips || table.Kind != textfile.Null) {
-			return r, table.Errorf("%s must be given, as a mapping", key)
+	var tables struct {
+		BySize    textfile.Map[textfile.List[textfile.Text]] `yaml:"runners_by_tensor_parallel_size"`
+		Platforms textfile.Map[textfile.Text]                `yaml:"platform_by_runner"`
+		Skips     textfile.Map[textfile.List[textfile.Text]] `yaml:"skipped_runners_by_model"`
+	}
+	if err := file.Decode(root, &tables); err != nil {
+		return r, err
+	}
+	if tables.BySize == nil || tables.Platforms == nil {
+		return r, fmt.Errorf("%s: %s and %s must be given, as mappings", file.Name, keyPlatforms, keyBySize)
+	}
+	for _, label := range slices.Sorted(maps.Keys(tables.Platforms)) {
+		if r.platforms[label] = string(tables.Platforms[label]); !filepath.IsLocal(r.platforms[label]) {
+			return r, fmt.Errorf("%s: the platform of %s must be the name of a folder of configs", file.Name, label)
 		}
 	}
-	for _, field := range root.Get(keyPlatforms).Fields {
-		if !filepath.IsLocal(field.Value.Text) {
-			return r, file.Errorf(field.Line, "the platform of %s must be the name of a folder of configs", field.Key)
-		}
-		r.platforms[field.Key] = field.Value.Text
-	}
-	for _, field := range root.Get(keyBySize).Fields {
-		size, ok := textfile.Count(field.Key)
+	for _, key := range slices.Sorted(maps.Keys(tables.BySize)) {
+		size, ok := textfile.Count(key)
 		if !ok {
-			return r, file.Errorf(field.Line, "%q is not a tensor-parallel size", field.Key)
+			return r, fmt.Errorf("%s: %q is not a tensor-parallel size", file.Name, key)
 		}
-		if r.bySize[size], err = field.Value.Strings(); err != nil {
-			return r, err
-		}
+		r.bySize[size] = textfile.Strings(tables.BySize[key])
 		for _, label := range r.bySize[size] {
 			if r.platforms[label] == "" {
-				return r, file.Errorf(field.Line, "the runner %s has no platform: add it to %s", label, keyPlatforms)
+				return r, fmt.Errorf("%s: the runner %s has no platform: add it to %s", file.Name, label, keyPlatforms)
 			}
 		}
 	}
-	for _, field := range root.Get(keySkips).Fields {
-		parts, err := field.Value.Strings()
-		if err != nil {
-			return r, err
-		}
-		r.skips[strings.ToLower(field.Key)] = splitList(parts...)
+	for _, model := range slices.Sorted(maps.Keys(tables.Skips)) {
+		r.skips[strings.ToLower(model)] = splitList(textfile.Strings(tables.Skips[model])...)
 	}
 	return r, nil
 }

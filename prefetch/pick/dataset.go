@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v3"
 
 	"hfcache/prefetch/textfile"
 )
@@ -37,94 +37,107 @@ func isDatasetMetadata(file string) bool {
 // dataset takes the files of a subset and split: by the card where it lists
 // them, else by their names.
 func (ch *chooser) dataset(d Dataset) {
+	all := ch.all()
+	small := ch.size(all) <= SmallSize
+	if small && d.WholeIfSmall {
+		ch.take(all...)
+		return
+	}
 	ch.take(ch.matching(isDatasetMetadata)...)
+	switch data := ch.narrow(d); {
+	case data != nil:
+		ch.take(data...)
+	case small:
+		ch.take(all...)
+	default:
+		ch.leaveOut(all, "its data is left out, as it cannot be narrowed to subset %q and split %q; all %d files come to %s: to fetch them, name %s on the command line or in a list",
+			d.Subset, d.Split, len(all), ch.sizeText(all), ch.need.Repo)
+	}
+}
+
+// narrow returns nil unless it finds files for each split of d.
+func (ch *chooser) narrow(d Dataset) (data []string) {
 	subsets := ch.subsets()
-	var data []string
+	if d.AllSplits {
+		d.Split = ""
+	}
 	// A split may be an expression such as "train[:10%]+test".
 	for split := range strings.SplitSeq(splitSlice.ReplaceAllString(d.Split, ""), "+") {
 		var files []string
-		switch split = strings.TrimSpace(split); {
-		case d.Subset == "" && split == "":
-		case len(subsets) > 0:
+		if split = strings.TrimSpace(split); len(subsets) > 0 {
 			files = ch.listedData(subsets, d.Subset, split)
-		default:
+		} else {
 			files = ch.namedData(d.Subset, split)
 		}
 		if len(files) == 0 {
-			var size int64
-			for _, file := range ch.Files {
-				size += file.Size
-			}
-			ch.notef("its data is left out, as it cannot be narrowed to subset %q and split %q; all %d files come to %s: to fetch them, name %s on the command line or in a list",
-				d.Subset, d.Split, len(ch.Files), humanize.IBytes(uint64(max(size, 0))), ch.need.Repo)
-			return
+			return nil
 		}
 		data = append(data, files...)
 	}
-	ch.take(data...)
+	return data
 }
 
-// subsets returns the "configs" of the dataset's card.
-func (ch *chooser) subsets() []textfile.Node {
+// subset is one of the "configs" of a dataset's card.
+type subset struct {
+	Name    textfile.Text `yaml:"config_name"`
+	Default textfile.Text
+	Dir     textfile.Text            `yaml:"data_dir"`
+	Files   textfile.List[dataFiles] `yaml:"data_files"`
+}
+
+type dataFiles struct {
+	Split textfile.Text
+	Path  textfile.List[textfile.Text]
+}
+
+// UnmarshalYAML takes a pattern alone for the split "train".
+func (d *dataFiles) UnmarshalYAML(n *yaml.Node) error {
+	if n.Kind != yaml.MappingNode {
+		d.Split = "train"
+		return n.Decode(&d.Path)
+	}
+	type plain dataFiles
+	return n.Decode((*plain)(d))
+}
+
+// subsets returns nothing for a card that cannot be read: the files' names may still tell.
+func (ch *chooser) subsets() (subsets textfile.List[subset]) {
 	m := frontMatter.FindStringSubmatch(strings.ReplaceAll(string(ch.read(datasetCard)), "\r\n", "\n"))
 	if m == nil {
 		return nil
 	}
 	card, err := textfile.File{Name: datasetCard, Text: m[1]}.YAML()
 	if err != nil {
-		return nil // the files' names may still tell
+		return nil
 	}
-	return slices.DeleteFunc(card.Get("configs").Each(), func(n textfile.Node) bool { return n.Kind != textfile.Map })
+	if configs := textfile.Fields(card)["configs"]; configs.Decode(&subsets) != nil {
+		return nil
+	}
+	return subsets
 }
 
-func (ch *chooser) listedData(subsets []textfile.Node, name, split string) []string {
-	at := slices.IndexFunc(subsets, func(n textfile.Node) bool {
-		return n.Get("config_name").Text == cmp.Or(name, defaultSubset) ||
-			name == "" && (len(subsets) == 1 || strings.EqualFold(n.Get("default").Text, "true"))
+func (ch *chooser) listedData(subsets []subset, name, split string) []string {
+	at := slices.IndexFunc(subsets, func(s subset) bool {
+		return string(s.Name) == cmp.Or(name, defaultSubset) || name == "" && (len(subsets) == 1 || strings.EqualFold(string(s.Default), "true"))
 	})
 	if at < 0 {
 		return nil
 	}
-	dir, entries := subsets[at].Get("data_dir").Text, subsets[at].Get("data_files").Each()
-	if len(entries) == 0 {
+	dir := string(subsets[at].Dir)
+	if len(subsets[at].Files) == 0 {
 		return ch.namedData(strings.Trim(path.Clean("/"+dir), "/"), split)
 	}
-	var globs [][]string
-	for _, entry := range entries {
-		entrySplit, patterns := "train", []textfile.Node{entry}
-		if entry.Kind == textfile.Map {
-			entrySplit, patterns = entry.Get("split").Text, entry.Get("path").Each()
-		}
-		for _, pattern := range patterns {
-			if split == "" || split == entrySplit {
-				globs = append(globs, strings.Split(path.Join(dir, strings.ReplaceAll(pattern.Text, "[!", "[^")), "/"))
+	var globs []string
+	for _, entry := range subsets[at].Files {
+		for _, pattern := range entry.Path {
+			if split == "" || split == string(entry.Split) {
+				globs = append(globs, path.Join(dir, string(pattern)))
 			}
 		}
 	}
 	return ch.matching(func(file string) bool {
-		segments := strings.Split(file, "/")
-		return slices.ContainsFunc(globs, func(glob []string) bool { return matchGlob(glob, segments) })
+		return slices.ContainsFunc(globs, func(glob string) bool { return matchGlob(glob, file) })
 	})
-}
-
-// matchGlob matches as a card's patterns do: '*' stays within a folder, and
-// "**" is any number of them.
-func matchGlob(glob, segments []string) bool {
-	// reached[i] says that the glob so far matches the first i segments.
-	reached := make([]bool, len(segments)+1)
-	reached[0] = true
-	for _, part := range glob {
-		next := make([]bool, len(reached))
-		for i := range next {
-			if part == "**" {
-				next[i] = reached[i] || i > 0 && next[i-1]
-			} else if i > 0 && reached[i-1] {
-				next[i], _ = path.Match(part, segments[i-1]) // a bad pattern matches nothing
-			}
-		}
-		reached = next
-	}
-	return reached[len(segments)]
 }
 
 // namedData takes the files in the subset's folder that have the split as a

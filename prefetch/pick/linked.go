@@ -1,6 +1,7 @@
 package pick
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -11,17 +12,32 @@ import (
 
 const modelConfig = "config.json"
 
-// config returns Null for a file that is absent or is not JSON.
-func (ch *chooser) config(path string) textfile.Node {
+// config decodes a JSON file of the repo, if it has it. A field of another kind than
+// v has for it stays empty.
+func (ch *chooser) config(path string, v any) {
 	content := ch.read(path)
 	if content == nil {
-		return textfile.Node{}
+		return
 	}
-	root, err := textfile.File{Name: path, Text: string(content)}.JSON()
-	if err != nil {
-		ch.notef("any repos that its config names are left out: %v", err)
+	err := textfile.File{Name: path, Text: string(content)}.JSON(v)
+	if _, otherShape := errors.AsType[*textfile.ShapeError](err); err != nil && !otherShape {
+		ch.doubtf("any files and repos that its config names are left out: %v", err)
 	}
-	return root
+}
+
+// classNames lists the strings in an auto_map, which is a mapping or a list at each level.
+func classNames(value any) (names []string) {
+	switch value := value.(type) {
+	case string:
+		return []string{strings.TrimSpace(value)}
+	case map[string]any:
+		return classNames(slices.Collect(maps.Values(value)))
+	case []any:
+		for _, item := range value {
+			names = append(names, classNames(item)...)
+		}
+	}
+	return names
 }
 
 // remoteCode follows auto_map values of the form owner/name--module.Class, and
@@ -29,33 +45,50 @@ func (ch *chooser) config(path string) textfile.Node {
 func (ch *chooser) remoteCode(m Model) {
 	ids := map[string]bool{}
 	for _, path := range []string{modelConfig, "tokenizer_config.json", "preprocessor_config.json", "processor_config.json"} {
-		autoMap := ch.config(path).Get("auto_map")
-		classes := autoMap.Items
-		for _, field := range autoMap.Fields {
-			classes = append(classes, field.Value.Each()...)
+		var config struct {
+			AutoMap any `json:"auto_map"`
 		}
-		for _, class := range classes {
-			if id, _, elsewhere := strings.Cut(class.Text, "--"); elsewhere {
+		ch.config(path, &config)
+		for _, class := range classNames(config.AutoMap) {
+			if id, _, elsewhere := strings.Cut(class, "--"); elsewhere {
 				ids[id] = true
-			} else if class.Text != "" && m.CodeRevision != "" {
+			} else if class != "" && m.CodeRevision != "" {
 				ids[ch.need.Repo.ID] = true
 			}
 		}
 	}
+	need := Need{Revision: m.CodeRevision, Include: []string{"*.py"}}
+	if m.DistrustsCode {
+		need.Optional = "if that trusts remote code"
+	}
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
 		if id != ch.need.Repo.ID || m.CodeRevision != "" {
-			ch.link(RoleCode, id, Need{Revision: m.CodeRevision, Include: []string{"*.py"}, Optional: m.DistrustsCode})
+			ch.link(RoleCode, id, need)
 		}
 	}
 }
 
-// verifier follows a speculators repo to the model that it drafts for. Used as
-// a draft, it runs beside the model that the job names instead.
-func (ch *chooser) verifier(m Model) {
+// otherModels follows a config to the models that are loaded with it: the one that a
+// speculators repo drafts for, and the parts of an Ultravox model.
+func (ch *chooser) otherModels(m Model) {
+	var config struct {
+		Speculators struct {
+			Verifier struct {
+				ID string `json:"name_or_path"`
+			}
+		} `json:"speculators_config"`
+		TextModel  string `json:"text_model_id"`
+		AudioModel string `json:"audio_model_id"`
+	}
+	ch.config(modelConfig, &config)
+	ids := []string{config.TextModel, config.AudioModel}
+	// Used as a draft, a speculators repo runs beside the model that the job names instead.
 	if ch.need.Origin.Role != RoleDraft {
-		id := ch.config(modelConfig).Get("speculators_config").Get("verifier").Get("name_or_path").Text
-		m.GGUF, m.CodeRevision = "", ""
-		ch.link(RoleModel, id, Need{Model: &m})
+		ids = append(ids, config.Speculators.Verifier.ID)
+	}
+	m.GGUF, m.CodeRevision, m.DraftFolder, m.DraftMethod = "", "", "", ""
+	for _, id := range ids {
+		ch.link(RoleModel, strings.TrimSpace(id), Need{Model: &m})
 	}
 }
 
@@ -65,7 +98,7 @@ func (ch *chooser) link(role Role, id string, need Need) {
 	}
 	var err error
 	if need.Repo, err = ParseID(hub.Model, id); err != nil {
-		ch.notef("its config names another repo, but %v", err)
+		ch.doubtf("its config names another repo, but %v", err)
 		return
 	}
 	need.Origin = Origin{Role: role, Via: ch.need.Repo.String()}

@@ -1,5 +1,5 @@
 // Package pick decides which files of a commit a need comes to: by filter, by
-// vLLM's load format, or by a dataset's subset and split. It does no I/O of its
+// an engine's load format, or by a dataset's subset and split. It does no I/O of its
 // own.
 package pick
 
@@ -24,6 +24,16 @@ const (
 	RoleAdapter         Role = "lora"
 	RoleCode            Role = "remote-code"
 	RoleDataset         Role = "dataset"
+	RoleGuess           Role = "unknown-key" // the value of an unknown key looks like its id
+)
+
+// Engine is the program that loads a model. The zero value stands for VLLM.
+type Engine string
+
+// The engines.
+const (
+	VLLM   Engine = "vllm"
+	SGLang Engine = "sglang"
 )
 
 // Origin says who needs a repo, and for what.
@@ -61,37 +71,51 @@ type Need struct {
 	Files, Headers []string
 	// Include and Exclude are fnmatch patterns that narrow the selection.
 	Include, Exclude []string
+	// Glob adds to what Include lets through. In it "**/" is any number of folders.
+	Glob string
 	// Small selects all but weights and media: what a tokenizer or config needs.
 	Small bool
-	// Model selects the small files and the weights that vLLM loads.
+	// Model selects the small files and the weights that an engine loads.
 	Model *Model
 	// Dataset selects a subset and split.
 	Dataset *Dataset
+	// Guess is the unknown key whose value looks like this repo. It selects the repo
+	// if that is small.
+	Guess string
 
 	// Dest is where to put a copy of the one selected file.
 	Dest string
-	// Optional is set when the job may never load this, so a failure only warns.
-	Optional bool
+	// Optional, as in "if that trusts remote code", is set when the job may never
+	// load this, so that a failure only warns.
+	Optional string
 }
 
-// Model is how vLLM is told to load a repo.
+// Model is how an engine is told to load a repo.
 type Model struct {
+	Engine       Engine
 	Format       string   // load_format in lower case; "" is auto
 	GGUF         string   // a .gguf file's path, or a quantisation such as Q4_K_M
 	Ignore       []string // ignore_patterns, which apply to weights
 	CodeRevision string
 	// DistrustsCode is set when the job is known to run without trust_remote_code.
 	DistrustsCode bool
+	// DraftFolder is the folder of the repo that holds its draft model. DraftMethod,
+	// in lower case, is set when the job speculates with no other repo as the draft.
+	DraftFolder, DraftMethod string
 }
 
 // Dataset is a part of a dataset repo.
-type Dataset struct{ Subset, Split string }
+type Dataset struct {
+	Subset, Split string
+	AllSplits     bool // the job downloads the whole subset before it reads Split
+	WholeIfSmall  bool // a repo within SmallSize is taken whole, as the job's part is not certain
+}
 
 // Narrowed reports whether n says which files it wants, apart from Exclude.
 func (n Need) Narrowed() bool { return len(n.Files)+len(n.Headers) > 0 || n.selects() }
 
 func (n Need) selects() bool {
-	return len(n.Include) > 0 || n.Small || n.Model != nil || n.Dataset != nil
+	return len(n.Include) > 0 || n.Small || n.Model != nil || n.Dataset != nil || n.Guess != ""
 }
 
 // IsLocal reports whether a value in a config is a path or a URL, and so not

@@ -6,12 +6,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/dustin/go-humanize"
+
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 )
 
 // MaxReadSize is the size of the largest index, config or dataset card that is read.
 const MaxReadSize = 256 << 20
+
+// SmallSize is how much is fetched for a need without knowing that the job loads it.
+const SmallSize = 256 << 20
 
 // Commit is what a choice is made from.
 type Commit struct {
@@ -28,8 +34,16 @@ type Choice struct {
 	Files, Headers []string
 	// Needs are the other repos and revisions that the repo's configs name.
 	// Their Origin has only Role and Via.
-	Needs []Need
-	Notes []string // what the user should know
+	Needs  []Need
+	Notes  []string // what the user should know
+	Doubts []Doubt
+}
+
+// Doubt says that the job may load something that was not chosen.
+type Doubt struct {
+	Text string
+	// Files, if set, are what was left out: a need that selects them ends the doubt.
+	Files []string
 }
 
 // Choose selects the files for a need. Beside an error it returns what could
@@ -50,14 +64,21 @@ func (c Commit) Choose(need Need) (Choice, error) {
 	case need.Small:
 		ch.Choice.Files = c.matching(isSmall)
 		ch.remoteCode(Model{DistrustsCode: true})
+	case need.Guess != "":
+		ch.guess()
 	case need.Dataset != nil:
 		ch.dataset(*need.Dataset)
 	case need.selects() || !need.Narrowed():
-		ch.Choice.Files = c.matching(func(string) bool { return true })
+		ch.Choice.Files = c.all()
 	}
 
-	unwanted := func(path string) bool { return !include.Empty() && !include.Match(path) || exclude.Match(path) }
+	unwanted := func(path string) bool {
+		return !include.Empty() && !include.Match(path) && !matchGlob(need.Glob, path) || exclude.Match(path)
+	}
 	choice := ch.Choice
+	choice.Doubts = slices.DeleteFunc(choice.Doubts, func(d Doubt) bool {
+		return d.Files != nil && !slices.ContainsFunc(d.Files, func(path string) bool { return !unwanted(path) })
+	})
 	choice.Files = slices.DeleteFunc(choice.Files, unwanted)
 	choice.Headers = slices.DeleteFunc(choice.Headers, unwanted)
 	if filtered := !include.Empty() || !exclude.Empty() && len(need.Files)+len(need.Headers) == 0; filtered && len(choice.Files) == 0 {
@@ -94,6 +115,24 @@ func (c Commit) matching(match func(path string) bool) []string {
 	return paths
 }
 
+func (c Commit) all() []string { return c.matching(func(string) bool { return true }) }
+
+func (c Commit) size(paths []string) (sum int64) {
+	for _, path := range paths {
+		file, _ := c.Find(path)
+		sum += file.Size
+	}
+	return sum
+}
+
+func (c Commit) sizeText(paths []string) string {
+	return humanize.IBytes(uint64(max(c.size(paths), 0)))
+}
+
+// matchGlob matches as fsspec and dataset cards do: '*' stays within a folder, and
+// "**" is any number of them. A bad pattern matches nothing.
+func matchGlob(glob, path string) bool { return glob != "" && doublestar.MatchUnvalidated(glob, path) }
+
 // chooser builds one Choice.
 type chooser struct {
 	Commit
@@ -104,10 +143,29 @@ type chooser struct {
 
 func (ch *chooser) take(paths ...string) { ch.Choice.Files = append(ch.Choice.Files, paths...) }
 
-func (ch *chooser) notef(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(ch.Choice.Notes, note) {
-		ch.Choice.Notes = append(ch.Choice.Notes, note)
+func (ch *chooser) doubtf(format string, args ...any) {
+	ch.leaveOut(nil, format, args...)
+}
+
+func (ch *chooser) leaveOut(files []string, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if !slices.ContainsFunc(ch.Choice.Doubts, func(d Doubt) bool { return d.Text == text }) {
+		ch.Choice.Doubts = append(ch.Choice.Doubts, Doubt{Text: text, Files: files})
 	}
+}
+
+// guess takes a repo that only an unknown key names, if it is small.
+func (ch *chooser) guess() {
+	all := ch.all()
+	if ch.size(all) <= SmallSize {
+		ch.take(all...)
+		return
+	}
+	if small := ch.matching(isSmall); ch.size(small) <= SmallSize {
+		ch.take(small...)
+	}
+	ch.leaveOut(all, "the unknown key %s seems to name it, and at %s it is too large to fetch on a guess: if the job loads it, name %s on the command line or in a list",
+		ch.need.Guess, ch.sizeText(all), ch.need.Repo)
 }
 
 func (ch *chooser) failf(format string, args ...any) {

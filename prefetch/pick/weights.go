@@ -25,47 +25,68 @@ const (
 
 // formatExtensions lists what each load format takes, in order of preference.
 var formatExtensions = map[string][]string{
-	formatHF:          {safetensors, ".bin", ".pt"},
-	"bitsandbytes":    {safetensors, ".bin", ".pt"},
-	"safetensors":     {safetensors, ".pt"},
-	"fastsafetensors": {safetensors, ".pt"},
-	"instanttensor":   {safetensors, ".pt"},
-	"runai_streamer":  {safetensors},
-	"sharded_state":   {safetensors},
-	"pt":              {".pt"},
-	"npcache":         {".bin"},
+	formatHF:                 {safetensors, ".bin", ".pt"},
+	"bitsandbytes":           {safetensors, ".bin", ".pt"},
+	"safetensors":            {safetensors, ".pt"},
+	"fastsafetensors":        {safetensors, ".pt"},
+	"instanttensor":          {safetensors, ".pt"},
+	"runai_streamer":         {safetensors},
+	"runai_streamer_sharded": {safetensors},
+	"sharded_state":          {safetensors},
+	"pt":                     {".pt"},
+	"npcache":                {".bin"},
 }
 
+// defaultIgnore is ignore_patterns in both engines. It does not match the files
+// directly in that folder.
+const defaultIgnore = "original/**/*"
+
 var (
-	denseLayer = regexp.MustCompile(`^\d+_Dense/(model\.safetensors|pytorch_model\.bin)$`)
-	ggufSplit  = regexp.MustCompile(`-\d+-of-\d+\.gguf$`)
+	ggufSplit = regexp.MustCompile(`-\d+-of-\d+\.gguf$`)
+	// mistralOnly matches the families that SGLang always loads in Mistral's layout.
+	mistralOnly = regexp.MustCompile(`(?i)mistral-large-3|mistral-small-4|leanstral`)
 )
 
 func (ch *chooser) model(m Model) {
-	ch.take(ch.matching(isSmall)...)
+	isGGUF := m.GGUF != "" || m.Format == formatGGUF
+	ch.take(ch.matching(func(file string) bool {
+		return isSmall(file) && (!isGGUF || !IsWeights(file) && !ggufPiece.MatchString(file))
+	})...)
 	ch.remoteCode(m)
-	ch.verifier(m)
+	ch.otherModels(m)
 	if strings.Contains(strings.ToLower(ch.need.Repo.ID), "gpt-oss") {
-		ch.notef("gpt-oss also loads a tiktoken vocabulary from outside the Hub, which is not cached")
+		ch.doubtf("gpt-oss also loads a tiktoken vocabulary from outside the Hub, which is not cached")
 	}
-	// vLLM reads these headers for the dtype and for quantisers, dummy or not.
-	if ch.Choice.Headers = []string{singleFile}; !ch.has(singleFile) {
-		ch.Choice.Headers = ch.indexed()
-	}
-	// The projection layers of an embedding model are loaded under any format.
-	for _, file := range ch.matching(denseLayer.MatchString) {
-		if strings.HasSuffix(file, safetensors) || !ch.has(path.Dir(file)+"/"+singleFile) {
-			ch.take(file)
-		}
-	}
+	ch.Choice.Headers = ch.headers()
+	ch.denseLayers()
+	ch.draftFolder(m)
 	if m.Format == formatDummy || m.Format == "tensorizer" {
 		return
+	}
+	if len(m.Ignore) == 0 {
+		m.Ignore = []string{defaultIgnore}
 	}
 	ignore, err := hub.CompilePatterns(m.Ignore...)
 	if err != nil {
 		ch.failf("ignore_patterns: %w", err)
 	}
-	ch.take(slices.DeleteFunc(ch.weights(m), ignore.Match)...)
+	weights := ch.weights(m)
+	ch.take(slices.DeleteFunc(weights, ignore.Match)...)
+	if !isGGUF && len(weights) > 0 {
+		ch.otherWeights(m, ignore)
+	}
+}
+
+// headers lists the files whose headers vLLM reads for the dtype and for
+// quantisers, dummy or not.
+func (ch *chooser) headers() []string {
+	if ch.has(singleFile) {
+		return []string{singleFile}
+	}
+	if shards, missing := ch.indexed(); len(shards) > 0 && len(missing) == 0 {
+		return shards
+	}
+	return ch.matching(func(file string) bool { return strings.HasSuffix(file, safetensors) })
 }
 
 func (ch *chooser) weights(m Model) []string {
@@ -75,14 +96,17 @@ func (ch *chooser) weights(m Model) []string {
 	var files []string
 	switch extensions := formatExtensions[m.Format]; {
 	case extensions != nil:
-		files = ch.firstOf(extensions)
+		files = ch.firstOf(m.Engine, extensions)
 	case m.Format == formatMistral:
-		files = ch.matching(isConsolidated)
+		// SGLang does not hand this format down to a draft in the other layout.
+		if files = ch.matching(isConsolidated); files == nil && m.Engine == SGLang && ch.need.Origin.Role == RoleDraft {
+			files = ch.auto(m.Engine)
+		}
 	case m.Format == "" || m.Format == formatAuto:
-		files = ch.auto()
+		files = ch.auto(m.Engine)
 	default:
-		ch.notef("the load format %q is unknown, so it is taken for auto", m.Format)
-		files = ch.auto()
+		ch.doubtf("the load format %q is unknown, so it is taken for auto", m.Format)
+		files = ch.auto(m.Engine)
 	}
 	if len(files) == 0 {
 		ch.failf("it has no weights for the load format %q; %s", cmp.Or(m.Format, formatAuto), ch.weightsOnOffer())
@@ -97,61 +121,69 @@ func (ch *chooser) weightsOnOffer() string {
 	return "it has none in another format either"
 }
 
-// auto prefers Mistral's layout, which vLLM can only see in the listing.
-func (ch *chooser) auto() []string {
-	native, common := ch.matching(isConsolidated), ch.firstOf(formatExtensions[formatHF])
-	if len(native) == 0 {
+// auto chooses between Mistral's layout and the Hugging Face one.
+func (ch *chooser) auto(engine Engine) []string {
+	native, common := ch.matching(isConsolidated), ch.firstOf(engine, formatExtensions[formatHF])
+	hasBoth := slices.ContainsFunc(common, func(file string) bool { return !isConsolidated(file) })
+	switch {
+	case len(native) == 0:
 		return common
-	}
-	if ch.Offline && slices.ContainsFunc(common, func(file string) bool { return !isConsolidated(file) }) {
-		ch.notef("it has two layouts: took the Hugging Face one, which vLLM loads offline; online it loads consolidated*.safetensors")
+	case engine == SGLang:
+		hasBoth = slices.ContainsFunc(common, func(file string) bool { return strings.HasPrefix(file, "model") && isAtRoot(file) })
+		if hasBoth && (!ch.has("params.json") || !mistralOnly.MatchString(ch.need.Repo.ID)) {
+			return common
+		}
+	case ch.Offline && hasBoth: // only the listing shows every vLLM the other layout
+		ch.Choice.Notes = append(ch.Choice.Notes, "it has two layouts: took the Hugging Face one, which vLLM loads offline; online it loads consolidated*.safetensors")
 		return common
 	}
 	return native
 }
 
 func isConsolidated(file string) bool {
-	return strings.HasPrefix(path.Base(file), "consolidated") && strings.HasSuffix(file, safetensors) && !isOtherCopy(file)
+	return strings.HasPrefix(file, "consolidated") && strings.HasSuffix(file, safetensors)
 }
 
+func isAtRoot(file string) bool { return !strings.Contains(file, "/") }
+
 // firstOf takes the first extension that a file at the root has, at any depth.
-func (ch *chooser) firstOf(extensions []string) []string {
+// Only vLLM narrows that by the index.
+func (ch *chooser) firstOf(engine Engine, extensions []string) []string {
 	for _, ext := range extensions {
-		if ext == safetensors {
-			if files := ch.indexed(); len(files) > 0 {
-				return files
+		if ext == safetensors && engine != SGLang {
+			if shards, _ := ch.indexed(); len(shards) > 0 {
+				return shards
 			}
 		}
-		files := ch.matching(func(file string) bool { return strings.HasSuffix(file, ext) && !isOtherCopy(file) })
-		if slices.ContainsFunc(files, func(file string) bool { return !strings.Contains(file, "/") }) {
+		if files := ch.matching(func(file string) bool { return strings.HasSuffix(file, ext) }); slices.ContainsFunc(files, isAtRoot) {
 			return files
 		}
 	}
 	return nil
 }
 
-// indexed lists the shards that the index names and the commit has.
-func (ch *chooser) indexed() []string {
+// indexed lists the shards that the index names, by whether the commit has them.
+func (ch *chooser) indexed() (found, missing []string) {
 	content := ch.read(shardIndex)
 	if content == nil {
-		return nil
+		return nil, nil
 	}
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(content, &index); err != nil {
-		ch.notef("%s cannot be used: %v", shardIndex, err)
-		return nil
+		ch.doubtf("%s cannot be used: %v", shardIndex, err)
+		return nil, nil
 	}
 	shards := map[string]bool{}
 	for _, shard := range index.WeightMap {
 		shards[shard] = true
 	}
-	found, missing := ch.partition(slices.Sorted(maps.Keys(shards)))
+	found, missing = ch.partition(slices.Sorted(maps.Keys(shards)))
 	if len(missing) > 0 {
-		ch.notef("%s names files that the repo lacks: %s", shardIndex, examples(missing))
+		ch.doubtf("%s names files that the repo lacks: %s", shardIndex, examples(missing))
 	}
-	return found
+	return found, missing
 }
 
 // gguf takes a file or a quantisation with all its splits, and any projector.
@@ -165,11 +197,12 @@ func (ch *chooser) gguf(want string) []string {
 		}
 	}
 	whole := func(file string) string { return ggufSplit.ReplaceAllString(file, ".gguf") }
+	quantisation := regexp.MustCompile(`(?i)(^|[-._])` + regexp.QuoteMeta(strings.ToValidUTF8(want, "")) + `(\.gguf$|-)`)
 	files := slices.DeleteFunc(slices.Clone(models), func(file string) bool {
 		if strings.HasSuffix(want, ".gguf") {
 			return whole(file) != whole(want)
 		}
-		return want != "" && !strings.HasSuffix(file, "-"+want+".gguf") && !strings.Contains(path.Base(file), "-"+want+"-")
+		return want != "" && !quantisation.MatchString(path.Base(file))
 	})
 	switch {
 	case len(files) == 0:

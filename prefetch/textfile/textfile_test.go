@@ -56,23 +56,38 @@ func TestErrorsNameTheLine(t *testing.T) {
 	for _, n := range "1234567" {
 		bomb += "a" + string(n) + ": &a" + string(n) + " [" + strings.Repeat("*a"+string(n-1)+", ", 10) + "]\n"
 	}
+	asJSON := func(f File) error { return f.JSON(new(struct{ A List[Text] })) }
+	asYAML := func(f File) error {
+		root, err := f.YAML()
+		if err != nil {
+			return err
+		}
+		return f.Decode(root, new(struct {
+			A List[Text]
+			B []string
+		}))
+	}
 	for _, c := range []struct {
-		parse      func(File) (Node, error)
+		parse      func(File) error
 		text, want string
 	}{
-		{File.JSON, "[\n {\"a\": 1},\n]\n", "f:3: not valid JSON"},
-		{File.JSON, "[\n {\"a\": 1\n", "f:2: not valid JSON"},
-		{File.JSON, "[]\n\n[]", "f:3: not valid JSON"},
-		{File.JSON, " \n", "f:1: the file is empty"},
-		{File.JSON, strings.Repeat("[", 100_000), "f:1: not valid JSON"},
-		{File.YAML, "a: 1\nb: *.json\n", "f:2: not valid YAML"},
-		{File.YAML, "a: 1\nb: *json\n", "f:2: not valid YAML"},
-		{File.YAML, "a:\n\t- b\n", "not tabs"},
-		{File.YAML, "- a\n---\n- b\n", "f:3: a second YAML document"},
-		{File.YAML, "&a [*a]", "expands to more than"},
-		{File.YAML, bomb, "expands to more than"},
+		{asJSON, "[\n {\"a\": 1},\n]\n", "f:3: not valid JSON"},
+		{asJSON, "[\n {\"a\": 1\n", "f:2: not valid JSON"},
+		{asJSON, "[]\n\n[]", "f:3: not valid JSON"},
+		{asJSON, " \n", "f:1: the file is empty"},
+		{asJSON, strings.Repeat("[", 100_000), "f:1: not valid JSON"},
+		{asYAML, "a: 1\nb: *.json\n", "f:2: not valid YAML"},
+		{asYAML, "a: 1\nb: *json\n", "f:2: not valid YAML"},
+		{asYAML, "a:\n\t- b\n", "not tabs"},
+		{asYAML, "- a\n---\n- b\n", "f:3: a second YAML document"},
+		{asYAML, "&a [*a]", "expands to more than"},
+		{asYAML, "&a {<<: *a}", "expands to more than"},
+		{asYAML, "a:\n- x\n- [y]", "f:3: expected one value"},
+		{asYAML, "a: x\nb: {c: d}", "f:2: a mapping does not belong here"},
+		{asJSON, `{"a": [{}]}`, "a JSON object does not belong here"},
+		{asYAML, bomb, "expands to more than"},
 	} {
-		if _, err := c.parse(File{Name: "f", Text: c.text}); err == nil || !strings.Contains(err.Error(), c.want) {
+		if err := c.parse(File{Name: "f", Text: c.text}); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.30q: got %v, want %q", c.text, err, c.want)
 		}
 	}
@@ -83,25 +98,32 @@ func TestFenceAndPythonNumbers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	root, err := file.JSON()
-	if texts, _ := root.Strings(); err != nil || root.Line != 2 || !reflect.DeepEqual(texts, []string{"-Infinity", "NaN", `a " NaN`}) {
-		t.Errorf("%+v, %v", root, err)
+	var texts []Text
+	if err := file.JSON(&texts); err != nil || !reflect.DeepEqual(texts, []Text{"-Infinity", "NaN", `a " NaN`}) {
+		t.Errorf("%q, %v", texts, err)
 	}
 }
 
 func TestScalarsStayTextAndKnowTheirLine(t *testing.T) {
 	for _, text := range []string{
-		"{\n\"rev\": 1.10,\n\"n\": [\" 4 \", 4]}",
-		"base: &b {rev: 2, n: [' 4 ', 4]}\nrev: 1.10\n\t\n<<: *b\n---\n",
-		"{\n'rev': '1.10', 'n': ['4', 4]}",
+		"{\n\"rev\": 1.10,\n\"n\": [\" 4\\/\\ud83d\\ude00 \", 4]}",
+		"\t{\"rev\"\n\t:1.10,\"n\":[],\t\"n\": [\"4/😀\", 4]}",
+		"base: &b {rev: 2, n: [' 4/😀 ', 4]}\nrev: 1.10\n\t\n<<: *b\n---\n",
+		"{\n'rev': '1.10', 'n': ['4/😀', 4]}",
 	} {
-		root, err := File{Name: "f", Text: text}.YAML()
+		file := File{Name: "f", Text: text}
+		root, err := file.YAML()
 		if err != nil {
 			t.Fatal(err)
 		}
-		counts, err := root.Get("n").Strings()
-		if rev := root.Get("rev"); err != nil || rev.Text != "1.10" || rev.Place() != "f:2" || !reflect.DeepEqual(counts, []string{"4", "4"}) {
-			t.Errorf("%q: got %+v, %q, %v", text, rev, counts, err)
+		var got Map[List[Text]]
+		fields := Fields(root)
+		if _, hasBase := fields["base"]; hasBase {
+			root.Content = root.Content[2:]
+		}
+		err = file.Decode(root, &got)
+		if want := (Map[List[Text]]{"rev": {"1.10"}, "n": {"4/😀", "4"}}); err != nil || fields["rev"].Line != 2 || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q: got %q on line %d, %v", text, got, fields["rev"].Line, err)
 		}
 	}
 }

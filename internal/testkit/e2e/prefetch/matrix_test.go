@@ -34,7 +34,7 @@ func TestMatrixFeedsPrefetch(t *testing.T) {
 	w.stdin = strings.ReplaceAll(printed.Stdout, `"`, "'")
 	got := w.report(0, configs, "--matrix", "-").selected()
 	if !maps.Equal(got, map[string]string{
-		"Qwen/Qwen3-0.6B": allLoaded, "Qwen/Qwen3-1.7B": smallFiles, "Qwen/Qwen3-32B": smallFiles, "datasets/openai/gsm8k": "main/test-0.parquet",
+		"Qwen/Qwen3-0.6B": allLoaded, "Qwen/Qwen3-1.7B": smallFiles, "Qwen/Qwen3-32B": smallFiles, "datasets/openai/gsm8k": "main/test-0.parquet main/train-0.parquet",
 	}) {
 		t.Errorf("%q", got)
 	}
@@ -54,14 +54,14 @@ func TestReposThatConfigsName(t *testing.T) {
 	w.write("plain.json", test)
 	w.write("trusting.json", strings.Replace(test, `"model"`, `"trust_remote_code": "", "model"`, 1))
 
-	w.contains(strings.Join(w.report(0, "--benchmark-configs-dir", "plain.json").Warnings, "\n"), "org/code: repo not found", "come to 2.9 MiB")
+	w.contains(strings.Join(w.report(0, "--benchmark-configs-dir", "plain.json").Warnings, "\n"), "org/code: repo not found")
 	w.contains(w.prefetch(1, "--benchmark-configs-dir", "trusting.json").Stderr, "org/code: repo not found", "through org/target")
 	w.hub.AddRepo("org/code", hubtest.Files{"m.py": hubtest.Text("pass"), "w.bin": hubtest.Generated(3, 10)})
 	w.cache = t.TempDir()
 	w.serve()
 	got := w.report(0, "--benchmark-configs-dir", "trusting.json").selected()
 	if !maps.Equal(got, map[string]string{
-		"org/draft": smallFiles, "org/target": smallFiles, "org/code": "m.py", "org/lora": "adapter_model.safetensors", "datasets/org/flat": "",
+		"org/draft": smallFiles, "org/target": smallFiles, "org/code": "m.py", "org/lora": "adapter_model.safetensors", "datasets/org/flat": "all.jsonl",
 	}) {
 		t.Errorf("%q", got)
 	}

@@ -1,0 +1,119 @@
+package matrix
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"hfcache/prefetch/pick"
+	"hfcache/prefetch/textfile"
+)
+
+const commonBlock = "common_parameters"
+
+// object is a test, or the defaults of tests.
+type object map[flagKey]json.RawMessage
+
+// readBenchmarks reads the JSON of the benchmark suites: a list of tests, or
+// "defaults" and "tests".
+func readBenchmarks(file textfile.File, _ *yaml.Node) (tests []test, problems []error) {
+	var document json.RawMessage
+	if err := file.JSON(&document); err != nil {
+		return nil, []error{err}
+	}
+	var suite struct {
+		Defaults object
+		Tests    textfile.List[json.RawMessage]
+	}
+	if _ = json.Unmarshal(document, &suite); suite.Tests == nil { // a plain list is no such object
+		_ = json.Unmarshal(document, &suite.Tests) // any valid JSON is one test or a list
+	}
+	shaped := false
+	for i, raw := range suite.Tests {
+		var entry object
+		var name textfile.Text
+		_, _ = json.Unmarshal(raw, &entry), json.Unmarshal(raw, &struct { // readBlocks refuses what is no object
+			Name *textfile.Text `json:"test_name"`
+		}{&name})
+		t := test{file: file.Name, name: cmp.Or(string(name), fmt.Sprintf("number %d", i+1))}
+		blocks, err := t.readBlocks(suite.Defaults, entry)
+		if shaped = shaped || len(blocks) > 0; err != nil {
+			problems = append(problems, err)
+		} else {
+			t.addBlocks(blocks)
+			tests = append(tests, t)
+		}
+	}
+	if !shaped && len(problems) > 0 {
+		return nil, []error{UnknownShape(file.Name, nil)}
+	}
+	return tests, problems
+}
+
+// readBlocks returns, by name, the block of the defaults and then the test's.
+func (t test) readBlocks(defaults, entry object) (map[string][]block, error) {
+	blocks := map[string][]block{}
+	for _, source := range []object{defaults, entry} {
+		for _, key := range slices.Sorted(maps.Keys(source)) {
+			if name := string(key); isBlock(name) && string(source[key]) != "null" {
+				var b block
+				err := json.Unmarshal(source[key], &b)
+				if blocks[name] = append(blocks[name], b); err != nil {
+					return blocks, t.errorf("%s must be an object", name)
+				}
+			}
+		}
+	}
+	if len(blocks) == 0 || entry == nil {
+		return blocks, t.errorf("it is not an object with parameters, server_parameters or common_parameters")
+	}
+	return blocks, nil
+}
+
+// addBlocks puts each block over common_parameters.
+func (t *test) addBlocks(blocks map[string][]block) {
+	for _, name := range slices.Sorted(maps.Keys(blocks)) {
+		merged := newFlags(slices.Concat(blocks[commonBlock], blocks[name])...)
+		if isServerBlock(name) {
+			t.addServer(t.engineOf(name, merged), merged)
+		} else if isClientBlock(name) {
+			t.clients = append(t.clients, merged)
+		}
+	}
+	if len(t.servers) == 0 && blocks[commonBlock] != nil {
+		merged := newFlags(blocks[commonBlock]...)
+		t.addServer(t.engineOf(commonBlock, merged), merged)
+	}
+}
+
+// engineOf goes by a block's name, then by its keys, and last by the file's path:
+// PyTorch's SGLang tests differ from its vLLM tests only in their folder.
+func (t test) engineOf(blockName string, f flags) pick.Engine {
+	const levels = 4 // sglang-benchmarks/benchmarks/cuda/serving-tests.json
+	if strings.HasPrefix(blockName, "vllm_") {
+		return pick.VLLM
+	}
+	path, _ := filepath.Abs(t.file) // without a working directory, the other signs remain
+	segments := strings.Split(strings.ToLower(path), string(filepath.Separator))
+	signs := append(segments[max(len(segments)-levels, 0):], blockName)
+	if len(f.values(sglangOnly)) > 0 || strings.Contains(strings.Join(signs, " "), string(pick.SGLang)) {
+		return pick.SGLang
+	}
+	return pick.VLLM
+}
+
+func isBlock(name string) bool {
+	return isServerBlock(name) || isClientBlock(name) || name == commonBlock
+}
+
+func isServerBlock(name string) bool {
+	return name == "parameters" || strings.HasSuffix(name, "server_parameters")
+}
+
+func isClientBlock(name string) bool { return strings.HasSuffix(name, "client_parameters") }

@@ -1,0 +1,142 @@
+package matrix
+
+import (
+	"cmp"
+	"path/filepath"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"hfcache/prefetch/pick"
+	"hfcache/prefetch/textfile"
+)
+
+// arguments is a command line, as one string or as a list of words.
+type arguments = textfile.List[textfile.Text]
+
+// task is a task of lm-eval, written as its name or as a mapping.
+type task struct {
+	name      string
+	modelArgs block
+}
+
+func (t *task) UnmarshalYAML(n *yaml.Node) error {
+	fields := textfile.Fields(n)
+	t.name = cmp.Or(scalar(*n), scalar(fields["name"]))
+	args := fields["model_args"]
+	return args.Decode(&t.modelArgs)
+}
+
+// decodeFields is File.Decode for a mapping in which, as for the Python that reads
+// these files, the last of equal keys counts.
+func decodeFields(file textfile.File, fields textfile.Map[yaml.Node], into map[string]any) []error {
+	for key, v := range into {
+		if field := fields[key]; !textfile.IsNull(&field) {
+			if err := file.Decode(&field, v); err != nil {
+				return []error{err}
+			}
+		}
+	}
+	return nil
+}
+
+func fileTest(file textfile.File, name string) test {
+	base := filepath.Base(file.Name)
+	return test{file: file.Name, name: cmp.Or(name, strings.TrimSuffix(base, filepath.Ext(base)))}
+}
+
+// readEvalConfig reads a config of vLLM's accuracy tests. Its keys go to the engine,
+// and so does server_args.
+func readEvalConfig(file textfile.File, root *yaml.Node) ([]test, []error) {
+	var keys block
+	var tasks textfile.List[task]
+	var args arguments
+	if err := file.Decode(root, &keys); err != nil {
+		return nil, []error{err}
+	}
+	if errs := decodeFields(file, textfile.Fields(root), map[string]any{"tasks": &tasks, "server_args": &args}); errs != nil {
+		return nil, errs
+	}
+	t := fileTest(file, "")
+	keys["model"] = keys["model_name"]
+	for _, own := range []flagKey{"model_name", "tasks", "server_args", "env", "env_vars"} {
+		delete(keys, own)
+	}
+	t.addServer(pick.VLLM, newFlags(keys, commandLine(args)))
+	for _, task := range tasks {
+		t.tasks = append(t.tasks, task.name)
+	}
+	return []test{t}, nil
+}
+
+// workload is a recipe of vllm-project/perf-eval.
+type workload struct {
+	vllm, sglang struct {
+		Model     textfile.Text
+		ServeArgs arguments `yaml:"serve_args"`
+	}
+	// serving describes separate servers for prefill and decode.
+	serving struct {
+		CommonServeArgs arguments `yaml:"common_serve_args"`
+		Roles           []struct {
+			ServeArgs arguments `yaml:"serve_args"`
+		}
+	}
+	lmEval struct {
+		ModelArgs block `yaml:"model_args"`
+		Tasks     textfile.List[task]
+	}
+	vllmBench, sglangBench, aiperf struct{ Configs []benchConfig }
+}
+
+// benchConfig is one run of a load generator.
+type benchConfig struct {
+	Backend, Dataset textfile.Text
+	Subset           textfile.Text `yaml:"speed_bench_dataset_subset"`
+	Args             block
+}
+
+func readWorkload(file textfile.File, root *yaml.Node) ([]test, []error) {
+	var w workload
+	fields := textfile.Fields(root)
+	if errs := decodeFields(file, fields, map[string]any{
+		"vllm": &w.vllm, "sglang": &w.sglang, "serving": &w.serving,
+		"lm_eval": &w.lmEval, "vllm_bench": &w.vllmBench, "sglang_bench": &w.sglangBench, "aiperf": &w.aiperf,
+	}); errs != nil {
+		return nil, errs
+	}
+	t := fileTest(file, scalar(fields["name"]))
+	t.gpu = scalar(fields["gpu"])
+	engine, server := pick.VLLM, w.vllm
+	if w.sglang.Model != "" {
+		engine, server = pick.SGLang, w.sglang
+	}
+	model, args, common := block{"model": string(server.Model)}, commandLine(server.ServeArgs), commandLine(w.serving.CommonServeArgs)
+	for _, role := range w.serving.Roles {
+		t.addServer(engine, newFlags(model, args, common, commandLine(role.ServeArgs)))
+	}
+	if len(t.servers) == 0 {
+		t.addServer(engine, newFlags(model, args, common))
+	}
+
+	for _, task := range w.lmEval.Tasks {
+		t.tasks, t.clients = append(t.tasks, task.name), append(t.clients, newFlags(w.lmEval.ModelArgs, task.modelArgs))
+	}
+	for _, config := range append(w.vllmBench.Configs, w.aiperf.Configs...) {
+		t.clients = append(t.clients, config.flags(""))
+	}
+	for _, config := range w.sglangBench.Configs {
+		t.clients = append(t.clients, config.flags(pick.SGLang))
+	}
+	return []test{t}, nil
+}
+
+// flags gives what the load generator of an engine is called with.
+func (c benchConfig) flags(generator pick.Engine) flags {
+	given := block{"backend": cmp.Or(string(generator), string(c.Backend)), "dataset_name": cmp.Or(string(c.Dataset), "random")}
+	if c.Dataset == speedBench {
+		// The workload's script makes a local file of this part of the dataset.
+		given["dataset_path"], given["hf_subset"], given["hf_split"] = speedBenchID, cmp.Or(string(c.Subset), "qualitative"), "test"
+	}
+	return newFlags(given, c.Args)
+}
