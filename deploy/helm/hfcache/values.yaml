@@ -13,8 +13,17 @@ bucket: ""
 # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, HFCACHE_LEND_TOKEN.
 secretName: ""
 
+# With an HFCACHE_SECRET, the caches of a tier fill from each other.
+peers: true
+
+# An existing Secret with tls.crt, tls.key and, for a private CA, ca.crt. The caches then serve HTTPS.
+tlsSecretName: ""
+
 # Other variables of the caches: any HFCACHE_* setting, AWS_REGION, AWS_ENDPOINT_URL, HTTPS_PROXY.
 env: {}
+
+# Added to every object of the release.
+labels: {}
 
 # For a cloud role, such as eks.amazonaws.com/role-arn.
 serviceAccountAnnotations: {}
@@ -22,46 +31,94 @@ serviceAccountAnnotations: {}
 # How long a stopping pod lets running downloads finish.
 drainSeconds: 300
 
-# A cache on each node, behind a Service that never leaves the caller's node.
+# A cache on each node, behind a Service that leads to the caller's own node.
 node:
   enabled: true
   # A directory for hfcache alone: its group and mode are changed.
   hostPath: /var/cache/hfcache
-  # Of the disk. Keep it low enough that the kubelet sees no disk pressure.
+  # The most that the cache takes of the disk.
   maxSize: 50%
-  # No memory limit by default, since it would also cap the page cache that serves hits.
+  # The cache shrinks to keep this much of the disk free. The kubelet evicts pods at 10 to 15%.
+  minFree: 20%
+  # From Kubernetes 1.34, a node without a ready cache uses another node's. Set this to forbid that.
+  localOnly: false
+  # Under disk pressure the kubelet keeps only critical pods, and the cache must run to give room back.
+  # So auto is system-node-critical, unless an upgrade could then preempt a job. "" for none.
+  priorityClassName: auto
+  # Requests of 0 let an upgrade's second pod fit on a full node, and satisfy a ResourceQuota.
+  # No memory limit, since it would also cap the page cache that serves hits.
   resources:
-    requests: {cpu: 500m, memory: 256Mi}
+    requests: {cpu: "0", memory: "0"}
+  # By default a new pod starts beside the old one. With requests above 0 it replaces
+  # the old one, provided that other nodes can serve meanwhile.
+  updateStrategy: {}
   nodeSelector: {}
+  affinity: {}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  podLabels: {}
+  podAnnotations: {}
+  serviceAnnotations: {}
+  # More flags of `hfcache serve`, and what they need mounted.
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
-# One cache for the cluster. Replicas have a volume each and share only the bucket.
+# One cache for the cluster. Replicas have a volume each.
 central:
   enabled: false
   replicas: 1
   volumeSize: 1Ti
   storageClassName: ""
+  # Set it as for node if the volume is a folder of the node's own disk.
+  minFree: ""
+  # The disruption budget of two or more replicas. 0 for no budget.
+  maxUnavailable: 1
+  priorityClassName: ""
   resources:
     requests: {cpu: "2", memory: 1Gi}
+  updateStrategy: {}
   nodeSelector: {}
+  affinity: {}
   tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+  serviceAnnotations: {}
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
-# Warms the central cache or, without one, a single node; and through either the bucket.
+# Points pods at the cache by one label: `hfcache: node`, `central` or `link`.
+# Needs MutatingAdmissionPolicy, which Kubernetes 1.34 has behind a feature gate.
+admission:
+  enabled: false
+  label: hfcache
+  # The namespaces in which the label works. Empty for all.
+  namespaceSelector: {}
+  # Of the sidecar that `link` adds. Limits alone keep a Guaranteed pod Guaranteed.
+  sidecarResources:
+    limits: {cpu: "2", memory: 1Gi}
+  sidecarArgs: []
+
 prefetch:
   # What follows `hfcache prefetch`, such as [--load-format=auto, Qwen/Qwen3-8B]. Empty for none.
   args: []
   # A cron schedule. Without one it runs at each install and upgrade.
   schedule: ""
+  # node or central. With peers it warms every cache of that tier, and otherwise one.
+  # By default it is node, unless there are no peers and there is a central cache.
+  tier: ""
   # An existing Secret that holds a Hub token.
   tokenSecret: {name: "", key: token}
+  podLabels: {}
+  podAnnotations: {}
 
 # Needs the Prometheus Operator.
 serviceMonitor:
   enabled: false
   labels: {}
 
-# Admits only the release's own pods and these peers. Add Prometheus if it runs elsewhere.
+# Admits only the release's own pods and these. Add Prometheus if it runs elsewhere.
 networkPolicy:
   enabled: false
   from:

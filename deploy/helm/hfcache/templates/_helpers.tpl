@@ -1,3 +1,8 @@
+{{/*
+`helm upgrade --reuse-values` keeps the values of the chart that was installed,
+so a value that chart 0.1.0 did not have may be absent here.
+*/}}
+
 {{/* Short enough for the longest suffix within a CronJob's 52 characters. */}}
 {{- define "hfcache.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-hfcache" .Release.Name) (contains "hfcache" .Release.Name) -}}
@@ -7,25 +12,129 @@
 {{- $name | replace "." "-" -}}
 {{- end }}
 
-{{- define "hfcache.labels" -}}
+{{/* The labels that select everything of the release. */}}
+{{- define "hfcache.release" -}}
 app.kubernetes.io/name: hfcache
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "hfcache.labels" -}}
+{{ merge (include "hfcache.release" . | fromYaml) (.Values.labels | default dict) | toJson }}
+{{- end }}
+
+{{/* Not empty if the caches of a tier fill from each other. */}}
+{{- define "hfcache.hasPeers" -}}
+{{ if and .Values.secretName (ne .Values.peers false) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the node Service leads to another node while the caller's own has no cache. */}}
+{{- define "hfcache.usesOtherNodes" -}}
+{{ if and (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) (not .Values.node.localOnly) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if a node's cache pod takes room from jobs. A limit stands in for an absent request. */}}
+{{- define "hfcache.nodeTakesRoom" -}}
+{{- $resources := .Values.node.resources | default dict -}}
+{{- $requests := $resources.requests | default dict -}}
+{{- range $requests }}{{ if not (regexMatch "^[0.]+[A-Za-z]*$" (toString .)) }}true{{ end }}{{ end -}}
+{{- range $name, $_ := $resources.limits }}{{ if not (hasKey $requests $name) }}true{{ end }}{{ end -}}
+{{- end }}
+
+{{/* Not empty if an upgrade stops a node's cache pod before it starts the next. */}}
+{{- define "hfcache.nodeStopsFirst" -}}
+{{- with .Values.node.updateStrategy -}}
+{{ if has (dig "rollingUpdate" "maxSurge" 0 . | toString) (list "0" "0%") }}true{{ end }}
+{{- else -}}
+{{ if and (include "hfcache.nodeTakesRoom" .) (include "hfcache.usesOtherNodes" .) }}true{{ end }}
+{{- end -}}
+{{- end }}
+
+{{- define "hfcache.nodePriorityClass" -}}
+{{- $class := dig "priorityClassName" "auto" .Values.node -}}
+{{- if ne $class "auto" -}}
+{{ $class }}
+{{- else if or (not (include "hfcache.nodeTakesRoom" .)) (include "hfcache.nodeStopsFirst" .) -}}
+system-node-critical
+{{- end -}}
+{{- end }}
+
+{{- define "hfcache.scheme" -}}
+{{ if .Values.tlsSecretName }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{- define "hfcache.image" -}}
+{{ required "set image to the hfcache image that you built and pushed (see deploy/Dockerfile)" .Values.image | quote }}
+{{- end }}
+
+{{/* What every container has. Callers may go on with securityContext. */}}
+{{- define "hfcache.container" -}}
+image: {{ include "hfcache.image" . }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The kubelet creates a hostPath for root alone, and fsGroup does not apply to it. */}}
+{{- define "hfcache.initContainer" -}}
+{{ include "hfcache.container" . }}
+  runAsNonRoot: false
+  runAsUser: 0
+  runAsGroup: 65532
+args: [init, --dir=/var/cache/hfcache, --group=65532]
+{{- end }}
+
+{{/* Takes a map, and gives a container's env entries. */}}
+{{- define "hfcache.env" -}}
+{{- range $name, $value := . }}
+- {name: {{ quote $name }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
+{{- end }}
 {{- end }}
 
 {{/* The templates below take (list $ COMPONENT). */}}
 
 {{- define "hfcache.selector" -}}
-{{ include "hfcache.labels" (first .) }}
+{{ include "hfcache.release" (first .) }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "hfcache.componentLabels" -}}
+{{ merge (include "hfcache.selector" . | fromYaml) ((first .).Values.labels | default dict) | toJson }}
 {{- end }}
 
 {{- define "hfcache.metadata" -}}
 name: {{ include "hfcache.name" (first .) }}-{{ last . }}
-labels: {{- include "hfcache.selector" . | nindent 2 }}
+labels: {{ include "hfcache.componentLabels" . }}
+{{- end }}
+
+{{- define "hfcache.podMetadata" -}}
+{{- $values := get (first .).Values (last .) -}}
+labels: {{ merge (include "hfcache.selector" . | fromYaml) ($values.podLabels | default dict) ((first .).Values.labels | default dict) | toJson }}
+{{- with $values.podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "hfcache.address" -}}
+{{ include "hfcache.name" (first .) }}-{{ last . }}.{{ (first .).Release.Namespace }}.svc:8484
 {{- end }}
 
 {{- define "hfcache.url" -}}
-http://{{ include "hfcache.name" (first .) }}-{{ last . }}.{{ (first .).Release.Namespace }}.svc:8484
+{{ include "hfcache.scheme" (first .) }}://{{ include "hfcache.address" . }}
+{{- end }}
+
+{{/* The flags that bound a cache's use of the disk. A flag would override HFCACHE_MIN_FREE in env. */}}
+{{- define "hfcache.spaceArgs" -}}
+{{- $values := (first .).Values -}}
+{{- $tier := get $values (last .) -}}
+{{- with $tier.maxSize }}
+- {{ printf "--max-size=%s" . | quote }}
+{{- end }}
+{{- with dig "minFree" (ternary "20%" "" (eq (last .) "node")) $tier }}
+{{- if not (hasKey ($values.env | default dict) "HFCACHE_MIN_FREE") }}
+- {{ printf "--min-free=%s" . | quote }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* What every pod has. It runs where COMPONENT does. */}}
@@ -37,6 +146,9 @@ enableServiceLinks: false {{- /* they would add HFCACHE_* variables */}}
 imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
 nodeSelector: {{ toJson $tier.nodeSelector }}
 tolerations: {{ toJson $tier.tolerations }}
+{{- with $tier.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -44,83 +156,4 @@ securityContext:
   fsGroup: 65532
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
-{{- end }}
-
-{{/* What every container has. Takes $. Callers may go on with securityContext. */}}
-{{- define "hfcache.container" -}}
-image: {{ required "set image to the hfcache image that you built and pushed (see deploy/Dockerfile)" .Values.image | quote }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-{{- end }}
-
-{{- define "hfcache.server" -}}
-{{- $root := first . -}}
-{{- $values := $root.Values -}}
-{{- $node := eq (last .) "node" -}}
-{{ include "hfcache.pod" . }}
-serviceAccountName: {{ include "hfcache.name" $root }}
-terminationGracePeriodSeconds: {{ add $values.drainSeconds 30 }}
-containers:
-  - name: hfcache
-    {{- include "hfcache.container" $root | nindent 4 }}
-    args:
-      - serve
-      - --listen=:8484
-      - --dir=/var/cache/hfcache
-      - --drain={{ int $values.drainSeconds }}s
-      {{- if $node }}
-      - {{ printf "--max-size=%s" $values.node.maxSize | quote }}
-      {{- end }}
-      {{- if and $node $values.central.enabled }}
-      - --upstream={{ include "hfcache.url" (list $root "central") }}
-      {{- end }}
-      {{- range $values.upstreams }}
-      - {{ printf "--upstream=%s" . | quote }}
-      {{- end }}
-      {{- with $values.bucket }}
-      - {{ printf "--bucket=%s" . | quote }}
-      {{- end }}
-    {{- with $values.env }}
-    env:
-      {{- range $name, $value := . }}
-      - {name: {{ quote $name }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
-      {{- end }}
-    {{- end }}
-    {{- with $values.secretName }}
-    envFrom:
-      - secretRef: {name: {{ quote . }}}
-    {{- end }}
-    ports:
-      - {name: http, containerPort: 8484}
-    startupProbe:
-      httpGet: {path: /readyz, port: http}
-      periodSeconds: 2
-      failureThreshold: 150
-    readinessProbe:
-      httpGet: {path: /readyz, port: http}
-      periodSeconds: 5
-      timeoutSeconds: 5
-    livenessProbe:
-      httpGet: {path: /healthz, port: http}
-      timeoutSeconds: 5
-      failureThreshold: 6
-    lifecycle:
-      # Keeps accepting until the Service has stopped sending.
-      preStop: {sleep: {seconds: 5}}
-    resources: {{ toJson (get $values (last .)).resources }}
-    volumeMounts:
-      - {name: cache, mountPath: /var/cache/hfcache}
-{{- end }}
-
-{{/* Callers go on with spec. */}}
-{{- define "hfcache.service" -}}
-apiVersion: v1
-kind: Service
-metadata: {{- include "hfcache.metadata" . | nindent 2 }}
-spec:
-  selector: {{- include "hfcache.selector" . | nindent 4 }}
-  ports:
-    - {name: http, port: 8484, targetPort: http}
 {{- end }}

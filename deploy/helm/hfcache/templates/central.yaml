@@ -7,11 +7,13 @@ spec:
   serviceName: {{ include "hfcache.name" . }}-central
   replicas: {{ int .Values.central.replicas }}
   podManagementPolicy: Parallel
+  {{- with .Values.central.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels: {{- include "hfcache.selector" $central | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "hfcache.selector" $central | nindent 8 }}
+    metadata: {{- include "hfcache.podMetadata" $central | nindent 6 }}
     spec:
       {{- include "hfcache.server" $central | nindent 6 }}
       topologySpreadConstraints:
@@ -31,7 +33,18 @@ spec:
         resources:
           requests: {storage: {{ quote .Values.central.volumeSize }}}
 ---
-{{ include "hfcache.service" $central }}
+{{ include "hfcache.services" $central }}
   # A client's ranges and its job scope stay on one replica.
   sessionAffinity: ClientIP
+{{- if and .Values.central.maxUnavailable (gt (int .Values.central.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "hfcache.metadata" $central | nindent 2 }}
+spec:
+  maxUnavailable: {{ toJson .Values.central.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "hfcache.selector" $central | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -3,17 +3,17 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ include "hfcache.name" . }}
-  labels: {{- include "hfcache.labels" . | nindent 4 }}
+  labels: {{ include "hfcache.labels" . }}
 spec:
   podSelector:
-    matchLabels: {{- include "hfcache.labels" . | nindent 6 }}
+    matchLabels: {{- include "hfcache.release" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - ports:
         - {port: 8484}
       from:
         - podSelector:
-            matchLabels: {{- include "hfcache.labels" . | nindent 14 }}
+            matchLabels: {{- include "hfcache.release" . | nindent 14 }}
         {{- range .Values.networkPolicy.from }}
         - {{ toJson . }}
         {{- end }}

@@ -5,6 +5,6 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "hfcache.name" . }}
-  labels: {{- include "hfcache.labels" . | nindent 4 }}
+  labels: {{ include "hfcache.labels" . }}
   annotations: {{ toJson .Values.serviceAccountAnnotations }}
 automountServiceAccountToken: false

@@ -32,7 +32,8 @@ spec:
   versions:
     - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {
         selector: {type: object, properties: {matchLabels: {type: object, additionalProperties: {type: string}}}},
-        endpoints: {type: array, items: {type: object, properties: {port: {type: string}, path: {type: string}}}}}}}}}}
+        endpoints: {type: array, items: {type: object, properties: {port: {type: string}, path: {type: string}, scheme: {type: string},
+          tlsConfig: {type: object, properties: {insecureSkipVerify: {type: boolean}}}}}}}}}}}}
 `
 
 func TestAPIServerAcceptsEveryManifest(t *testing.T) {
@@ -49,12 +50,12 @@ func TestAPIServerAcceptsEveryManifest(t *testing.T) {
 		"template": map[string]any{"spec": readPipeline(t, "kubernetes.yml", "").podSpecPatch(t)},
 	})
 	check(t, err)
-	documents := []string{sidecar, strings.Replace(sidecar, "# hostNetwork: true", "hostNetwork: true #", 1), string(patch)}
+	manifests := []string{sidecar, string(patch)}
 	for _, shape := range shapes {
-		documents = append(documents, render(t, "hfcache", shape.values)...)
-		documents = append(documents, render(t, "a.long."+strings.Repeat("x", 46), shape.values)...)
+		manifests = append(manifests, render(t, "hfcache", shape.values)...)
+		manifests = append(manifests, render(t, "a.long."+strings.Repeat("x", 46), shape.values)...)
 	}
-	for _, document := range documents {
+	for _, document := range manifests {
 		if complaint := api.dryRun("ci", document); complaint != "" {
 			t.Errorf("%s\n%s", complaint, document)
 		}
@@ -91,6 +92,7 @@ func startAPIServer(t *testing.T) *apiServer {
 	_, port, _ := strings.Cut(address, ":")
 	harness.Start(t, tool(t, "kube-apiserver", "--etcd-servers="+store, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port,
 		"--endpoint-reconciler-type=none", "--cert-dir="+dir, "--token-auth-file="+tokenFile, "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 		"--service-account-issuer="+api.url, "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile))
 
 	roots := x509.NewCertPool()
@@ -138,5 +140,8 @@ func (a *apiServer) dryRun(namespace, document string) string {
 		group = "/api/v1"
 	}
 	resource := strings.Replace(strings.ToLower(head["kind"].(string))+"s", "policys", "policies", 1)
-	return a.request(http.MethodPost, group+"/namespaces/"+namespace+"/"+resource+"?dryRun=All&fieldValidation=Strict", document)
+	if !strings.HasPrefix(resource, "mutatingadmission") {
+		group += "/namespaces/" + namespace
+	}
+	return a.request(http.MethodPost, group+"/"+resource+"?dryRun=All&fieldValidation=Strict", document)
 }

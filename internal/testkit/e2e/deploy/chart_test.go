@@ -24,21 +24,32 @@ var shapes = map[string]struct{ values, kinds string }{
 		"central.enabled=true,central.replicas=3,central.storageClassName=fast,central.nodeSelector.pool=cpu,bucket=s3://models/ci,secretName=fleet," +
 			"env.AWS_REGION=eu-west-1,env.HFCACHE_CONNECTIONS=32,env.HFCACHE_ACCESS_LOG=false,imagePullSecrets[0].name=pull,serviceAccountAnnotations.role=cache," +
 			"prefetch.args={--load-format=auto," + model + "},prefetch.tokenSecret.name=hf,serviceMonitor.enabled=true,serviceMonitor.labels.release=monitoring," +
-			"networkPolicy.enabled=true,drainSeconds=0",
-		"DaemonSet Job NetworkPolicy Service Service ServiceAccount ServiceMonitor StatefulSet",
+			"networkPolicy.enabled=true,drainSeconds=0,tlsSecretName=tls,admission.enabled=true," + operatorValues,
+		"DaemonSet Job MutatingAdmissionPolicy MutatingAdmissionPolicyBinding NetworkPolicy PodDisruptionBudget " +
+			"Service Service Service Service ServiceAccount ServiceMonitor StatefulSet",
 	},
 }
 
 func helm(t *testing.T, values string, args ...string) harness.Result {
 	t.Helper()
-	args = append(args, inRepo(t, "deploy/helm/hfcache"), "--namespace=ci", "--set=image=hfcache:test", "--set="+values)
+	return helmOn(t, inRepo(t, "deploy/helm/hfcache"), "1.34.3", values, args...)
+}
+
+func helmOn(t *testing.T, chart, kubernetes, values string, args ...string) harness.Result {
+	t.Helper()
+	args = append(args, chart, "--namespace=ci", "--kube-version="+kubernetes, "--set=image=hfcache:test", "--set="+values)
 	return harness.Exec(t, tool(t, "helm", args...))
+}
+
+func documents(t *testing.T, rendered harness.Result) []string {
+	t.Helper()
+	return strings.Split("\n"+rendered.OK(t).Stdout, "\n---\n")[1:]
 }
 
 // render returns the chart's YAML documents.
 func render(t *testing.T, release, values string) []string {
 	t.Helper()
-	return strings.Split("\n"+helm(t, values, "template", release).OK(t).Stdout, "\n---\n")[1:]
+	return documents(t, helm(t, values, "template", release))
 }
 
 func TestChartShapes(t *testing.T) {
@@ -56,14 +67,16 @@ func TestChartShapes(t *testing.T) {
 
 func TestChartRefusesBadValues(t *testing.T) {
 	for values, complaint := range map[string]string{
-		"image=":                      "set image",
-		"node.enabled=false":          "enable node, central or both",
-		"central.replica=2":           "replica",
-		"central.replicas=0":          "replicas",
-		"bucket=models":               "bucket",
-		"node.hostPath=/":             "hostPath",
-		"env.HFCACHE_SECRET=plain":    "HFCACHE_SECRET",
-		"prefetch.schedule=0 3 * * *": "needs prefetch.args",
+		"image=":                                    "set image",
+		"node.enabled=false":                        "enable node, central or both",
+		"central.replica=2":                         "replica",
+		"central.replicas=0":                        "replicas",
+		"bucket=models":                             "bucket",
+		"node.hostPath=/":                           "hostPath",
+		"env.HFCACHE_SECRET=plain":                  "HFCACHE_SECRET",
+		"prefetch.schedule=0 3 * * *":               "needs prefetch.args",
+		"node.minFree=20":                           "minFree",
+		"prefetch.args={a/b},prefetch.tier=central": "not enabled",
 	} {
 		if result := helm(t, values, "template"); result.Code == 0 || !strings.Contains(result.Stderr, complaint) {
 			t.Errorf("want a complaint about %q from %v", complaint, result)
