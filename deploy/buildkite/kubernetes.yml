@@ -1,54 +1,57 @@
-# For Buildkite's Agent Stack for Kubernetes: a sidecar on a directory that the
-# node's pods share. ../kubernetes/sidecar.yaml explains each container.
+# For Buildkite's Agent Stack for Kubernetes: the sidecar of ../kubernetes/sidecar.yaml, which
+# explains each container. Here it takes a free port, so the pod may also use hostNetwork.
+#
+# The command does all the downloading. An init container must not, because
+# the stack fails a pod that has been Pending for 15 minutes.
 steps:
   - key: benchmark
     label: Benchmark
     agents: {queue: kubernetes}
     command: |
-      if read -r cache </run/hfcache/endpoint && curl -fsS -m 5 -o /dev/null "$$cache/readyz"; then
-        export HF_ENDPOINT="$$cache/-/jobs/$$JOB_ID"
-      else
-        echo "warning: hfcache does not answer; downloading from the Hub" >&2
-      fi
-      vllm bench latency --model "$$MODEL"
+      export HF_ENDPOINT="$$(cat /run/hfcache/endpoint)/-/jobs/bk-$$BUILDKITE_JOB_ID"
+      vllm bench latency --model Qwen/Qwen3-8B
     plugins:
       - kubernetes:
           podSpecPatch:
             volumes:
               - {name: hfcache, hostPath: {path: /var/cache/hfcache, type: DirectoryOrCreate}}
+              - {name: hfcache-hub, emptyDir: {}}
               - {name: hfcache-endpoint, emptyDir: {}}
             initContainers:
               - name: hfcache-init
                 image: YOUR_HFCACHE_IMAGE
-                args: [init, --dir=/var/cache/hfcache, --group=65532]
-                securityContext: {runAsUser: 0, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+                args: [init, --group=65532]
+                securityContext: {runAsNonRoot: false, runAsUser: 0, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+                resources: &resources {limits: {cpu: "2", memory: 1Gi}}
                 volumeMounts:
                   - &cache {name: hfcache, mountPath: /var/cache/hfcache}
               - name: hfcache
                 image: YOUR_HFCACHE_IMAGE
                 restartPolicy: Always
-                args: [serve, --dir=/var/cache/hfcache, --max-size=50%, "--listen=127.0.0.1:0", --endpoint-file=/run/hfcache/endpoint, --drain=20s]
+                args: [serve, "--listen=127.0.0.1:0", --endpoint-file=/run/hfcache/endpoint, --max-size=50%, --min-free=20%,
+                  --link-into=/hfcache/hub, --link-view=$$(POD_UID), --link-view-at=/hfcache/view]
+                env:
+                  - &uid {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
                 startupProbe:
-                  exec: {command: [hfcache, health, --endpoint-file=/run/hfcache/endpoint, --wait=3s]}
+                  exec: {command: [hfcache, health, --endpoint-file=/run/hfcache/endpoint]}
                   periodSeconds: 1
                   timeoutSeconds: 5
                   failureThreshold: 60
-                securityContext: &unprivileged {runAsUser: 65532, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+                securityContext: {runAsUser: 65532, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+                resources: *resources
                 volumeMounts:
                   - *cache
+                  - &hub {name: hfcache-hub, mountPath: /hfcache/hub}
                   - &endpoint {name: hfcache-endpoint, mountPath: /run/hfcache}
-              - name: prefetch
-                image: YOUR_HFCACHE_IMAGE
-                args: [prefetch, --endpoint-file=/run/hfcache/endpoint, "--job=$$(JOB_ID)", --load-format=auto, "$$(MODEL)"]
-                env: &job
-                  - {name: MODEL, value: Qwen/Qwen3-8B}
-                  - {name: JOB_ID, value: "bk-${BUILDKITE_BUILD_ID}"}
-                  - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hf-token-secret, key: token, optional: true}}}
-                securityContext: *unprivileged
-                volumeMounts: [*endpoint]
             containers:
               - name: container-0
                 image: vllm/vllm-openai:latest
-                env: *job
-                resources: {limits: {nvidia.com/gpu: 1}}
-                volumeMounts: [*endpoint]
+                env:
+                  - *uid
+                  - {name: HF_HUB_CACHE, value: /hfcache/hub}
+                  - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hf-token-secret, key: token, optional: true}}}
+                resources: {limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: 1}}
+                volumeMounts:
+                  - *hub
+                  - *endpoint
+                  - {name: hfcache, mountPath: /hfcache/view, subPathExpr: views/$$(POD_UID)/files, readOnly: true}

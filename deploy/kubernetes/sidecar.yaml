@@ -1,99 +1,52 @@
 # A GPU job with a cache of its own, on a directory that the node's pods share.
+# What the node has cached reaches the job as links, and is not copied.
 # Replace YOUR_HFCACHE_IMAGE, then: kubectl create -f sidecar.yaml
 apiVersion: batch/v1
 kind: Job
-metadata:
-  generateName: benchmark-
+metadata: {generateName: benchmark-}
 spec:
-  backoffLimit: 1
   template:
     spec:
       restartPolicy: Never
-      # hostNetwork: true works as well. Each sidecar takes a free loopback port
-      # and names it in the endpoint file, so pods on one node never collide.
-      enableServiceLinks: false
-      automountServiceAccountToken: false
       volumes:
-        - name: cache
-          hostPath: {path: /var/cache/hfcache, type: DirectoryOrCreate}
-        - name: endpoint
-          emptyDir: {}
+        - {name: hfcache, hostPath: {path: /var/cache/hfcache, type: DirectoryOrCreate}}
+        - {name: hub, emptyDir: {}}
       initContainers:
-        # The kubelet creates the hostPath for root alone. This hands it to the cache's group.
+        # The kubelet creates the hostPath for root alone. This hands it to the image's group.
         - name: hfcache-init
           image: YOUR_HFCACHE_IMAGE
-          args: [init, --dir=/var/cache/hfcache, --group=65532]
-          securityContext:
-            runAsUser: 0
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          args: [init, --group=65532]
+          securityContext: {runAsNonRoot: false, runAsUser: 0, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+          # Limits alone satisfy a ResourceQuota, and keep a Guaranteed pod Guaranteed.
+          resources: &resources {limits: {cpu: "2", memory: 1Gi}}
           volumeMounts:
-            - {name: cache, mountPath: /var/cache/hfcache}
-
-        # A native sidecar: what follows waits for its startup probe, and it stops when the job ends.
+            - &cache {name: hfcache, mountPath: /var/cache/hfcache}
+        # The job starts after this container's probe, and the container stops after the job.
         - name: hfcache
           image: YOUR_HFCACHE_IMAGE
           restartPolicy: Always
-          args:
-            - serve
-            - --dir=/var/cache/hfcache
-            - --max-size=50%
-            - --listen=127.0.0.1:0
-            - --endpoint-file=/run/hfcache/endpoint
-            - --drain=20s
-          startupProbe:
-            exec:
-              command: [hfcache, health, --endpoint-file=/run/hfcache/endpoint, --wait=3s]
-            periodSeconds: 1
-            timeoutSeconds: 5
-            failureThreshold: 60
-          resources:
-            requests: {cpu: 500m, memory: 256Mi}
-          securityContext: &unprivileged
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          args: [serve, "--listen=127.0.0.1:8484", --max-size=50%, --min-free=20%,
+            --link-into=/hfcache/hub, --link-view=$(POD_UID), --link-view-at=/hfcache/view]
+          env:
+            - &uid {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+          startupProbe: {exec: {command: [hfcache, health]}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 60}
+          securityContext: {runAsUser: 65532, runAsGroup: 65532, capabilities: {drop: [ALL]}}
+          resources: *resources
           volumeMounts:
-            - {name: cache, mountPath: /var/cache/hfcache}
-            - {name: endpoint, mountPath: /run/hfcache}
-
-        # The GPU container starts only when the model is on the node and verified.
-        - name: prefetch
-          image: YOUR_HFCACHE_IMAGE
-          args: [prefetch, --endpoint-file=/run/hfcache/endpoint, "--job=$(JOB_ID)", --load-format=auto, "$(MODEL)"]
-          env: &job
-            - {name: MODEL, value: Qwen/Qwen3-8B}
-            - name: JOB_ID
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef: {name: hf-token-secret, key: token, optional: true}
-          securityContext: *unprivileged
-          volumeMounts:
-            - {name: endpoint, mountPath: /run/hfcache, readOnly: true}
-
+            - *cache
+            - &hub {name: hub, mountPath: /hfcache/hub}
       containers:
-        # Mounts the endpoint and not the cache, so it reads only what its token allows.
         - name: benchmark
           image: vllm/vllm-openai:latest
-          command:
-            - /bin/sh
-            - -ec
-            - |
-              if read -r cache </run/hfcache/endpoint && curl -fsS -m 5 -o /dev/null "$cache/readyz"; then
-                export HF_ENDPOINT="$cache/-/jobs/$JOB_ID"
-              else
-                echo "warning: hfcache does not answer; downloading from the Hub" >&2
-              fi
-              exec vllm bench latency --model "$MODEL"
-          env: *job
-          resources:
-            limits: {nvidia.com/gpu: 1}
+          command: [vllm, bench, latency, --model, Qwen/Qwen3-8B]
+          env:
+            - *uid
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: HF_ENDPOINT, value: "http://127.0.0.1:8484/-/jobs/$(POD_NAME)"}
+            - {name: HF_HUB_CACHE, value: /hfcache/hub}
+            - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hf-token-secret, key: token, optional: true}}}
+          resources: {limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: 1}}
           volumeMounts:
-            - {name: endpoint, mountPath: /run/hfcache, readOnly: true}
+            - *hub
+            # Of the cache, the job sees only the files that its token may read.
+            - {name: hfcache, mountPath: /hfcache/view, subPathExpr: views/$(POD_UID)/files, readOnly: true}

@@ -46,7 +46,7 @@ func TestBuildkiteKubernetes(t *testing.T) {
 	patch, err := yaml.Marshal(p.podSpecPatch(t))
 	check(t, err)
 	spec := decode[podSpec](t, string(patch))
-	spec.Containers[0].Command = []string{"/bin/sh", "-ec", p.Steps[0].Command}
+	spec.Containers[0].Command = []string{"/bin/sh", "-ec", "BUILDKITE_JOB_ID=0190-cafe\n" + p.Steps[0].Command}
 	testSidecar(t, spec, "bk-0190-cafe")
 }
 

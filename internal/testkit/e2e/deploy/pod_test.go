@@ -47,15 +47,18 @@ type (
 		VolumeMounts []struct {
 			Name      string
 			MountPath string `yaml:"mountPath"`
+			SubPath   string `yaml:"subPathExpr"`
 		} `yaml:"volumeMounts"`
+		Resources       struct{ Requests, Limits map[string]string }
 		SecurityContext identity `yaml:"securityContext"`
 		StartupProbe    probe    `yaml:"startupProbe"`
 		ReadinessProbe  probe    `yaml:"readinessProbe"`
 		LivenessProbe   probe    `yaml:"livenessProbe"`
 	}
 	identity struct {
-		User  *int `yaml:"runAsUser"`
-		Group *int `yaml:"runAsGroup"`
+		User    *int  `yaml:"runAsUser"`
+		Group   *int  `yaml:"runAsGroup"`
+		NonRoot *bool `yaml:"runAsNonRoot"`
 	}
 	probe struct {
 		Exec    struct{ Command []string }
@@ -95,8 +98,8 @@ func (p *pod) volume(name string) string {
 }
 
 func (p *pod) command(c container, argv []string) *exec.Cmd {
-	env := []string{"HFCACHE_UPSTREAM=" + p.hub.URL, "HOME=/"}
-	swaps := []string{"=:8484", "=" + p.address}
+	env := []string{"HFCACHE_UPSTREAM=" + p.hub.URL, "HOME=/", "HFCACHE_LISTEN=:8484"}
+	swaps := []string{"=:8484", "=" + p.address, "127.0.0.1:8484", p.address}
 	for _, variable := range c.Env {
 		value := variable.Value
 		if variable.ValueFrom["secretKeyRef"] != nil {
@@ -106,7 +109,16 @@ func (p *pod) command(c container, argv []string) *exec.Cmd {
 		}
 		env, swaps = append(env, variable.Name+"="+value), append(swaps, "$("+variable.Name+")", value)
 	}
+	// A sidecar's links name the view by the path at which the job has it.
+	for _, mount := range p.spec.Containers[0].VolumeMounts {
+		if mount.SubPath != "" {
+			swaps = append(swaps, mount.MountPath, filepath.Join(p.volume(mount.Name), strings.NewReplacer(swaps...).Replace(mount.SubPath)))
+		}
+	}
 	for _, mount := range c.VolumeMounts {
+		if mount.MountPath == "/var/cache/hfcache" {
+			env = append(env, "HFCACHE_DIR="+mount.MountPath) // as in the image
+		}
 		swaps = append(swaps, mount.MountPath, p.volume(mount.Name))
 	}
 	for service, here := range p.services {
@@ -122,10 +134,13 @@ func (p *pod) command(c container, argv []string) *exec.Cmd {
 	} else {
 		swaps = append(swaps, "--group=65532", fmt.Sprint("--group=", os.Getegid()))
 	}
+	for i, variable := range env {
+		env[i] = strings.NewReplacer(swaps...).Replace(variable)
+	}
 	argv = slices.Clone(argv)
 	for i, arg := range argv {
 		argv[i] = strings.NewReplacer(swaps...).Replace(arg)
-		for _, unmapped := range []string{".svc", "/var/cache/hfcache", "/run/hfcache", "huggingface.co"} {
+		for _, unmapped := range []string{".svc", "/var/cache/hfcache", "/run/hfcache", "=/hfcache", "huggingface.co"} {
 			if strings.Contains(argv[i], unmapped) {
 				p.t.Fatalf("container %s names something that it has no mount or Service for: %s", c.Name, arg)
 			}
