@@ -1,12 +1,12 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD := -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
-TAGS := clients,allclients,live,browser,bucket,deploy,bench
+TAGS := clients,allclients,live,browser,bucket,deploy,bench,cluster
 
 # Programs that the slower checks install for themselves.
 export TOOLS_DIR ?= $(CURDIR)/.tools
 
 .PHONY: build install dist test lint fuzz chaos bench \
-	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick
+	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick test-cluster
 
 build:
 	CGO_ENABLED=0 go build $(BUILD) -o bin/hfcache ./cmd/hfcache
@@ -46,6 +46,10 @@ test-deploy-quick:
 
 test-deploy:
 	go test -count=1 -timeout 30m -tags deploy $(TESTFLAGS) ./internal/testkit/e2e/deploy
+
+# Two real kubelets in namespaces of their own. Needs root, cgroup v1 and apt.
+test-cluster:
+	go test -count=1 -timeout 60m -tags cluster -v ./internal/testkit/e2e/cluster $(TESTFLAGS)
 
 CHAOS_TIME ?= 2m
 CHAOS_SEED ?= 1
