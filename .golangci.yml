@@ -51,6 +51,14 @@ linters:
           files: ["**/internal/catalog/records/*.go", "!$test"]
           list-mode: strict
           allow: [$gostd, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage$, hfcache/storage/digest, golang.org/x/sync]
+        lookups:
+          files: ["**/internal/catalog/lookups/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/hub, hfcache/internal/lru]
+        access:
+          files: ["**/internal/catalog/access/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/catalog/lookups, hfcache/internal/catalog/records, hfcache/internal/hub, hfcache/internal/lru]
         inventory:
           files: ["**/internal/catalog/inventory/*.go", "!$test"]
           list-mode: strict

@@ -111,7 +111,7 @@ func (r *run) choose(ctx context.Context, t *target) (linked []pick.Need) {
 }
 
 func (r *run) snapshot(ctx context.Context, t *target) {
-	req := api.SnapshotRequest{Repo: t.repo, Revision: t.revision, DryRun: r.DryRun}
+	req := api.SnapshotRequest{Repo: t.repo, Revision: t.revision, DryRun: r.DryRun, Update: r.Update}
 	if !r.Update {
 		req.Commit = r.locked[lockKey{t.repo.Key(), t.revision}].Commit
 	}
@@ -129,6 +129,8 @@ func (r *run) snapshot(ctx context.Context, t *target) {
 		t.fail(fmt.Errorf("%w; if it is a dataset, write datasets/%s", explain(t.refusal), t.repo.ID))
 	case t.refusal != nil:
 		t.fail(explain(t.refusal))
+	case t.snapshot.Stale && r.Update && !hub.IsCommit(t.revision):
+		t.fail(fmt.Errorf("upstream could not confirm where %s points now, which --update needs: try again when it answers", cmp.Or(t.revision, hub.DefaultRevision)))
 	case t.snapshot.Stale:
 		t.note("upstream could not confirm the commit, so it is the last one known")
 	}

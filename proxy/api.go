@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"net/http"
 
 	"hfcache/internal/catalog"
@@ -18,6 +19,9 @@ func (x *exchange) serveAPI(route hub.Route) error {
 		q.ContentType = x.header("Content-Type")
 	}
 	reply, err := x.catalog.API(&x.req, q)
+	if errors.Is(err, catalog.ErrNoRepo) {
+		return x.passThrough()
+	}
 	x.prepareLinks(route.Repo, err)
 	if x.lookedUp(route); err != nil {
 		return err
@@ -34,4 +38,13 @@ func (x *exchange) serveAuthCheck(route hub.Route) error {
 		return err
 	}
 	return x.send("text/plain; charset=utf-8", []byte("OK"))
+}
+
+func (x *exchange) serveOrganization(name string) error {
+	reply, ok := x.catalog.Organization(&x.req, name)
+	if !ok {
+		return x.passThrough()
+	}
+	x.lookedUp(hub.Route{})
+	return x.send(jsonType, reply.Body)
 }

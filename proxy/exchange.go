@@ -155,6 +155,9 @@ func (x *exchange) route() error {
 	case posting && op == hub.OpLFSBatch:
 		return x.serveLFSBatch(route)
 	}
+	if name, ok := hub.OrganizationOf(x.path); ok && reading && x.query() == "" {
+		return x.serveOrganization(name)
+	}
 	return x.passThrough()
 }
 

@@ -242,7 +242,7 @@ func (r response) says(text string) response {
 
 func (r response) denied() {
 	r.t.Helper()
-	if r.StatusCode < 400 {
+	if r.StatusCode != 401 && r.StatusCode != 403 && r.StatusCode != 404 {
 		r.t.Errorf("%s: status %d, want a refusal", r.what, r.StatusCode)
 	}
 }

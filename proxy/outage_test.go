@@ -108,6 +108,7 @@ func TestARateLimitStopsOnlyItsTokenAndQuota(t *testing.T) {
 func TestOfflineNeverContactsUpstream(t *testing.T) {
 	upstream, repo, c := setup(t, options{}, smallModel())
 	must(c.prefetch("org/model", ""))
+	c.get("/api/models/org/model/refs").is(200)
 	upstream.Reset()
 	job(c, repo, "")
 	offline := start(t, upstream.URL, options{dir: c.dir, offline: true, refTTL: brief, authTTL: brief})

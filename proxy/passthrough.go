@@ -36,7 +36,7 @@ func (x *exchange) passThrough() error {
 		return x.relay(resp, upload.end)
 	}
 	// A push is done only when its response ends; a client may not wait for that.
-	wrote := func() { x.catalog.Wrote(hub.NamedRepos(x.path)) }
+	wrote := func() { x.catalog.Wrote(&x.req, hub.NamedRepos(x.path)) }
 	wrote()
 	return x.relay(resp, func() {
 		upload.end()

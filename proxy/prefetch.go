@@ -114,6 +114,7 @@ func (x *exchange) serveWarm() error {
 	if err != nil {
 		return err
 	}
+	x.catalog.KeepExtras(&x.req, sel)
 	x.transfers.Add(1)
 	x.wire.SetContentType("application/x-ndjson")
 	x.set("X-Accel-Buffering", "no")

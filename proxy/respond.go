@@ -117,6 +117,9 @@ func (x *exchange) fail(err error) {
 	if e.RetryAfter > 0 {
 		x.set("Retry-After", strconv.Itoa(e.RetryAfter))
 	}
+	if e.Status == http.StatusTooManyRequests {
+		x.set("RateLimit", hub.RateLimitSpent(x.path, e.RetryAfter)) // some clients wait by nothing else
+	}
 	if e.Status == http.StatusUnauthorized {
 		x.set("WWW-Authenticate", `Bearer realm="Authentication required", charset="UTF-8"`)
 	}

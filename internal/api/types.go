@@ -51,6 +51,8 @@ type SnapshotRequest struct {
 	Commit string `json:"commit,omitempty"`
 	// DryRun leaves a job scope as it is.
 	DryRun bool `json:"dry_run,omitempty"`
+	// Update accepts no commit for a branch but the one that upstream names now.
+	Update bool `json:"update,omitempty"`
 }
 
 // Snapshot is a commit with all its files, sorted by path.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
@@ -69,7 +70,7 @@ func (v *view) infoReply(q Query, params url.Values) (Reply, error) {
 		body, err := v.info(q.Revision == "")
 		return Reply{Body: body}, err
 	}
-	if v.whole && onlyThese(params, "expand", "expand[]", "blobs") {
+	if v.pass.Full() && onlyThese(params, "expand", "expand[]", "blobs") {
 		body, err := v.info(q.Revision == "")
 		if err != nil && !lacksRoute(err) {
 			return Reply{}, err
@@ -130,7 +131,7 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 	offset, ours := strings.CutPrefix(params.Get("cursor"), cursorPrefix)
 	plain = plain && !isOn(params.Get("expand")) && (ours || offset == "") && onlyThese(params, "recursive", "expand", "limit", "cursor")
 	// Without the whole repo, a listing serves those to whom upstream has given it.
-	mayList := v.whole || v.may(v.commitAt(lastKnown), listingItem, lastKnown)
+	mayList := v.pass.Full() || v.pass.May(v.commitAt(lastKnown), access.Listing, lastKnown)
 	if mayList {
 		if err := v.resolve(); err != nil {
 			return Reply{}, err

@@ -47,10 +47,8 @@ func (v *view) asIs(q Query) (Reply, error) {
 				v.noteAbsence(v.asked(), name, err)
 				return reply, origin, err
 			}
-			if !v.whole {
-				v.ensureEpoch()
-			}
-			header, _ := json.Marshal(Reply{Next: reply.Next, Checked: reply.Checked}) // plain data
+			v.pass.GivenReply()
+			header, _ := json.Marshal(Reply{Next: reply.Next, Checked: reply.Checked, Judged: true}) // plain data
 			v.cfg.Index.Put(v.indexKey(current, "200", name), slices.Concat(header, []byte("\n"), reply.Body), indexTTL)
 			return reply, origin, nil
 		})
@@ -62,15 +60,15 @@ func (v *view) asIs(q Query) (Reply, error) {
 
 func (v *view) askAsIs(ctx context.Context, q Query) (Reply, hub.Origin, error) {
 	target := v.target(q)
-	answer, err := v.hub.Ask(ctx, v.caller, hub.Query{Target: strings.TrimSuffix(target+"?"+q.RawQuery, "?"), Body: q.Body, ContentType: q.ContentType})
+	answer, err := v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: strings.TrimSuffix(target+"?"+q.RawQuery, "?"), Body: q.Body, ContentType: q.ContentType})
 	if err != nil {
 		if !lacksRoute(err) {
 			v.failed(err)
 		}
 		return Reply{}, hub.Origin{}, err
 	}
-	reply := Reply{Body: answer.Body, Checked: answer.Confirmed}
-	if !v.whole && answer.Admitted.Before(reply.Checked) {
+	reply := Reply{Body: answer.Body, Checked: answer.Confirmed, Judged: true}
+	if !v.pass.Full() && answer.Admitted.Before(reply.Checked) {
 		reply.Checked = answer.Admitted
 	}
 	if answer.Next != "" {
@@ -83,13 +81,19 @@ func (v *view) recallAsIs(q Query, r reach) (Reply, error) {
 	name, byCommit := v.question(q)
 	data, _ := v.cfg.Index.Get(v.indexKey(r, "200", name))
 	header, body, _ := bytes.Cut(data, []byte("\n"))
-	if reply, ok := records.Decode[Reply](header); ok && v.usable(reply.Checked, byCommit, r) {
+	if reply, ok := records.Decode[Reply](header); ok && v.usable(reply.Checked, byCommit, r) && (reply.Judged || isReply(q.Op, v.repo, body)) {
 		if reply.Body = body; !byCommit {
 			v.req.Confirmed = reply.Checked
 		}
 		return reply, nil
 	}
 	return Reply{}, v.recallAbsence(v.asked(), name, r)
+}
+
+// isReply tells the replies that an earlier release has kept from the pages among
+// them. An empty list may be either.
+func isReply(op hub.Op, repo hub.Repo, body []byte) bool {
+	return hub.IsReply(hub.Route{Op: op, Repo: repo}, body) && string(bytes.TrimSpace(body)) != "[]"
 }
 
 // hideXet drops from upstream's own reply the Xet hashes that may not be shown.
@@ -103,7 +107,7 @@ func (v *view) hideXet(q Query, body []byte) []byte {
 		return body
 	}
 	for i, e := range entries {
-		if !v.whole || unusable(e) || !q.Xet(v.fileOf(v.commit, e)) {
+		if !v.pass.Full() || unusable(e) || !q.Xet(v.fileOf(v.commit, e)) {
 			delete(objects[i], "xetHash")
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // refsReply lists branches and tags, as the job has bound them.
 func (v *view) refsReply(q Query) (reply Reply, err error) {
-	if !v.whole || q.RawQuery != "" {
+	if !v.pass.Full() || q.RawQuery != "" {
 		reply, err = v.asIs(q)
 	} else {
 		reply, err = v.branchList()
@@ -27,7 +27,7 @@ func (v *view) refsReply(q Query) (reply Reply, err error) {
 		if bound, ok := named.bound(); ok {
 			ref["targetCommit"] = bound
 		} else if named.revision == hub.DefaultRevision && hub.IsCommit(commit) {
-			ref["targetCommit"] = named.claim(commit)
+			ref["targetCommit"] = named.claim(commit, v.isStale())
 		}
 	}
 	reply.Body, err = json.Marshal(groups)
@@ -35,13 +35,16 @@ func (v *view) refsReply(q Query) (reply Reply, err error) {
 }
 
 // branchList is the plain answer of the refs route. It is a record, so that a
-// prefetch leaves it for every process.
+// prefetch can leave it for every process.
 func (v *view) branchList() (Reply, error) {
 	_, bound := v.boundTo(hub.DefaultRevision)
 	return lookup(v, func() string { return "refs" }, func(r reach) (Reply, error) {
-		reply, ok := v.records.Branches.Get(v.key, func(r Reply) bool { return bound || v.fresh(r.Checked, v.cfg.RefTTL) })
+		accept := func(reply Reply) bool {
+			return (r == lastKnown || bound || v.fresh(reply.Checked)) && (reply.Judged || isReply(hub.OpRefs, v.repo, reply.Body))
+		}
+		reply, ok := v.records.Branches.Get(v.key, accept)
 		if !ok && r == lastKnown {
-			reply, ok = find(v.records.Branches, v.key, r)
+			reply, ok = v.records.Branches.Recover(v.key, accept)
 		}
 		if !ok {
 			return Reply{}, errUnknown

@@ -1,6 +1,6 @@
 // Package catalog leads from a name on the Hub to a blob, for callers who may
-// read it. It owns refs, commits, listings, access and job scopes, and decides
-// what is fresh, when to ask upstream, and what to say when upstream is down.
+// read it. It owns refs, commits, listings and job scopes, and decides what to
+// say when upstream is down. Every request passes the gate in package access.
 package catalog
 
 import (
@@ -8,9 +8,10 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"hfcache/internal/catalog/access"
+	"hfcache/internal/catalog/lookups"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
@@ -46,26 +47,19 @@ type Catalog struct {
 
 	records *records.Tables
 
-	identities *lru.Map[hub.Repo, string] // the ID that each name had when its records were read
-	verdicts   *lru.Map[records.GrantKey, verdict]
-	unlisted   *lru.Map[records.RevisionKey, time.Time] // until when not to try for a listing again
-	written    *lru.Map[hub.Repo, time.Time]            // when a write last passed through
-	lastWrite  atomic.Int64                             // the latest of those, in Unix nanoseconds
+	clock   *lookups.Clock
+	lookups *lookups.Group
+	gate    *access.Gate
+
+	unlisted   *lru.Map[records.RevisionKey, time.Time]    // until when not to try for a listing again
+	unanswered *lru.Map[lookups.Question, *lookups.Lookup] // by branch; see await
 	promises   *lru.Map[promiseKey, *promise]
+	writers    *lru.Map[uint64, time.Time] // when each connection last wrote to a repo
 
-	flightsMu sync.Mutex
-	flights   map[string]*flight
-	// overdue is a lookup that has outlasted our patience since the last answer.
-	overdue atomic.Pointer[flight]
-	waiting atomic.Int64 // requests with nothing to fall back on
-
-	grantMu   sync.Mutex // orders changes to grants
 	scopeMu   sync.Mutex // orders bindings, and guards newScopes
 	newScopes int
 
-	ctx   context.Context // ends lookups at Close
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
+	stop context.CancelFunc // ends reads from the bucket
 }
 
 // New returns a Catalog. The caller closes it before the store.
@@ -75,28 +69,31 @@ func New(cfg Config) *Catalog {
 		store:      cfg.Store,
 		hub:        cfg.Hub,
 		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		identities: lru.New[hub.Repo, string](16384),
-		verdicts:   lru.New[records.GrantKey, verdict](verdictBytes),
+		clock:      lookups.NewClock(time.Now),
 		unlisted:   lru.New[records.RevisionKey, time.Time](1024),
-		written:    lru.New[hub.Repo, time.Time](1024),
+		unanswered: lru.New[lookups.Question, *lookups.Lookup](1024),
 		promises:   lru.New[promiseKey, *promise](2048),
-		flights:    map[string]*flight{},
+		writers:    lru.New[uint64, time.Time](1024),
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
+	var ctx context.Context
+	ctx, c.stop = context.WithCancel(context.Background())
 	where := records.Config{Store: cfg.Store, Secret: cfg.Secret, Log: c.log}
 	if cfg.Bucket != nil {
 		where.Bucket = cfg.Bucket
 	}
-	c.records = records.Open(c.ctx, where)
+	c.records = records.Open(ctx, where)
+	c.lookups = lookups.NewGroup(ctx, func() time.Duration { return max(lookups.MinPause, c.hub.DownFor()/4) })
+	c.gate = access.New(access.Config{
+		Hub: c.hub, Records: c.records, Lookups: c.lookups, Clock: c.clock, Policy: cfg.Policy, TTL: cfg.AuthTTL, Grace: cfg.AuthGrace,
+		DeleteRecords: c.store.DeleteRecords, GotInfo: c.keepInfo, Log: c.log,
+	})
 	return c
 }
 
 // Close ends the lookups that are still running.
 func (c *Catalog) Close() {
-	c.flightsMu.Lock()
 	c.stop()
-	c.flightsMu.Unlock()
-	c.tasks.Wait()
+	c.lookups.Close()
 }
 
 // Request is one client request: who asks, and what it took to answer. Its
@@ -116,7 +113,7 @@ type Request struct {
 type Outcome struct {
 	Commit string // what the revision was found to be, if anything
 	Asked  bool   // upstream was needed
-	Stale  bool   // upstream could not confirm the answer
+	Stale  bool   // upstream could not confirm the answer, or the commit that the job is bound to
 	// Confirmed and Admitted are as in hub.Origin; zero for what cannot change.
 	Confirmed, Admitted time.Time
 }
@@ -124,20 +121,19 @@ type Outcome struct {
 // view is one attempt at a request about one repo.
 type view struct {
 	*Catalog
-	req    *Request
-	repo   hub.Repo // as the caller spells it
-	key    hub.Repo
-	caller hub.Caller // the request's, unless a token is lent
-	start  time.Time
-	verdict
-	identity string // the repo's ID, if it is known
+	req   *Request
+	repo  hub.Repo // as the caller spells it
+	key   hub.Repo
+	start time.Time
+	entry access.Request // how to get the pass
+	pass  access.Pass
 
 	// revision is what the caller named, and commit what it has been found to be.
 	revision, commit string
 	// fixed is set when commit must be used, whatever upstream says of revision now.
 	fixed bool
-	// recheck makes the access check ignore an earlier no, and patient makes it wait for upstream.
-	recheck, patient bool
+	// mustAsk accepts no commit for a branch but the one that upstream names now.
+	mustAsk bool
 	// unbinding leaves the job's scope as it is.
 	unbinding bool
 }
@@ -149,47 +145,37 @@ func answer[T any](v view, op func(*view) (T, error)) (T, error) {
 	if v.req.Caller.Via != "" {
 		deadline = v.req.Start // another cache retries by itself, and may have a fallback
 	}
-	return hub.Retry(v.req.Ctx, deadline, func() (result T, err error) {
+	before := v.req.Outcome
+	return hub.Retry(v.req.Ctx, v.hub, deadline, func() (result T, err error) {
 		v := v
-		v.key, v.caller, v.start = v.repo.Key(), v.req.Caller, time.Now()
-		if err := v.admit(); err != nil {
+		v.start, v.req.Stale = time.Now(), before.Stale
+		if v.pass, err = v.gate.Admit(v.entry); err != nil {
 			return result, err
 		}
+		v.req.Asked, v.req.Stale = v.req.Asked || v.pass.Asked, v.req.Stale || v.pass.Stale
 		v.locate()
 		if result, err = op(&v); v.bind() {
 			result, err = op(&v)
 		}
-		v.req.Commit = v.commit
+		v.req.Commit, v.req.Admitted = v.commit, cmp.Or(v.pass.Admitted, v.req.Admitted)
 		return result, err
 	})
 }
 
 func (c *Catalog) view(req *Request, repo hub.Repo, revision string) view {
-	return view{Catalog: c, req: req, repo: repo, revision: revision}
+	return view{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, entry: access.Request{
+		Ctx: req.Ctx, Repo: repo, Caller: req.Caller, Began: req.Start,
+		Patience: lookups.Patience{Silence: silence, Until: req.Start.Add(RetryFor)},
+	}}
 }
 
-// fresh reports whether what upstream said about the repo at a time may still be used.
-func (v *view) fresh(at time.Time, ttl time.Duration) bool {
-	if v.start.Sub(at) >= ttl {
-		return false
-	}
-	if at.UnixNano() > v.lastWrite.Load() {
-		return true
-	}
-	repoWrite, _ := v.written.Get(v.key)
-	otherWrite, _ := v.written.Get(hub.Repo{})
-	return at.After(repoWrite) && at.After(otherWrite)
-}
+// fresh reports whether what upstream said at a time about something that can change may still be used.
+func (v *view) fresh(at time.Time) bool { return v.clock.Fresh(v.key, v.start, at, v.cfg.RefTTL) }
 
-// Wrote notes that a write to repos, or to some unnamed repo if there are none,
-// has passed through. What may have changed is then asked about again.
-func (c *Catalog) Wrote(repos []hub.Repo) {
-	if len(repos) == 0 {
-		repos = []hub.Repo{{}}
-	}
-	now := time.Now()
+// Wrote notes that a request has written to repos. What may have changed is then asked about again.
+func (c *Catalog) Wrote(req *Request, repos []hub.Repo) {
 	for _, repo := range repos {
-		c.written.Put(repo.Key(), now, 1)
+		c.clock.Wrote(repo)
+		c.writers.Put(req.Conn, time.Now(), 1)
 	}
-	c.lastWrite.Store(now.UnixNano())
 }

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"time"
-
 	"hfcache/internal/catalog/records"
 )
 
@@ -24,9 +22,7 @@ func (c *Catalog) restoreCommit(ref records.RevisionKey, commit string) {
 
 // Refused ends what f's caller was granted, if err is upstream's refusal of the repo.
 func (c *Catalog) Refused(f File, err error) {
-	if deniesRepo(err) {
-		(&view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), start: time.Now(), caller: f.Caller}).refused(err)
-	}
+	c.gate.DownloadRefused(f.Repo, f.Caller, err)
 }
 
 // Position is a file's index in its commit's listing. It is false unless that
@@ -46,13 +42,12 @@ func (c *Catalog) Neighbours(f File, from, to int) (files []File) {
 	if !ok || from >= to {
 		return nil
 	}
-	v := view{Catalog: c, repo: f.Repo, key: f.Repo.Key(), caller: f.Caller}
 	for e, err := range listing.From(from) {
 		if from++; err != nil || from > to {
 			break
 		}
 		if e.Type == records.TypeFile {
-			files = append(files, v.fileOf(f.Commit, e))
+			files = append(files, newFile(Name{f.Repo, f.Commit, e.Path}, e, f.Caller))
 		}
 	}
 	return files

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"time"
 
+	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage/digest"
@@ -49,7 +50,13 @@ func (n Name) String() string {
 var safeETag = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
 func (v *view) fileOf(commit string, e records.Entry) File {
-	f := File{Name: Name{v.repo, commit, e.Path}, Blob: e.Blob(v.key, commit), revision: v.revision, Caller: v.caller, neighbours: v.whole}
+	f := newFile(Name{v.repo, commit, e.Path}, e, v.pass.Caller)
+	f.revision, f.neighbours = v.revision, v.pass.Full()
+	return f
+}
+
+func newFile(name Name, e records.Entry, caller hub.Caller) File {
+	f := File{Name: name, Blob: e.Blob(name.Repo, name.Commit), Caller: caller}
 	f.ETag, f.Verified = f.Key.Digest()
 	if !f.Verified && safeETag.MatchString(e.ETag) {
 		f.ETag = e.ETag
@@ -113,15 +120,23 @@ func (v *view) recallFile(path string, r reach) (located, error) {
 		}
 		if !listed || !named {
 			entry, named = find(v.records.Files, key, r)
+			named = named && v.believes(entry, listed, r)
 		}
 	}
 	switch named = named && entry.Type == records.TypeFile; {
-	case named && v.may(commit, path, r):
+	case named && v.pass.May(commit, path, r):
 		return located{commit, entry}, nil
-	case !named && listed && v.may(commit, listingItem, r):
+	case !named && listed && v.pass.May(commit, access.Listing, r):
 		return located{}, entryNotFound(commit, path)
 	}
 	return located{}, v.recallAbsence(commit, path, r)
+}
+
+// believes reports whether a file's record can be served. An earlier release took
+// any page for a file without a digest, so upstream is asked again about those. In
+// an outage one is served if nothing speaks against it.
+func (v *view) believes(e records.Entry, unlisted bool, r reach) bool {
+	return e.Key() != "" || e.Judged || r == lastKnown && !unlisted && e.ETag != "" && !v.hub.NamesDigests()
 }
 
 func entryNotFound(commit, path string) *hub.Error {
@@ -129,9 +144,12 @@ func entryNotFound(commit, path string) *hub.Error {
 }
 
 func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, error) {
-	info, err := v.hub.Stat(ctx, v.caller, v.repo, v.asked(), path)
+	info, err := v.hub.Stat(ctx, v.pass.Caller, v.repo, v.asked(), path)
 	if err != nil {
 		v.failed(err)
+		if hub.StatusOf(err) == http.StatusNotFound && !v.pass.Full() {
+			v.pass.NotFound(v.commitAt(lastKnown), path, err)
+		}
 		return located{}, hub.Origin{}, v.missing(path, err)
 	}
 	if v.commit != "" && info.Commit != "" && info.Commit != v.commit {
@@ -146,23 +164,42 @@ func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, e
 		return located{}, hub.Origin{}, cmp.Or(err, error(hub.Errorf(http.StatusNotImplemented,
 			"upstream names the commit of %s neither in X-Repo-Commit nor in its API: ask by commit, or use another upstream", v.revision)))
 	}
-	entry := records.Entry{Type: records.TypeFile, Path: path, Size: info.Size}
-	switch {
-	case info.Linked && hub.IsHex(info.ETag, 64):
-		entry.LFS, entry.XetHash = &records.LFS{OID: info.ETag, Size: info.Size}, info.XetHash
-	case info.Linked && hub.IsHex(info.ETag, 40):
-		entry.OID = info.ETag
-	default:
-		entry.ETag = info.ETag
-		if listing, ok := v.tryListing(v.commit); ok {
-			if listed, err := listing.File(path); err == nil && listed.Size == info.Size {
-				entry = listed
-			}
-		}
+	entry, err := v.entryOf(path, info)
+	if err != nil {
+		return located{}, hub.Origin{}, err
 	}
 	v.records.Files.Put(records.FileKey{Repo: v.key, Commit: v.commit, Path: path}, entry)
-	v.grantItem(v.commit, path, info.Origin)
+	v.pass.Given(v.commit, path, info.Origin)
 	return located{v.commit, entry}, info.Origin, nil
+}
+
+// entryOf describes a file of the view's commit. Where upstream's answer gives no
+// digest, one may be known from before or from the listing.
+func (v *view) entryOf(path string, info hub.FileInfo) (records.Entry, error) {
+	entry := records.Entry{Type: records.TypeFile, Path: path, Size: info.Size}
+	switch {
+	case info.Linked && info.LFS:
+		entry.LFS, entry.XetHash = &records.LFS{OID: info.ETag, Size: info.Size}, info.XetHash
+	case info.Linked:
+		entry.OID = info.ETag
+	}
+	if entry.Key() != "" {
+		return entry, nil
+	}
+	known, _ := v.records.Files.Get(records.FileKey{Repo: v.key, Commit: v.commit, Path: path}, nil)
+	if known.Key() == "" {
+		if listing, ok := v.tryListing(v.commit); ok {
+			known, _ = listing.File(path)
+		}
+	}
+	if known.Key() == "" {
+		return records.Entry{Type: records.TypeFile, Path: path, Size: info.Size, ETag: info.ETag, Judged: true}, nil
+	}
+	// An answer that names neither the commit nor the digest must not open that digest.
+	if digits, _ := known.Key().Digest(); known.Size != info.Size || !v.pass.Full() && info.Commit == "" && info.ETag != digits {
+		return entry, hub.Errorf(http.StatusBadGateway, "upstream's answer for %s does not fit the file that commit %s has", path, v.commit)
+	}
+	return known, nil
 }
 
 // missing records a 404 for a file, and returns the error to answer with.
@@ -175,9 +212,14 @@ func (v *view) missing(path string, err error) error {
 		v.learn(e.Commit, e.Origin)
 		v.commit = e.Commit
 	}
+	if key := (records.FileKey{Repo: v.key, Commit: v.commit, Path: path}); v.pass.Full() && !e.Doubtful && v.commit != "" {
+		if old, ok := v.records.Files.Read(key); ok && !v.believes(old, false, current) {
+			v.records.Files.Delete(key)
+		}
+	}
 	// Clients probe for many absent files. A listing answers for them all, in
 	// every process and in an outage.
-	if v.whole && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
+	if v.pass.Full() && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
 		if listing, ok := v.tryListing(v.commit); ok {
 			if _, err := listing.File(path); errors.Is(err, records.ErrNoEntry) {
 				absent := entryNotFound(v.commit, path)
@@ -193,10 +235,10 @@ func (v *view) missing(path string, err error) error {
 // Commit resolves a revision for a caller whom upstream has not refused the repo.
 func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, error) {
 	v := c.view(req, repo, revision)
-	v.recheck = true
+	v.entry.Recheck = true
 	return answer(v, func(v *view) (string, error) {
-		if v.refusal != nil {
-			return "", v.refusal
+		if v.pass.Refusal() != nil {
+			return "", v.pass.Refusal()
 		}
 		if hub.IsCommit(revision) {
 			return revision, nil

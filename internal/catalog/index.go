@@ -23,33 +23,22 @@ type absence struct {
 	Checked time.Time  `json:"checked"`
 }
 
-// indexKey names an entry for its audience: all who may read the whole repo, or
-// else one token for as long as it keeps its grant.
+// indexKey names an entry for the audience that the caller belongs to.
 func (v *view) indexKey(r reach, parts ...string) string {
-	audience := "*" + v.identity
-	if !v.whole {
-		audience = v.records.TokenName(v.caller.Token) + v.epoch(r)
-	}
-	return index.Expendable + records.Hashed(append(parts, v.key.String(), audience)...)
+	return index.Expendable + records.Hashed(append(parts, v.key.String(), v.pass.Audience(r))...)
 }
 
 // usable reports whether an entry of the index that upstream confirmed at a time may be served.
 func (v *view) usable(checked time.Time, byCommit bool, r reach) bool {
-	switch {
-	case r == lastKnown:
-		return v.whole || v.inGrace(checked)
-	case !v.whole && !v.fresh(checked, v.cfg.AuthTTL):
-		return false
-	}
-	return byCommit || v.fresh(checked, v.cfg.RefTTL)
+	return v.pass.MayReuse(checked, r) && (r == lastKnown || byCommit || v.fresh(checked))
 }
 
 // noteAbsence remembers a 404. Nothing else is ever taken for an absence.
 func (v *view) noteAbsence(revision, item string, err error) {
-	if v.whole && hub.IsRefusal(err) {
+	if v.pass.Full() && hub.IsRefusal(err) {
 		return // it is about this caller alone
 	}
-	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound {
+	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound && !e.Doubtful {
 		if data, err := json.Marshal(absence{e, time.Now()}); err == nil {
 			v.cfg.Index.Put(v.indexKey(current, "404", revision, item), data, indexTTL)
 		}

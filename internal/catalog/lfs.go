@@ -22,7 +22,7 @@ func (c *Catalog) ConfirmLFS(req *Request, repo hub.Repo, batch hub.LFSBatch) ([
 // caller, for as long as that caller keeps access.
 func (c *Catalog) LFSObject(req *Request, repo hub.Repo, oid string, size int64) (File, error) {
 	return answer(c.view(req, repo, ""), func(v *view) (File, error) {
-		if object := (hub.LFSObject{OID: oid, Size: size}); !v.whole && !v.confirmed(object, current) {
+		if object := (hub.LFSObject{OID: oid, Size: size}); !v.pass.Full() && !v.confirmed(object, current) {
 			objects, err := v.confirmLFS(hub.LFSBatch{Objects: []hub.LFSObject{object}})
 			if err != nil {
 				return File{}, err
@@ -33,7 +33,7 @@ func (c *Catalog) LFSObject(req *Request, repo hub.Repo, oid string, size int64)
 		}
 		return File{
 			Name: Name{Repo: repo, Path: oid}, Blob: digest.Blob{Key: digest.SHA256(oid), Size: size},
-			ETag: oid, Verified: true, Caller: v.caller, IsLFSObject: true,
+			ETag: oid, Verified: true, Caller: v.pass.Caller, IsLFSObject: true,
 		}, nil
 	})
 }
@@ -59,9 +59,9 @@ func (v *view) confirmLFS(batch hub.LFSBatch) ([]hub.LFSObject, error) {
 		}
 		return objects, nil
 	}, func(ctx context.Context, v *view) ([]hub.LFSObject, hub.Origin, error) {
-		objects, origin, err := v.hub.ConfirmLFS(ctx, v.caller, v.repo, batch)
-		if v.refused(err); err == nil && !v.whole {
-			v.ensureEpoch()
+		objects, origin, err := v.hub.ConfirmLFS(ctx, v.pass.Caller, v.repo, batch)
+		if v.pass.Refused(err); err == nil {
+			v.pass.GivenReply()
 		}
 		at, _ := origin.Admitted.MarshalText()
 		for _, o := range objects {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"hfcache/internal/catalog/access"
+	"hfcache/internal/catalog/lookups"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
@@ -22,9 +24,6 @@ const (
 
 // minimalInfo is enough repo info for a snapshot download.
 func minimalInfo(l *records.Listing, repo hub.Repo, commit string) ([]byte, error) {
-	type sibling struct {
-		Name string `json:"rfilename"`
-	}
 	siblings := []sibling{}
 	for e, err := range l.Files {
 		if err != nil {
@@ -47,8 +46,8 @@ var errUnlisted = hub.Errorf(http.StatusNotImplemented, "upstream gives no compl
 // listing returns the complete listing of the view's commit.
 func (v *view) listing(pages int) (*records.Listing, error) {
 	key := records.RevisionKey{Repo: v.key, Revision: v.commit}
-	return lookup(v, func() string { return listingFlight(v.commit, pages) }, func(r reach) (*records.Listing, error) {
-		if listing, ok := v.storedListing(key.Revision, r); ok && v.may(v.commit, listingItem, r) {
+	return lookup(v, func() string { return listingLookup(v.commit, pages) }, func(r reach) (*records.Listing, error) {
+		if listing, ok := v.storedListing(key.Revision, r); ok && v.pass.May(v.commit, access.Listing, r) {
 			return listing, nil
 		}
 		if until, _ := v.unlisted.Get(key); r == current && pages == casualPages && time.Now().Before(until) {
@@ -58,7 +57,7 @@ func (v *view) listing(pages int) (*records.Listing, error) {
 	}, listAsker(v.commit, pages))
 }
 
-func listingFlight(commit string, pages int) string {
+func listingLookup(commit string, pages int) string {
 	if pages == casualPages {
 		return "listing\x00" + commit
 	}
@@ -75,14 +74,12 @@ func (v *view) tryListing(commit string) (*records.Listing, bool) {
 	if until, _ := v.unlisted.Get(key); time.Now().Before(until) {
 		return nil, false
 	}
-	f := fly(v, listingFlight(commit, casualPages), listAsker(commit, casualPages))
-	select {
-	case <-f.done:
-		listing, _ := f.value.(*records.Listing)
-		return listing, f.err == nil
-	case <-time.After(time.Until(f.started.Add(patience))):
+	l := begin(v, listingLookup(commit, casualPages), listAsker(commit, casualPages))
+	if !l.Await(lookups.Patience{Silence: silence, Until: time.Now().Add(silence)}) {
 		return nil, false
 	}
+	listing, _ := l.Value.(*records.Listing)
+	return listing, l.Err == nil
 }
 
 func listAsker(commit string, pages int) asker[*records.Listing] {
@@ -91,14 +88,14 @@ func listAsker(commit string, pages int) asker[*records.Listing] {
 		switch {
 		case err == nil:
 			v.records.Listings.Put(records.RevisionKey{Repo: v.key, Revision: commit}, listing)
-			v.grantItem(commit, listingItem, origin)
+			v.pass.Given(commit, access.Listing, origin)
 		case lacksRoute(err):
-			if v.whole {
+			if v.pass.Full() && !hub.IsDoubtful(err) {
 				v.unlisted.Put(records.RevisionKey{Repo: v.key, Revision: commit}, time.Now().Add(relistAfter), 1)
 			}
 			err = errUnlisted
 		default:
-			v.refused(err)
+			v.pass.Refused(err)
 		}
 		return listing, origin, err
 	}
@@ -112,8 +109,8 @@ func (v *view) askListing(ctx context.Context, commit string, pages int) (*recor
 			return nil, origin, errUnlisted
 		}
 		// A fault late in a long listing should not cost the pages before it.
-		reply, err := hub.Retry(ctx, time.Now().Add(min(time.Duration(page)*RetryFor, 6*time.Minute)), func() (*hub.Reply, error) {
-			return v.hub.Ask(ctx, v.caller, hub.Query{Target: v.repo.APIPath("tree", commit) + "?" + query})
+		reply, err := hub.Retry(ctx, v.hub, time.Now().Add(min(time.Duration(page)*RetryFor, 6*time.Minute)), func() (*hub.Reply, error) {
+			return v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: v.repo.APIPath("tree", commit) + "?" + query})
 		})
 		if err != nil {
 			return nil, origin, err
@@ -125,17 +122,17 @@ func (v *view) askListing(ctx context.Context, commit string, pages int) (*recor
 		all, query, origin = append(all, entries...), reply.Next, reply.Origin
 	}
 	for i := range all {
-		all[i].ETag = ""
+		all[i].ETag, all[i].Judged = "", false
 	}
 	return records.NewListing(all), origin, nil
 }
 
 // unusable reports whether an entry lacks a digest, or has had one masked for this caller.
 func unusable(e records.Entry) bool {
-	if e.Type == records.TypeDirectory {
-		return false
+	if e.Type != records.TypeFile {
+		return false // a folder, or a type that is new to us
 	}
-	return e.Type != records.TypeFile || e.Key() == "" || e.Size < 0 || e.XetHash != "" && !hub.IsHex(e.XetHash, 64)
+	return e.Key() == "" || e.Size < 0 || e.XetHash != "" && !hub.IsHex(e.XetHash, 64)
 }
 
 func isUnlisted(err error) bool { return errors.Is(err, errUnlisted) }

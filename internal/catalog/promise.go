@@ -66,8 +66,11 @@ func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, s
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	v := view{Catalog: c, key: repo.Key(), start: req.Start}
-	holds := func(w *word) bool { return (w.announced || step == Continue) && v.fresh(w.made, promiseFor) }
+	// One who has asked about a file and then written to a repo expects to see that write.
+	wrote, _ := c.writers.Get(req.Conn)
+	holds := func(w *word) bool {
+		return (step == Continue || w.announced && w.made.After(wrote)) && req.Start.Sub(w.made) < promiseFor
+	}
 	w := p.place(req.Conn)
 	ok = w.conn == req.Conn && holds(w)
 	// On a connection that was told nothing, the latest commit is the best guess.

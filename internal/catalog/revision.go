@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
@@ -20,7 +21,9 @@ func (v *view) locate() {
 		if v.commit, v.fixed = v.bound(); v.fixed {
 			return
 		}
-		if ref, ok := v.records.Refs.Get(v.refKey(), func(r records.Ref) bool { return v.fresh(r.Checked, v.cfg.RefTTL) }); ok {
+		if ref, ok := v.records.Refs.Get(v.refKey(), func(r records.Ref) bool {
+			return v.fresh(r.Checked) && (!v.mustAsk || r.Checked.After(v.req.Start))
+		}); ok {
 			v.commit, v.req.Confirmed = ref.Commit, ref.Checked
 		}
 	}
@@ -32,7 +35,7 @@ func (v *view) refKey() records.RevisionKey {
 
 // commitAt returns the revision's commit, or "". At lastKnown, an old one will do.
 func (v *view) commitAt(r reach) string {
-	if v.commit != "" || r == current {
+	if v.commit != "" || r == current || v.mustAsk {
 		return v.commit
 	}
 	ref, ok := v.records.Refs.Recover(v.refKey(), func(r records.Ref) bool { return hub.IsCommit(r.Commit) })
@@ -55,9 +58,25 @@ func (v *view) learn(commit string, origin hub.Origin) {
 
 // failed draws the conclusions from upstream's error.
 func (v *view) failed(err error) {
-	v.refused(err)
+	v.pass.Refused(err)
 	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !v.fixed {
 		v.records.Refs.Delete(v.refKey())
+	}
+}
+
+// ErrNoRepo means that what looks like a request for repo info is another route of upstream's.
+var ErrNoRepo = hub.Errorf(http.StatusNotImplemented, "upstream answers with something else than a repo's info")
+
+// keepInfo records repo info that an access check has fetched.
+func (c *Catalog) keepInfo(key hub.Repo, revision string, reply *hub.Reply) {
+	info := hub.ParseInfo(reply.Body)
+	if !hub.IsCommit(info.SHA) {
+		return
+	}
+	c.records.Infos.Put(records.RevisionKey{Repo: key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.Open()})
+	// What an upstream cache could not confirm must be asked for again, to be reported as stale.
+	if revision != "" && !hub.IsCommit(revision) && !reply.Stale {
+		c.records.Refs.Put(records.RevisionKey{Repo: key, Revision: revision}, records.Ref{Revision: revision, Commit: info.SHA, Checked: reply.Confirmed})
 	}
 }
 
@@ -88,25 +107,25 @@ func (v *view) infoRevision() string {
 }
 
 func (v *view) recallInfo(r reach) (commitInfo, error) {
-	if commit := v.commitAt(r); commit != "" && v.may(commit, infoItem, r) {
+	if commit := v.commitAt(r); commit != "" && v.pass.May(commit, access.Info, r) {
 		record, ok := find(v.records.Infos, records.RevisionKey{Repo: v.key, Revision: commit}, r)
 		// Another cache would take old info that calls the repo open at its word.
-		if ok && record.Open && v.whole {
-			repo, _ := find(v.records.Repos, v.canonical().Key(), current)
+		if ok && record.Open && v.pass.Full() {
+			repo, _ := find(v.records.Repos, v.pass.Canonical().Key(), current)
 			ok = repo.Public || v.req.Caller.Via == ""
 		}
 		if ok {
 			return commitInfo{commit, record.Body}, nil
 		}
-		if r == lastKnown && v.whole {
+		if r == lastKnown && v.pass.Full() {
 			if listing, ok := v.storedListing(commit, r); ok {
-				if body, err := minimalInfo(listing, v.canonical(), commit); err == nil {
+				if body, err := minimalInfo(listing, v.pass.Canonical(), commit); err == nil {
 					return commitInfo{commit, body}, nil
 				}
 			}
 		}
 	}
-	return commitInfo{}, v.recallAbsence(v.infoRevision(), infoItem, r)
+	return commitInfo{}, v.recallAbsence(v.infoRevision(), access.Info, r)
 }
 
 func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, error) {
@@ -118,28 +137,31 @@ func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, 
 	case v.revision == hub.DefaultRevision:
 		targets = append(targets, v.repo.APIPath())
 	}
-	reply, err := v.hub.Ask(ctx, v.caller, hub.Query{Target: targets[0]})
+	reply, err := v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: targets[0]})
 	if len(targets) > 1 && lacksRoute(err) {
-		reply, err = v.hub.Ask(ctx, v.caller, hub.Query{Target: targets[1]})
+		reply, err = v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: targets[1]})
 	}
 	if err != nil {
 		if !lacksRoute(err) {
 			v.failed(err)
 		}
-		v.noteAbsence(v.infoRevision(), infoItem, err)
+		v.noteAbsence(v.infoRevision(), access.Info, err)
 		return commitInfo{}, hub.Origin{}, err
 	}
-	info := parseInfo(reply.Body)
+	info := hub.ParseInfo(reply.Body)
 	if !hub.IsCommit(info.SHA) || v.fixed && info.SHA != v.commit {
 		// An empty repo has info without a commit. It is passed on, but not kept.
 		if info.ID != "" && info.SHA == "" {
 			return commitInfo{body: reply.Body}, reply.Origin, nil
 		}
+		if !hub.IsReply(hub.Route{Op: hub.OpInfo, Repo: v.repo}, reply.Body) {
+			return commitInfo{}, hub.Origin{}, ErrNoRepo
+		}
 		return commitInfo{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream's info on %s does not name the commit of %s", v.repo, v.asked())
 	}
-	v.records.Infos.Put(records.RevisionKey{Repo: v.key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.open()})
+	v.records.Infos.Put(records.RevisionKey{Repo: v.key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.Open()})
 	v.learn(info.SHA, reply.Origin)
-	v.grantItem(info.SHA, infoItem, reply.Origin)
+	v.pass.Given(info.SHA, access.Info, reply.Origin)
 	return commitInfo{info.SHA, reply.Body}, reply.Origin, nil
 }
 
@@ -162,7 +184,7 @@ func (v *view) resolve() error {
 		if commit := v.commitAt(r); commit != "" {
 			return commitInfo{commit: commit}, nil
 		}
-		return commitInfo{}, v.recallAbsence(v.revision, infoItem, r)
+		return commitInfo{}, v.recallAbsence(v.revision, access.Info, r)
 	}, func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, false) })
 	if v.commit = info.commit; lacksRoute(err) {
 		return nil

@@ -17,7 +17,8 @@ const (
 	maxBindings = 1000 // in one scope; later branches are not bound
 )
 
-// bound returns the commit that the job has bound the view's revision to.
+// bound returns the commit that the job has bound the view's revision to. If
+// that was stale, so is the answer.
 func (v *view) bound() (string, bool) { return v.boundTo(v.revision) }
 
 func (v *view) boundTo(revision string) (commit string, ok bool) {
@@ -29,6 +30,7 @@ func (v *view) boundTo(revision string) (commit string, ok bool) {
 		return "", false
 	}
 	binding, ok := find(v.records.Bindings, records.BindingKey{Job: v.req.Job, Started: scope.Started.UnixNano(), RevisionKey: records.RevisionKey{Repo: v.key, Revision: revision}}, current)
+	v.req.Stale = v.req.Stale || ok && binding.Stale
 	return binding.Commit, ok
 }
 
@@ -39,12 +41,16 @@ func (v *view) bind() (changed bool) {
 		return false
 	}
 	found := v.commit
-	v.commit, v.fixed = v.claim(found), true
+	v.commit, v.fixed = v.claim(found, v.isStale()), true
 	return v.commit != found
 }
 
+// isStale reports whether the request has had to go by an old answer for a branch,
+// as opposed to one for access alone.
+func (v *view) isStale() bool { return v.req.Stale && !v.fresh(v.req.Confirmed) }
+
 // claim binds the view's revision unless it is bound, and returns its commit.
-func (v *view) claim(commit string) string {
+func (v *view) claim(commit string, stale bool) string {
 	v.scopeMu.Lock()
 	defer v.scopeMu.Unlock()
 	job := v.req.Job
@@ -62,7 +68,9 @@ func (v *view) claim(commit string) string {
 		return commit
 	}
 	key := records.BindingKey{Job: job, Started: scope.Started.UnixNano(), RevisionKey: v.refKey()}
-	return v.records.Bindings.Claim(key, records.Binding{Repo: v.key, Revision: v.revision, Commit: commit}).Commit
+	binding := v.records.Bindings.Claim(key, records.Binding{Repo: v.key, Revision: v.revision, Commit: commit, Stale: stale})
+	v.req.Stale = v.req.Stale || binding.Stale
+	return binding.Commit
 }
 
 // limitScopes makes room for one more scope. It counts only now and then.
@@ -82,7 +90,7 @@ func (c *Catalog) limitScopes() {
 func (v *view) lockTo(revision string) error {
 	named := *v
 	named.revision = revision
-	if bound := named.claim(v.commit); bound != v.commit {
+	if bound := named.claim(v.commit, false); bound != v.commit {
 		return hub.Errorf(http.StatusConflict, "job %s has already used %s of %s at commit %s, not the locked %s: use a new job id",
 			v.req.Job, revision, v.repo, bound, v.commit)
 	}

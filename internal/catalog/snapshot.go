@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog/lookups"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
@@ -16,10 +18,12 @@ import (
 func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (api.Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
 	start := c.view(req, q.Repo, cmp.Or(q.Commit, revision))
-	start.recheck, start.patient, start.unbinding = true, true, q.DryRun
+	start.entry.Recheck, start.entry.Wait, start.entry.Revision = true, true, start.revision
+	start.entry.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
+	start.mustAsk, start.unbinding = q.Update, q.DryRun
 	return answer(start, func(v *view) (api.Snapshot, error) {
-		if v.refusal != nil {
-			return api.Snapshot{}, v.refusal
+		if v.pass.Refusal() != nil {
+			return api.Snapshot{}, v.pass.Refusal()
 		}
 		files, err := v.snapshotFiles()
 		if err != nil {
@@ -47,7 +51,7 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 	}
 	files := []api.File{}
 	listing, err := v.listing(maxPages)
-	if siblings := parseInfo(body).Siblings; isUnlisted(err) && len(siblings) > 0 {
+	if siblings := namedFiles(body, err); len(siblings) > 0 {
 		// This mirror has no usable tree, so each file is asked about.
 		for _, sibling := range siblings {
 			f, err := v.file(sibling.Name)
@@ -73,10 +77,23 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 		}
 	}
 	// A listing proves nothing about access, so where upstream has not said, try a file.
-	if !v.whole && len(files) > 0 {
+	if !v.pass.Full() && len(files) > 0 {
 		_, err = v.file(largest.Path)
 	}
 	return files, err
+}
+
+type sibling struct {
+	Name string `json:"rfilename"`
+}
+
+// namedFiles returns the files that repo info names, if err says that there is no listing.
+func namedFiles(info []byte, err error) []sibling {
+	if !isUnlisted(err) {
+		return nil
+	}
+	named, _ := records.Decode[struct{ Siblings []sibling }](info)
+	return named.Siblings
 }
 
 // resolveByTree finds the commit on a mirror without repo info, by asking about a listed file.
@@ -106,20 +123,13 @@ func (v *view) describe(f File, e records.Entry) api.File {
 // leaveRecords makes sure that other processes, and other caches of the bucket,
 // can answer for the view's commit without upstream.
 func (v *view) leaveRecords() {
-	if v.whole && !v.req.Stale {
-		if _, ok := find(v.records.Branches, v.key, current); !ok || v.req.Asked {
-			v.await(fly(v, "refs", askBranches)) // only llama.cpp needs it, and mirrors lack it
-		}
-	}
 	commit := records.RevisionKey{Repo: v.key, Revision: v.commit}
 	v.restoreCommit(v.refKey(), v.commit)
 	v.records.Infos.Share(commit)
 	v.records.Listings.Share(commit)
 	// What is stale here may have been superseded there.
 	if !v.req.Stale {
-		v.records.Repos.Share(v.key)
-		v.records.Repos.Share(v.canonical().Key())
-		v.records.Grants.Share(v.grantKey())
+		v.pass.Share()
 		v.records.Refs.Share(v.refKey())
 		v.records.Branches.Share(v.key)
 	}
@@ -131,7 +141,7 @@ func (c *Catalog) Selected(req *Request, sel api.Selection) ([]File, error) {
 		listing, _ := v.storedListing(v.commit, current)
 		var files []File
 		for _, path := range slices.Concat(sel.Files, sel.Headers) {
-			if listing != nil && v.whole {
+			if listing != nil && v.pass.Full() {
 				if e, err := listing.File(path); err == nil {
 					files = append(files, v.fileOf(v.commit, e))
 					continue

@@ -92,24 +92,28 @@ func newBackOff(longest time.Duration) *backoff.ExponentialBackOff {
 }
 
 // Retry calls op again after each outage, as long as the next call would start
-// before deadline. A call that is merely slow is waited for.
-func Retry[T any](ctx context.Context, deadline time.Time, op func() (T, error)) (T, error) {
-	var delays *backoff.ExponentialBackOff
+// before deadline. A call that is merely slow is waited for. Once upstream has been
+// down for longer than retries could bridge, they would only add to its load.
+func Retry[T any](ctx context.Context, c *Client, deadline time.Time, op func() (T, error)) (T, error) {
+	delays := backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 3, MaxInterval: 4 * time.Second}
 	for {
 		result, err := op()
 		wait, retry := RetryWait(err)
 		if !retry {
 			return result, err
 		}
-		if delays == nil {
-			delays = newBackOff(time.Second)
+		left := time.Until(deadline)
+		if wait == 0 && c.DownFor() > max(left, longOutage) {
+			return result, err
 		}
-		wait = max(wait, delays.NextBackOff())
-		if time.Until(deadline) < wait || sleep(ctx, wait) != nil {
+		if wait = max(wait, delays.NextBackOff()); left < wait || sleep(ctx, wait) != nil {
 			return result, err
 		}
 	}
 }
+
+// longOutage is more than a client's request is retried for.
+const longOutage = 7 * time.Second
 
 func sleep(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"math"
 	"net/http"
 	"strings"
@@ -19,16 +20,25 @@ type quota struct {
 }
 
 func quotaOf(up *upstream, req *http.Request) quota {
-	q := quota{host: req.URL.Host, class: "pages", credential: sha256.Sum256([]byte(req.Header.Get("Authorization")))}
-	path, own := up.relative(req.URL)
-	if route, _ := ParseRoute(path); !own {
-		q.class = "files"
-	} else if route.Op == OpResolve {
-		q.class = "resolvers"
-	} else if strings.HasPrefix(path, "/api/") {
-		q.class = "api"
+	q := quota{host: req.URL.Host, class: "files", credential: sha256.Sum256([]byte(req.Header.Get("Authorization")))}
+	if path, own := up.relative(req.URL); own {
+		q.class = quotaClass(path)
 	}
 	return q
+}
+
+func quotaClass(path string) string {
+	if route, _ := ParseRoute(path); route.Op == OpResolve {
+		return "resolvers"
+	} else if strings.HasPrefix(path, "/api/") {
+		return "api"
+	}
+	return "pages"
+}
+
+// RateLimitSpent is the Hub's RateLimit header for a path whose quota is used up for so many seconds.
+func RateLimitSpent(path string, seconds int) string {
+	return fmt.Sprintf("%q;r=0;t=%d", quotaClass(path), seconds)
 }
 
 // limits remembers which quotas are used up.

@@ -97,6 +97,7 @@ type FileInfo struct {
 	Size    int64
 	ETag    string // unquoted
 	Linked  bool   // ETag came from HeaderLinkedETag, so it is a digest of the content
+	LFS     bool   // that digest is a SHA-256 of the content, and no git id
 	XetHash string
 }
 
@@ -135,10 +136,16 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	if hash := a.hub.Get(HeaderXetHash); IsHex(hash, 64) {
 		info.XetHash = hash
 	}
+	info.LFS = info.Linked && len(info.ETag) == 64
 	if commit := a.hub.Get(HeaderCommit); IsCommit(commit) {
 		info.Commit = commit
-		// In a SHA-256 repo a git blob id looks just like the digest of an LFS file.
-		info.Linked = info.Linked && (len(commit) == 40 || a.hub.Get(HeaderLinkedSize) != "")
+		// In a SHA-256 repo a git id looks just like the digest of an LFS file. The Hub
+		// gives HeaderLinkedSize only for the latter, but a cache gives it for both.
+		if len(commit) == 64 && a.Header.Get(HeaderResult) != "" {
+			info.Linked, info.LFS = false, false
+		} else if len(commit) == 64 {
+			info.LFS = info.LFS && a.hub.Get(HeaderLinkedSize) != ""
+		}
 		c.remember(File{Caller: req.caller, Repo: repo, Commit: commit, Path: path}, a)
 	}
 	return info, nil

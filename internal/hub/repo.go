@@ -65,6 +65,9 @@ func (r Repo) String() string {
 // Key is the same for all spellings that differ only in case.
 func (r Repo) Key() Repo { return Repo{Kind: r.Kind, ID: strings.ToLower(r.ID)} }
 
+// Is reports whether two spellings have the same Key.
+func (r Repo) Is(other Repo) bool { return r.Kind == other.Kind && strings.EqualFold(r.ID, other.ID) }
+
 // MarshalText writes the repo as String does.
 func (r Repo) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 

@@ -181,6 +181,16 @@ func parseResolveCache(segments []string) Route {
 	return Route{}
 }
 
+// OrganizationPath is the escaped URL path of an organization's overview.
+func OrganizationPath(name string) string { return "/api/organizations/" + Escape(name) + "/overview" }
+
+// OrganizationOf returns the name in an OrganizationPath.
+func OrganizationOf(escaped string) (name string, ok bool) {
+	rest, ok := strings.CutPrefix(escaped, "/api/organizations/")
+	name, found := strings.CutSuffix(rest, "/overview")
+	return name, ok && found && validNamePart(name)
+}
+
 // NamedRepos returns the repos that a path of any route may be about, the
 // likelier first: without knowing the route, "a/b/c" may name "a/b" or "a".
 // A repo may be of a kind that is not Cached.

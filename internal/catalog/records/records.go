@@ -68,6 +68,8 @@ type Reply struct {
 	// Next is the escaped path and query of the next page, or "".
 	Next    string    `json:"next,omitempty"`
 	Checked time.Time `json:"checked"`
+	// Judged says that it was found to be upstream's own. An earlier release kept whatever came.
+	Judged bool `json:"judged,omitempty"`
 }
 
 // Scope marks the start of a job.
@@ -83,6 +85,8 @@ type Binding struct {
 	Repo     hub.Repo `json:"repo"`
 	Revision string   `json:"revision"`
 	Commit   string   `json:"commit"`
+	// Stale says that upstream could not confirm the commit when it was bound.
+	Stale bool `json:"stale,omitempty"`
 }
 
 // Decode reads JSON, and reports whether it held a value.

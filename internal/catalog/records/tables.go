@@ -45,6 +45,8 @@ type Tables struct {
 	Files    *Table[FileKey, Entry]
 	Scopes   *Table[string, Scope]
 	Bindings *Table[BindingKey, Binding]
+	// Organizations holds their overviews, by name in lower case.
+	Organizations *Table[string, Reply]
 
 	place *place
 }
@@ -71,6 +73,7 @@ func Open(ctx context.Context, cfg Config) *Tables {
 	t.Files = newTable[FileKey, Entry](p, 2*tableBytes, func(k FileKey) string { return filesFolder(k.Repo, k.Commit) + "/" + Hashed(k.Path) })
 	t.Scopes = newTable[string, Scope](p, tableBytes, func(job string) string { return ScopeFolder(job) + "/scope" })
 	t.Bindings = newTable[BindingKey, Binding](p, tableBytes, BindingKey.name)
+	t.Organizations = newTable[string, Reply](p, tableBytes/8, func(name string) string { return "organizations/" + Hashed(name) })
 	return t
 }
 

@@ -1,4 +1,4 @@
-package catalog
+package access
 
 import (
 	"net/http"
@@ -15,7 +15,8 @@ type Policy struct {
 	LendToken string
 }
 
-func (p Policy) restricts() bool { return !p.Allow.Empty() || !p.Deny.Empty() }
+// Restricts reports whether some repos are not served.
+func (p Policy) Restricts() bool { return !p.Allow.Empty() || !p.Deny.Empty() }
 
 func matches(patterns hub.Patterns, repo hub.Repo) bool {
 	if patterns.Empty() {
@@ -33,7 +34,8 @@ func (p Policy) Screen(repo hub.Repo) error {
 	return nil
 }
 
-func (p Policy) permit(canonical hub.Repo) error {
+// Permit refuses a repo that is not served, given its canonical name.
+func (p Policy) Permit(canonical hub.Repo) error {
 	if !p.Allow.Empty() && !matches(p.Allow, canonical) {
 		return notServed(canonical)
 	}
@@ -47,29 +49,4 @@ func notServed(repo hub.Repo) error {
 	e := hub.Errorf(http.StatusForbidden, "this cache does not serve %s: its operator limits repos with --allow and --deny", repo)
 	e.Code = codeNotServed
 	return e
-}
-
-// Permit applies the policy to a request that passes through, given the repos
-// that its path may name.
-func (c *Catalog) Permit(req *Request, candidates []hub.Repo) error {
-	if !c.cfg.Policy.restricts() || len(candidates) == 0 {
-		return nil
-	}
-	for _, repo := range candidates {
-		if err := c.cfg.Policy.Screen(repo); err != nil {
-			return err
-		}
-	}
-	// The first candidate that upstream knows is the one that is meant.
-	var first error
-	for i, repo := range candidates {
-		_, err := answer(c.view(req, repo, ""), func(*view) (none struct{}, _ error) { return none, nil })
-		if _, exists := find(c.records.Repos, repo.Key(), current); exists || hub.IsOutage(err) {
-			return err
-		}
-		if i == 0 {
-			first = err
-		}
-	}
-	return first
 }

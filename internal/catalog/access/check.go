@@ -1,0 +1,226 @@
+package access
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"hfcache/internal/catalog/lookups"
+	"hfcache/internal/catalog/records"
+	"hfcache/internal/hub"
+)
+
+// A caller with a token has another way in, so it waits only this long for an
+// anonymous auth-check, and for anonymous repo info, which may be large.
+const anonymousCheckWait, anonymousInfoWait = time.Second, 4 * time.Second
+
+// check asks upstream whether a repo is public, and if not, whether the caller may read it.
+type check struct {
+	Pass
+	revision string // see Request
+
+	before records.Repo // what was known
+	name   hub.Repo     // canonical
+	exists bool
+	origin hub.Origin // of the answer that decides
+
+	anonymousErr error // of auth-check without a token
+	callerErr    error // of auth-check with the caller's, or else of info
+	tokenNeeded  bool  // upstream has turned away a request without one
+
+	info         hub.Info
+	infoReply    *hub.Reply // nil until there is one
+	infoRevision string
+}
+
+// run records what it learns. Its only errors are outages.
+func (c *check) run(ctx context.Context, heard func()) lookups.Result {
+	c.Caller.Heard, c.name = heard, c.Canonical()
+	c.before, _ = c.gate.records.Repos.Read(c.key)
+	if err := c.askUpstream(ctx); hub.IsOutage(err) {
+		return lookups.Result{Err: err}
+	} else if err != nil {
+		return lookups.Result{Value: verdict{doubt: err}}
+	}
+	return lookups.Result{Value: c.conclude(), Origin: c.origin}
+}
+
+// askUpstream fails, with an outage or a doubtful error, if nothing can be concluded.
+func (c *check) askUpstream(ctx context.Context) error {
+	if c.revision != "" && (c.before.Public || c.before.Repo.ID == "") {
+		err := c.askInfo(ctx, c.revision, true)
+		if _, passing := hub.RetryWait(err); passing {
+			return err
+		}
+		if c.info.Open() && !c.tokenNeeded {
+			return nil
+		}
+	}
+	_, c.anonymousErr = c.askAnonymously(ctx, anonymousCheckWait, "auth-check")
+	if deniesRepo(c.anonymousErr) && hub.CodeOf(c.anonymousErr) != codeNotServed {
+		c.closeRepo()
+	}
+	if c.callerErr = c.anonymousErr; c.callerErr != nil && c.Caller.Token != "" {
+		_, c.callerErr = c.ask(ctx, c.Caller, "auth-check")
+	}
+	if hub.IsOutage(c.callerErr) {
+		return c.callerErr
+	}
+	if needed := c.needsInfo(); c.infoReply == nil && (needed || c.wantsInfo()) {
+		err := c.askInfo(ctx, "", c.callerErr != nil)
+		if needed && (hub.IsOutage(err) || hub.IsDoubtful(err)) {
+			return err
+		}
+		if err != nil && c.callerErr != nil {
+			c.callerErr = err
+		}
+	}
+	return nil
+}
+
+// needsInfo reports whether there is no verdict without the repo's info: if
+// upstream lacks auth-check, or if someone new is let into a repo whose name may
+// have been another's, and whose records must then go.
+func (c *check) needsInfo() bool {
+	if c.callerErr != nil {
+		return !deniesRepo(c.callerErr)
+	}
+	return c.before.ID != "" && c.isNewcomer()
+}
+
+func (c *check) isNewcomer() bool {
+	grant, _ := c.gate.records.Grants.Read(c.grantKey())
+	return !c.before.Public && (c.anonymousErr == nil || grant.Whole.IsZero())
+}
+
+// wantsInfo reports whether the info would tell more: if the repo is public,
+// its identity, or a canonical name that a mirror does not redirect to.
+func (c *check) wantsInfo() bool {
+	policy := c.gate.cfg.Policy
+	return c.callerErr == nil && (c.anonymousErr != nil && (!deniesRepo(c.anonymousErr) || c.isNewcomer()) ||
+		policy.Restricts() || !policy.Lend.Empty())
+}
+
+func (c *check) ask(ctx context.Context, caller hub.Caller, parts ...string) (*hub.Reply, error) {
+	reply, err := c.gate.cfg.Hub.Ask(ctx, caller, hub.Query{Target: c.repo.APIPath(parts...)})
+	if e, ok := errors.AsType[*hub.Error](err); ok && e.Code == hub.CodeGatedRepo {
+		c.exists, c.name = true, cmp.Or(e.Origin.Renamed, c.name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.exists, c.name = true, cmp.Or(reply.Renamed, c.repo)
+	if c.origin.Admitted.IsZero() || slices.Equal(parts, []string{"auth-check"}) {
+		c.origin = reply.Origin
+	}
+	return reply, nil
+}
+
+// askAnonymously holds up a caller with a token neither by the quota that
+// anonymous callers share nor by a cache that is waiting for the Hub.
+func (c *check) askAnonymously(ctx context.Context, wait time.Duration, parts ...string) (*hub.Reply, error) {
+	caller := c.Caller
+	if caller.Token != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, wait)
+		defer cancel()
+		defer caller.Heard() // the next request gets its own time to answer
+	}
+	caller.Token = ""
+	reply, err := c.ask(ctx, caller, parts...)
+	c.tokenNeeded = c.tokenNeeded || deniesRepo(err) || hub.StatusOf(err) == http.StatusUnauthorized
+	return reply, err
+}
+
+// askInfo asks with the caller's token. With tryWithout, it does so only if it gets no answer without one.
+func (c *check) askInfo(ctx context.Context, revision string, tryWithout bool) (err error) {
+	var parts []string
+	if revision != "" {
+		parts = []string{"revision", revision}
+	}
+	var reply *hub.Reply
+	if tryWithout {
+		reply, err = c.askAnonymously(ctx, anonymousInfoWait, parts...)
+	}
+	if !tryWithout || err != nil && c.Caller.Token != "" && hub.CodeOf(err) != hub.CodeRevisionNotFound {
+		turnedAway := tryWithout && !hub.IsOutage(err)
+		reply, err = c.ask(ctx, c.Caller, parts...)
+		c.tokenNeeded = c.tokenNeeded || turnedAway && err == nil
+	}
+	if err != nil {
+		return err
+	}
+	c.info, c.infoReply, c.infoRevision = hub.ParseInfo(reply.Body), reply, revision
+	if named, err := hub.ParseRepo(string(c.repo.Kind) + "/" + c.info.ID); err == nil {
+		c.name = named
+	}
+	return nil
+}
+
+func (c *check) conclude() verdict {
+	// A mirror that wants a token for everything has open repos, but no public ones.
+	public := c.anonymousErr == nil || c.info.Open() && !c.tokenNeeded
+	allowed := c.callerErr == nil || c.info.Open() && !deniesRepo(c.callerErr) && hub.CodeOf(c.anonymousErr) != hub.CodeGatedRepo
+	// With only the caller's own answers to go by, it is as public as it was.
+	unsure := !public && allowed && (hub.IsOutage(c.anonymousErr) || hub.IsDoubtful(c.anonymousErr)) && (c.infoReply == nil || c.info.Open())
+	if !public && !unsure && (c.infoReply != nil || c.provesClosed(c.callerErr)) {
+		c.closeRepo()
+	}
+	if c.exists {
+		c.recordRepo(public, unsure)
+	}
+	if public {
+		return verdict{full: true, public: true}
+	}
+	// An upstream cache may have been told so long ago that our grace has ended.
+	if allowed && c.holds(c.origin.Admitted, lookups.LastKnown) {
+		c.changeGrant(func(g *records.Grant) { g.Whole, g.RepoID = c.origin.Admitted, cmp.Or(c.info.Identity, g.RepoID) })
+		return verdict{full: true}
+	}
+	result := verdict{at: c.gate.cfg.Clock.Now()}
+	if deniesRepo(c.callerErr) {
+		result.refusal = c.callerErr
+	}
+	if hub.IsRefusal(c.callerErr) || hub.StatusOf(c.callerErr) == http.StatusNotFound {
+		c.endAccess(result.refusal)
+	}
+	c.gate.limited.Put(c.grantKey(), result, verdictWeight+len(c.Caller.Token))
+	return result
+}
+
+// endAccess ends the caller's grant after a check that has not confirmed it. Single
+// items stay granted to one who never had more, unless the repo itself is hidden:
+// the README of a gated repo, or files from a mirror that cannot tell.
+func (c *check) endAccess(refusal error) {
+	grant, _ := c.grant(lookups.LastKnown, nil)
+	if code := hub.CodeOf(refusal); code != codeNotServed && (!grant.Whole.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {
+		c.endGrant()
+	}
+}
+
+// recordRepo writes the repo's record under the name that was asked and the canonical one.
+func (c *check) recordRepo(public, unsure bool) {
+	g := c.gate
+	record := records.Repo{Repo: c.name, ID: cmp.Or(c.info.Identity, c.before.ID), Public: public, Checked: cmp.Or(c.origin.Admitted, g.cfg.Clock.Now())}
+	if unsure && c.before.Public {
+		record.Public, record.Checked = true, c.before.Checked
+	}
+	for _, key := range slices.Compact([]hub.Repo{c.key, c.name.Key()}) {
+		if old, _ := g.records.Repos.Read(key); old.ID != "" && c.info.Identity != "" && old.ID != c.info.Identity {
+			g.cfg.Log.Info("a repo's name has gone to a new repo, so the old one's records are dropped", "repo", key)
+			if err := g.cfg.DeleteRecords(records.RepoFolder(key)); err != nil {
+				g.cfg.Log.Error("cannot delete a repo's records", "err", err)
+			}
+			g.records.ForgetNames()
+		} else if c.info.Identity == "" && key != c.key {
+			record.ID = old.ID
+		}
+		g.records.Repos.Put(key, record)
+	}
+	if c.infoReply != nil {
+		g.cfg.GotInfo(c.key, c.infoRevision, c.infoReply)
+	}
+}

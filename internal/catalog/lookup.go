@@ -1,0 +1,96 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"hfcache/internal/catalog/lookups"
+	"hfcache/internal/hub"
+)
+
+const (
+	// silence is how long upstream is given for each request before what is cached
+	// is served stale. A prefetch has no client that gives up, and so gives it longer.
+	silence, prefetchSilence = 2 * time.Second, 5 * time.Second
+	// briefSilence applies once upstream has been silent on what this request needs.
+	briefSilence = 100 * time.Millisecond
+	// maxPause is the longest time for which an outage answers a question.
+	maxPause = 2 * time.Second
+)
+
+// errUnknown is recall's answer when only upstream can tell.
+var errUnknown = errors.New("not cached")
+
+// asker asks upstream on a copy of a view that it alone uses.
+type asker[T any] func(ctx context.Context, v *view) (T, hub.Origin, error)
+
+// begin starts a lookup, or joins the one that is running under the same name.
+func begin[T any](v *view, name string, ask asker[T]) *lookups.Lookup {
+	own := *v
+	return v.lookups.Start(lookups.Start{
+		Question: lookups.Question{Repo: v.key, Token: v.pass.Caller.Token, Name: name}, Since: v.start, MaxPause: maxPause,
+		Ask: func(ctx context.Context, heard func()) lookups.Result {
+			own.pass.Caller.Heard = heard
+			own.req = &Request{Ctx: ctx, Caller: own.pass.Caller, Start: time.Now()}
+			value, origin, err := ask(ctx, &own)
+			return lookups.Result{Value: value, Origin: origin, Err: err}
+		},
+	})
+}
+
+// lookup is the rule for every question: answer from what is current; else ask
+// upstream; and if that fails or is silent, answer from what was last known. With
+// nothing known, a silent upstream is waited for.
+func lookup[T any](v *view, name func() string, recall func(reach) (T, error), ask asker[T]) (T, error) {
+	if value, err := recall(current); !errors.Is(err, errUnknown) {
+		return value, err
+	}
+	l := begin(v, name(), ask)
+	if !v.await(l) || v.pass.MayFallBack(l.Err) {
+		if value, err := recall(lastKnown); !errors.Is(err, errUnknown) {
+			v.req.Stale = true
+			return value, err
+		}
+	}
+	v.req.Asked = true
+	if err := l.Wait(v.req.Ctx); err != nil {
+		var none T
+		return none, err
+	}
+	v.req.note(l.Origin)
+	value, _ := l.Value.(T) // a lookup that never started has none
+	return value, l.Err
+}
+
+// await waits for a lookup as long as a request with an older answer at hand
+// should, and reports whether it has ended.
+func (v *view) await(l *lookups.Lookup) bool {
+	patience := v.entry.Patience
+	// Lookups of different files all ask where the branch points. Without this,
+	// each file of a job would wait anew for the same unanswered question.
+	branch := lookups.Question{Repo: v.key, Token: v.pass.Caller.Token, Name: v.revision}
+	asksForBranch := v.pass.Full() && v.commit == "" && v.revision != ""
+	if earlier, ok := v.unanswered.Get(branch); v.pass.Silent || asksForBranch && ok && !earlier.Done() {
+		patience.Silence = briefSilence
+	}
+	if l.Await(patience) {
+		if asksForBranch && !hub.IsOutage(l.Err) {
+			v.unanswered.Delete(branch)
+		}
+		return true
+	}
+	if v.pass.Silent = true; asksForBranch && patience.Silence > briefSilence {
+		v.unanswered.Put(branch, l, 1)
+	}
+	return false
+}
+
+// note takes over how old an answer of an upstream cache is.
+func (o *Outcome) note(origin hub.Origin) {
+	o.Stale = o.Stale || origin.Stale
+	o.Confirmed = origin.Confirmed
+	if o.Admitted.IsZero() {
+		o.Admitted = origin.Admitted
+	}
+}

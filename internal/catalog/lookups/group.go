@@ -1,0 +1,192 @@
+// Package lookups decides when upstream is asked: it shares one lookup among all
+// who have the same question, says how long to wait for it, and says for how long
+// its answer holds.
+package lookups
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+const (
+	// MinPause is the least time between two lookups of a question that meets an outage.
+	MinPause = 250 * time.Millisecond
+	// maxLookups may run, and as many requests may wait for them.
+	maxLookups = 4096
+)
+
+// Question names a lookup. Callers with different tokens share none.
+type Question struct {
+	Repo  hub.Repo // in the form that Key returns
+	Token string
+	Name  string
+}
+
+// Group runs lookups. It is safe for concurrent use.
+type Group struct {
+	ctx     context.Context
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+	pause   func() time.Duration
+	waiting atomic.Int64
+
+	mu      sync.Mutex
+	lookups map[Question]*Lookup // running, or just ended
+	running int
+}
+
+// NewGroup returns a Group whose lookups end with ctx or at Close. pause says for
+// how long an outage answers a question before upstream is asked again.
+func NewGroup(ctx context.Context, pause func() time.Duration) *Group {
+	g := &Group{pause: pause, lookups: map[Question]*Lookup{}}
+	g.ctx, g.stop = context.WithCancel(ctx)
+	return g
+}
+
+// Close ends the lookups that are still running, and waits for them.
+func (g *Group) Close() {
+	g.mu.Lock()
+	g.stop()
+	g.mu.Unlock()
+	g.tasks.Wait()
+}
+
+// Lookup is one or a few requests to upstream. It records what it learns, so it is
+// of use even if nobody waits for it.
+type Lookup struct {
+	group   *Group
+	started time.Time
+	heard   atomic.Int64 // when upstream last answered, as the time since started
+	done    chan struct{}
+
+	// These are set before done is closed.
+	ended time.Time
+	Result
+}
+
+// Result is what a lookup came to.
+type Result struct {
+	Value  any
+	Origin hub.Origin
+	Err    error
+}
+
+// Start is how to begin a lookup, or to join one.
+type Start struct {
+	Question
+	// Since is when the caller looked at the records. A lookup that has ended after
+	// that is joined, since it may have written them a moment too late.
+	Since time.Time
+	// FailedSince, if set, also joins a lookup that has met an outage after that time.
+	FailedSince time.Time
+	// MaxPause bounds how long an outage answers this question.
+	MaxPause time.Duration
+	// Ask makes the requests, and has them call heard for each answer.
+	Ask func(ctx context.Context, heard func()) Result
+}
+
+// Start begins a lookup, or joins the one that there is for the question.
+func (g *Group) Start(s Start) *Lookup {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if l := g.lookups[s.Question]; l != nil && g.joins(s, l) {
+		return l
+	}
+	l := &Lookup{group: g, started: time.Now(), done: make(chan struct{})}
+	if g.running >= maxLookups || g.ctx.Err() != nil {
+		l.Err = hub.Errorf(http.StatusServiceUnavailable, "hfcache is shutting down, or has too many lookups waiting for upstream")
+		close(l.done)
+		return l
+	}
+	g.lookups[s.Question] = l
+	g.running++
+	g.tasks.Go(func() {
+		l.Result = s.Ask(g.ctx, func() { l.heard.Store(int64(time.Since(l.started))) })
+		if e, ok := errors.AsType[*hub.Error](l.Err); ok {
+			l.Origin = e.Origin
+		}
+		l.ended = time.Now()
+		close(l.done)
+		g.retire(s.Question, l, s.MaxPause)
+	})
+	return l
+}
+
+func (g *Group) joins(s Start, l *Lookup) bool {
+	if !l.Done() || s.Since.Before(l.ended) {
+		return true
+	}
+	return hub.IsOutage(l.Err) && (time.Since(l.ended) < min(g.pause(), s.MaxPause) || !s.FailedSince.IsZero() && s.FailedSince.Before(l.ended))
+}
+
+// retire forgets a lookup that has ended, once nobody will join it.
+func (g *Group) retire(q Question, l *Lookup, maxPause time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.running--
+	keep := MinPause
+	if hub.IsOutage(l.Err) && len(g.lookups) < maxLookups {
+		keep = maxPause
+	}
+	time.AfterFunc(keep, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if g.lookups[q] == l {
+			delete(g.lookups, q)
+		}
+	})
+}
+
+// Done reports whether the Result is there.
+func (l *Lookup) Done() bool {
+	select {
+	case <-l.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Patience is how long a request that has an older answer at hand waits for a new one.
+type Patience struct {
+	// Silence is how long upstream may take over each request of the lookup.
+	Silence time.Duration
+	// Until ends the wait even if upstream keeps answering.
+	Until time.Time
+}
+
+// Await reports whether the lookup has ended within p.
+func (l *Lookup) Await(p Patience) bool {
+	for {
+		left := min(time.Until(l.started.Add(time.Duration(l.heard.Load())+p.Silence)), time.Until(p.Until))
+		if left <= 0 {
+			return l.Done()
+		}
+		select {
+		case <-l.done:
+			return true
+		case <-time.After(left):
+		}
+	}
+}
+
+// Wait waits for the Result however long it takes. A client that gives up is not
+// noticed, so only so many may wait: the other connections are for what is cached.
+func (l *Lookup) Wait(ctx context.Context) error {
+	defer l.group.waiting.Add(-1)
+	if l.group.waiting.Add(1) > maxLookups && !l.Done() {
+		return hub.Errorf(http.StatusServiceUnavailable, "upstream is not answering, and too many requests are waiting for it")
+	}
+	select {
+	case <-l.done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
