@@ -136,7 +136,7 @@ func TestBusyBucketIsWaitedFor(t *testing.T) {
 			<-r.Context().Done()
 		}
 		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
-		_, _ = w.Write(seal(recordPath(name), []byte(name)))
+		_, _ = w.Write(withChecksum(recordPath(name), []byte(name)))
 	}), Config{patience: patience, pause: time.Hour})
 	var others sync.WaitGroup
 	t.Cleanup(others.Wait)

@@ -25,7 +25,7 @@ func openFaulty(t *testing.T, cfg Config, fault s3test.Fault) (*Bucket, testBlob
 	store := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		object := blob.data
 		if !forBlob(r) {
-			object = seal(sumsPath(blob.key), sums.encode(blob.key, blob.size))
+			object = withChecksum(sumsPath(blob.key), sums.encode(blob.key, blob.size))
 		}
 		http.ServeContent(w, r, "", time.Now(), bytes.NewReader(object))
 	})

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	blockSize = 256 << 10
-	sealSize  = len("hfcache 1 00000000\n")
+	blockSize        = 256 << 10
+	checksumLineSize = len("hfcache 1 00000000\n")
 )
 
 // errDamaged marks an object that the bucket delivered and that is not what was written.
@@ -25,23 +25,23 @@ func checksum(data []byte) uint32 {
 	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
 }
 
-// seal puts a line before a small object's payload that holds the format's
+// withChecksum puts a line before a small object's payload that holds the format's
 // version and a checksum of the payload and of the object's path, so that an
 // intact object under the wrong name is refused too.
-func seal(path string, payload []byte) []byte {
-	return append(sealLine(path, payload), payload...)
+func withChecksum(path string, payload []byte) []byte {
+	return append(checksumLine(path, payload), payload...)
 }
 
-func sealLine(path string, payload []byte) []byte {
+func checksumLine(path string, payload []byte) []byte {
 	sum := crc32.Update(checksum([]byte(path+"\n")), crc32.MakeTable(crc32.Castagnoli), payload)
 	return fmt.Appendf(nil, "hfcache 1 %08x\n", sum)
 }
 
-func unseal(path string, object []byte) ([]byte, error) {
-	if len(object) < sealSize || !bytes.Equal(object[:sealSize], sealLine(path, object[sealSize:])) {
+func checkedPayload(path string, object []byte) ([]byte, error) {
+	if len(object) < checksumLineSize || !bytes.Equal(object[:checksumLineSize], checksumLine(path, object[checksumLineSize:])) {
 		return nil, errDamaged
 	}
-	return object[sealSize:], nil
+	return object[checksumLineSize:], nil
 }
 
 // blockSums holds a big-endian CRC-32C for each block of a blob.

@@ -13,26 +13,26 @@ func TestChecksumObjectFormat(t *testing.T) {
 	if got := string(sums.encode("k", 9)); got != "k 9\n\xe3\x06\x92\x83" {
 		t.Errorf("got %q", got)
 	}
-	if got := string(seal("records/a", []byte("{}"))); got != "hfcache 1 d4feae3c\n{}" {
+	if got := string(withChecksum("records/a", []byte("{}"))); got != "hfcache 1 d4feae3c\n{}" {
 		t.Errorf("got %q", got)
 	}
 }
 
-func TestSealNoticesAnyChange(t *testing.T) {
-	object := seal("records/a", []byte("payload"))
-	if got, err := unseal("records/a", object); err != nil || string(got) != "payload" {
+func TestChecksumNoticesAnyChange(t *testing.T) {
+	object := withChecksum("records/a", []byte("payload"))
+	if got, err := checkedPayload("records/a", object); err != nil || string(got) != "payload" {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	if _, err := unseal("records/b", object); err == nil {
+	if _, err := checkedPayload("records/b", object); err == nil {
 		t.Error("accepted under another name")
 	}
 	for i := range object {
 		changed := bytes.Clone(object)
 		changed[i] ^= 1
-		if _, err := unseal("records/a", changed); err == nil {
+		if _, err := checkedPayload("records/a", changed); err == nil {
 			t.Errorf("accepted a change at %d", i)
 		}
-		if _, err := unseal("records/a", object[:i]); err == nil {
+		if _, err := checkedPayload("records/a", object[:i]); err == nil {
 			t.Errorf("accepted the first %d bytes", i)
 		}
 	}

@@ -39,7 +39,7 @@ func (b *Bucket) Record(ctx context.Context, name string) ([]byte, error) {
 		}
 		return append([]byte{}, data...), nil
 	}
-	return b.readSealed(ctx, recordPath(name))
+	return b.readSmall(ctx, recordPath(name))
 }
 
 // Object is a blob that the bucket claims to hold.
@@ -62,7 +62,7 @@ func (b *Bucket) Blob(ctx context.Context, key string, size int64) (*Object, err
 	if size < 0 || b.complaints(key) > 0 {
 		return nil, fmt.Errorf("no usable copy of %s in the bucket: %w", key, fs.ErrNotExist)
 	}
-	payload, err := b.readSealed(ctx, sumsPath(key))
+	payload, err := b.readSmall(ctx, sumsPath(key))
 	if err != nil {
 		return nil, err
 	}
@@ -73,13 +73,13 @@ func (b *Bucket) Blob(ctx context.Context, key string, size int64) (*Object, err
 	return &Object{bucket: b, key: key, size: size, sums: sums, cuts: map[int64]int{}}, nil
 }
 
-// readSealed is getSealed for a caller that somebody is waiting for.
-func (b *Bucket) readSealed(ctx context.Context, path string) ([]byte, error) {
+// readSmall is getSmall for a caller that somebody is waiting for.
+func (b *Bucket) readSmall(ctx context.Context, path string) ([]byte, error) {
 	if err := b.reads.check(); err != nil {
 		return nil, err
 	}
 	began := time.Now()
-	payload, err := b.getSealed(ctx, path, b.patience)
+	payload, err := b.getSmall(ctx, path, b.patience)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		b.reads.succeeded()
 	} else {
@@ -113,8 +113,8 @@ func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) err
 	return passingError{error: err}
 }
 
-// getSealed returns a small object's payload. A damaged one counts as absent.
-func (b *Bucket) getSealed(ctx context.Context, path string, patience time.Duration) ([]byte, error) {
+// getSmall returns a small object's payload. A damaged one counts as absent.
+func (b *Bucket) getSmall(ctx context.Context, path string, patience time.Duration) ([]byte, error) {
 	ctx, stop := b.reading.watch(ctx, patience)
 	defer stop()
 	ctx, timer := stall.Start(ctx, busyFactor*patience)
@@ -127,7 +127,7 @@ func (b *Bucket) getSealed(ctx context.Context, path string, patience time.Durat
 	}
 	defer body.Close()
 	var object []byte
-	if info.Size > 0 && info.Size <= int64(maxRecordSize+sealSize) {
+	if info.Size > 0 && info.Size <= int64(maxRecordSize+checksumLineSize) {
 		object = make([]byte, info.Size)
 	}
 	for piece := range slices.Chunk(object, progressSize) {
@@ -137,7 +137,7 @@ func (b *Bucket) getSealed(ctx context.Context, path string, patience time.Durat
 		timer.Restart()
 		b.reading.beat()
 	}
-	payload, err := unseal(path, object)
+	payload, err := checkedPayload(path, object)
 	if err != nil {
 		b.log.Warn("ignoring a damaged object in the bucket", "object", b.root+path)
 		return nil, fs.ErrNotExist

@@ -59,7 +59,7 @@ func (b *Bucket) PutRecord(name string, data []byte) {
 			return fmt.Errorf("a record holds at most %d bytes, not %d", maxRecordSize, len(data))
 		}
 		if data != nil {
-			return b.putSealed(ctx, b.recordWrites, recordPath(name), data)
+			return b.putSmall(ctx, b.recordWrites, recordPath(name), data)
 		}
 		return b.attempt(ctx, b.recordWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) error {
 			return b.client.RemoveObject(ctx, b.name, b.root+recordPath(name), minio.RemoveObjectOptions{})
@@ -94,7 +94,7 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 	if err != nil {
 		return err
 	}
-	if err := b.putSealed(ctx, b.blobWrites, sumsPath(key), sums.encode(key, size)); err != nil {
+	if err := b.putSmall(ctx, b.blobWrites, sumsPath(key), sums.encode(key, size)); err != nil {
 		return err
 	}
 	b.trust(key, complaints)
@@ -105,7 +105,7 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 // holds looks for both of a blob's objects: a lifecycle rule removes them one by one.
 func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, err error) {
 	err = b.attempt(ctx, b.blobWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) error {
-		payload, err := b.getSealed(ctx, sumsPath(key), smallPatience*b.patience)
+		payload, err := b.getSmall(ctx, sumsPath(key), smallPatience*b.patience)
 		if err == nil {
 			_, err = decodeSums(payload, key, size)
 		}
@@ -122,8 +122,8 @@ func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, er
 	return ok, err
 }
 
-func (b *Bucket) putSealed(ctx context.Context, writes *breaker, path string, payload []byte) error {
-	object := seal(path, payload)
+func (b *Bucket) putSmall(ctx context.Context, writes *breaker, path string, payload []byte) error {
+	object := withChecksum(path, payload)
 	return b.put(ctx, writes, path, bytes.NewReader(object), int64(len(object)), smallPatience)
 }
 
