@@ -32,6 +32,8 @@ type Options struct {
 	// AnyDisk makes a dry run only warn of a plan that does not fit: the real
 	// run will be on another machine.
 	AnyDisk bool
+	// AllPeers does the same for every member of the cache's fleet.
+	AllPeers bool
 
 	HFHome string // also write the clients' own cache here
 	Lock   string // the lock file
@@ -50,6 +52,7 @@ type Options struct {
 // run is one call of Run.
 type run struct {
 	Options
+	started time.Time
 	locked  lock
 	home    *hfhome.Home
 	targets []*target
@@ -64,14 +67,13 @@ type run struct {
 
 // Run prefetches. One bad repo stops no other: what failed is in the Result.
 func Run(ctx context.Context, in Input, opts Options) *Result {
-	started := time.Now()
-	r := &run{Options: opts, problems: in.Problems, warnings: in.Warnings}
+	r := &run{Options: opts, started: time.Now(), problems: in.Problems, warnings: in.Warnings}
 	if err := r.do(ctx, in); ctx.Err() != nil {
 		r.problems = append(r.problems, errors.New("interrupted: run it again to go on from here"))
 	} else if err != nil {
 		r.problems = append(r.problems, err)
 	}
-	return r.result(time.Since(started))
+	return r.result(time.Since(r.started))
 }
 
 // do returns the error that stopped the whole run, if any.
@@ -95,6 +97,7 @@ func (r *run) do(ctx context.Context, in Input) (err error) {
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
+	defer r.warmPeers(ctx)()
 	if err := r.plan(ctx); err != nil || r.DryRun {
 		return err
 	}
@@ -103,9 +106,7 @@ func (r *run) do(ctx context.Context, in Input) (err error) {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err := r.Client.Flush(ctx); err != nil {
-		r.warnf("the files are cached, but not all of them reached the bucket: %v", err)
-	}
+	r.flush(ctx)
 	return r.saveLock()
 }
 

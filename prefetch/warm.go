@@ -14,9 +14,17 @@ import (
 
 // plan has the cache check that everything fits together, and keep it.
 func (r *run) plan(ctx context.Context) error {
-	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), KeepID: r.KeepID, DryRun: r.DryRun}
+	var selections []api.Selection
 	for _, t := range r.targets {
-		if sel := t.selection(); len(sel.Files)+len(sel.Headers) > 0 {
+		selections = append(selections, t.selection())
+	}
+	return r.planFor(ctx, selections)
+}
+
+func (r *run) planFor(ctx context.Context, selections []api.Selection) error {
+	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), KeepID: r.KeepID, DryRun: r.DryRun}
+	for _, sel := range selections {
+		if len(sel.Files)+len(sel.Headers) > 0 {
 			req.Selections = append(req.Selections, sel)
 		}
 	}
@@ -59,6 +67,13 @@ func (r *run) warm(ctx context.Context) {
 			r.warmTarget(ctx, t)
 		}
 	})
+}
+
+// flush waits for the cache's uploads, and warns of those that have failed during this run.
+func (r *run) flush(ctx context.Context) {
+	if err := r.Client.Flush(ctx, r.started); err != nil {
+		r.warnf("the files are cached, but not all of them reached the bucket: %v", err)
+	}
 }
 
 func (t *target) uncachedBytes() (sum int64) {

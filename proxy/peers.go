@@ -106,7 +106,7 @@ func (x *exchange) relayToMember() error {
 		return x.ownRoute()()
 	}
 	upload := x.upload()
-	req, err := http.NewRequestWithContext(x.ctx, x.method, "http://"+addr+x.scoped(x.path), upload)
+	req, err := http.NewRequestWithContext(x.ctx, x.method, "http://"+addr+x.scoped(x.path)+"?"+x.query(), upload)
 	if err != nil {
 		return hub.Errorf(http.StatusBadRequest, "%q is not the address of a member", addr)
 	}

@@ -23,9 +23,9 @@ type prefetchFlags struct {
 	output prefetchOutput
 	target targetFlags
 
-	keep           time.Duration
-	hfHome, lock   string
-	update, dryRun bool
+	keep                     time.Duration
+	hfHome, lock             string
+	update, dryRun, allPeers bool
 }
 
 func newPrefetchCommand() *cobra.Command {
@@ -58,6 +58,7 @@ and the exit status is 0 only if everything is cached and verified.`,
 	flags.StringVar(&f.lock, "lock", "", "use the commits in this `file`, and record those that it lacks")
 	flags.BoolVar(&f.update, "update", false, "renew the commits in --lock")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check ids, access and room, and show the plan; fetch no weights")
+	flags.BoolVar(&f.allPeers, "all-peers", false, "warm every member of the cache's fleet too, and fail if one cannot be")
 	return cmd
 }
 
@@ -79,7 +80,7 @@ func (f *prefetchFlags) run(cmd *cobra.Command, names []string) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	result := prefetch.Run(ctx, input, prefetch.Options{
-		Client: cache.client, Keep: f.keep, DryRun: f.dryRun,
+		Client: cache.client, Keep: f.keep, DryRun: f.dryRun, AllPeers: f.allPeers,
 		HFHome: expand(f.hfHome), Lock: f.lock, Update: f.update,
 		AnyDisk:  cache.own != nil && !slices.ContainsFunc([]string{"dir", "max-size", "min-free", "hf-home"}, cmd.Flags().Changed),
 		CacheDir: cache.dir, Directory: local,

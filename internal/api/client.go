@@ -31,6 +31,7 @@ const (
 // back as *Error.
 type Client struct {
 	endpoint string
+	member   string // see AtMember
 	token    string
 	http     *http.Client
 }
@@ -119,9 +120,10 @@ func (c *Client) Report(ctx context.Context) (Report, error) {
 	return call[Report](ctx, c, ReportPath, nil)
 }
 
-// Flush waits for the cache's uploads to its bucket, if it has one.
-func (c *Client) Flush(ctx context.Context) error {
-	_, err := call[struct{}](ctx, c, FlushPath, struct{}{})
+// Flush waits for the cache's uploads to its bucket, if it has one. It fails if
+// any has failed after since, which is sent as an age, because clocks differ.
+func (c *Client) Flush(ctx context.Context, since time.Time) error {
+	_, err := call[struct{}](ctx, c, fmt.Sprintf("%s?seconds=%.3f", FlushPath, time.Since(since).Seconds()), struct{}{})
 	return err
 }
 
@@ -187,7 +189,7 @@ func (c *Client) do(ctx context.Context, path string, body any) (*http.Response,
 		}
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.endpoint+path, bytes.NewReader(payload))
+	req, err := http.NewRequestWithContext(ctx, method, c.endpoint+c.member+path, bytes.NewReader(payload))
 	if err != nil {
 		return nil, err
 	}
