@@ -2,21 +2,29 @@ package prefetch
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
+	"time"
 
 	"hfcache/internal/hub"
 	"hfcache/prefetch/textfile"
+	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
 )
 
 // lockVersion changes only when an older hfcache would misread the file.
 const lockVersion = 1
+
+// holdPatience bounds the wait for another job's update, which takes milliseconds.
+const holdPatience = time.Minute
 
 // lock is the content of a lock file.
 type lock map[lockKey]lockEntry
@@ -86,21 +94,57 @@ func parseLock(file textfile.File) (lock, error) {
 }
 
 // updateLock records entries and keeps the others, so that jobs with different
-// models can share a file. If nothing changes, nothing is written.
-func updateLock(path string, entries []lockEntry) error {
+// models can share a file. before is the file as the job read it at its start: what
+// another job has changed since then stays, and is returned if it differs from the
+// job's own entry. If nothing changes, nothing is written.
+func updateLock(ctx context.Context, path string, before lock, entries []lockEntry) (theirs []lockEntry, err error) {
+	entries = slices.DeleteFunc(entries, func(e lockEntry) bool { return before[e.key()].Commit == e.Commit })
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	held, err := holdFile(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	defer held.Close()
 	l, err := readLock(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	changed := false
 	for _, entry := range entries {
-		if l[entry.key()].Commit != entry.Commit {
-			l[entry.key()], changed = entry, true
+		if now := l[entry.key()]; now.Commit == "" || now.Commit == before[entry.key()].Commit {
+			l[entry.key()] = entry
+		} else if now.Commit != entry.Commit {
+			theirs = append(theirs, now)
 		}
 	}
-	if !changed {
-		return nil
+	return theirs, writeLock(path, l)
+}
+
+// holdFile keeps other jobs from updating a file until the result is closed. It
+// creates an empty one if there is none.
+func holdFile(ctx context.Context, path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
 	}
+	for start := time.Now(); time.Since(start) < holdPatience && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		// NFS locks only what is open for writing. Another user's file can still be replaced.
+		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o644)
+		if errors.Is(err, fs.ErrPermission) {
+			f, err = os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if dir.TryLock(f, syscall.LOCK_EX) && dir.IsAt(f, path) { // its last holder may have replaced it
+			return f, nil
+		}
+		_ = f.Close()
+	}
+	return nil, cmp.Or(ctx.Err(), fmt.Errorf("another process has held it for %s: end that process, and run this again", holdPatience))
+}
+
+func writeLock(path string, l lock) error {
 	content, err := json.MarshalIndent(struct {
 		Version int         `json:"version"`
 		Repos   []lockEntry `json:"repos"`

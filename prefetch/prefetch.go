@@ -107,11 +107,11 @@ func (r *run) do(ctx context.Context, in Input) (err error) {
 		return ctx.Err()
 	}
 	r.flush(ctx)
-	return r.saveLock()
+	return r.saveLock(ctx)
 }
 
 // saveLock leaves a failed repo at its old commit, which a job may still have.
-func (r *run) saveLock() error {
+func (r *run) saveLock(ctx context.Context) error {
 	if r.Lock == "" {
 		return nil
 	}
@@ -121,8 +121,12 @@ func (r *run) saveLock() error {
 			entries = append(entries, lockEntry{Repo: t.repo, Revision: t.revision, Commit: t.snapshot.Commit})
 		}
 	}
-	if err := updateLock(r.Lock, entries); err != nil {
+	theirs, err := updateLock(ctx, r.Lock, r.locked, entries)
+	if err != nil {
 		return fmt.Errorf("write the lock file %s: %w", r.Lock, err)
+	}
+	for _, e := range theirs {
+		r.warnf("another job has meanwhile locked %s@%s to %.12s in %s, and that stays: run this again to get that commit", e.Repo, e.Revision, e.Commit, r.Lock)
 	}
 	return nil
 }
