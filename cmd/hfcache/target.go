@@ -105,6 +105,8 @@ type target struct {
 	client *api.Client
 	dir    string     // the local cache directory, which may not exist
 	own    *node.Node // if the command has started it
+
+	authGrace time.Duration // of own
 }
 
 func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
@@ -119,7 +121,7 @@ func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &target{}
+	t := &target{authGrace: f.authGrace}
 	t.dir, _ = f.path() // only a cache of our own needs one, and reports its absence
 	if endpoint != "" {
 		t.client = api.NewClient(endpoint, token)
@@ -181,7 +183,8 @@ func (f *targetFlags) start(cmd *cobra.Command) (*node.Node, string, error) {
 }
 
 // close stops the command's own cache. Its clients are gone, so nothing is
-// drained but uploads to a bucket.
+// drained but uploads to a bucket. No server may ever run on the directory, so
+// garbage is collected here.
 func (t *target) close() {
 	t.client.Close()
 	if t.own != nil {
@@ -189,6 +192,7 @@ func (t *target) close() {
 		defer stop()
 		ctx, cancel := context.WithTimeout(ctx, ownCacheDrain)
 		defer cancel()
+		t.own.CollectIfDue(ctx, t.authGrace)
 		t.own.Close(ctx)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/e2e/shared/site"
@@ -143,4 +144,23 @@ func TestAnOlderReleasesFilesGoOnlyWhenClaimed(t *testing.T) {
 		t.Errorf("the old snapshot: %v; %d models", err, m.largeFiles())
 	}
 	m.wantCurrent()
+}
+
+func TestCommandsCollectGarbageHourly(t *testing.T) {
+	for _, command := range [][]string{{"prefetch", "org/m"}, {"run", "--offline", "--", "true"}} {
+		t.Run(command[0], func(t *testing.T) {
+			m := newMachine(t)
+			m.Run(command[0], command[1:]...).OK(t)
+			leftover := filepath.Join(m.Dir, "tmp", strings.Repeat("A", 26))
+			site.Must(t, os.WriteFile(leftover, []byte("of a killed process"), 0o644))
+			site.Age(t, leftover, 2*time.Hour)
+			for _, wantLeft := range []bool{true, false} {
+				m.Run(command[0], command[1:]...).OK(t)
+				if _, err := os.Stat(leftover); (err == nil) != wantLeft {
+					t.Errorf("the leftover should be there: %v; got %v", wantLeft, err)
+				}
+				site.Age(t, filepath.Join(m.Dir, "records"), 61*time.Minute)
+			}
+		})
+	}
 }
