@@ -8,14 +8,10 @@ import (
 	"io/fs"
 	"slices"
 	"syscall"
-	"time"
 
 	"hfcache/internal/report"
 	"hfcache/storage/hfhome"
 )
-
-// downloadSilence is how long a download from the cache may make no progress.
-const downloadSilence = 2 * time.Minute
 
 // HomeResult is what a run did in --hf-home. Each file counts in one of the first three.
 type HomeResult struct {
@@ -216,26 +212,14 @@ func (r *run) placeGroup(ctx context.Context, group []*placement) {
 
 // download copies a file from the cache, and fails unless it arrived intact.
 func (r *run) download(ctx context.Context, p *placement, w io.Writer) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(downloadSilence, func() { cancel(fmt.Errorf("%s stopped sending", r.Client.Endpoint())) })
-	defer watchdog.Stop()
 	body, err := r.Client.Open(ctx, p.target.repo, p.target.snapshot.Commit, p.file.Path)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	err = p.file.homeEntry().Verify(io.TeeReader(body, io.MultiWriter(w, feeder{watchdog})))
+	err = p.file.homeEntry().Verify(io.TeeReader(body, w))
 	if errors.Is(err, hfhome.ErrWrongHash) {
 		return fmt.Errorf("%w: run `hfcache verify` on the cache", err)
 	}
 	return err
-}
-
-// feeder holds off a watchdog for as long as bytes arrive.
-type feeder struct{ watchdog *time.Timer }
-
-func (f feeder) Write(p []byte) (int, error) {
-	f.watchdog.Reset(downloadSilence)
-	return len(p), nil
 }

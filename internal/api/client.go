@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
+	"hfcache/internal/stall"
 )
 
 // ErrNotCache means that an endpoint answers, but is not an hfcache.
@@ -21,6 +22,8 @@ var ErrNotCache = errors.New("the endpoint is not an hfcache")
 
 const (
 	dialTimeout = 5 * time.Second
+	// downloadSilence is how long a download may make no progress.
+	downloadSilence = 2 * time.Minute
 	// warmSilence is how long a warm stream may be silent. The server sends a
 	// line every second.
 	warmSilence  = time.Minute
@@ -131,10 +134,8 @@ func (c *Client) Flush(ctx context.Context, since time.Time) error {
 // each event that has a path. A nil result means that every file got its Done
 // event, which may still hold an error.
 func (c *Client) Warm(ctx context.Context, sel Selection, event func(WarmEvent)) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(warmSilence, func() { cancel(fmt.Errorf("%s stopped answering", c.endpoint)) })
-	defer watchdog.Stop()
+	ctx, timer := stall.Start(ctx, warmSilence)
+	defer timer.Stop()
 	resp, err := c.do(ctx, WarmPath, sel)
 	if err != nil {
 		return err
@@ -144,9 +145,9 @@ func (c *Client) Warm(ctx context.Context, sel Selection, event func(WarmEvent))
 	for left := len(sel.Files) + len(sel.Headers); left > 0; {
 		var e WarmEvent
 		if err := lines.Decode(&e); err != nil {
-			return fmt.Errorf("%s broke off with %d files to go: %w", c.endpoint, left, err)
+			return fmt.Errorf("%s broke off with %d files to go: %w", c.endpoint, left, timer.Explain(err))
 		}
-		watchdog.Reset(warmSilence)
+		timer.Restart()
 		if e.Done {
 			left--
 		}
@@ -159,11 +160,13 @@ func (c *Client) Warm(ctx context.Context, sel Selection, event func(WarmEvent))
 
 // Open downloads a file as any Hub client would. The caller closes it.
 func (c *Client) Open(ctx context.Context, repo hub.Repo, commit, path string) (io.ReadCloser, error) {
+	ctx, timer := stall.Start(ctx, downloadSilence)
 	resp, err := c.do(ctx, repo.FilePath(commit, path), nil)
 	if err != nil {
+		timer.Stop()
 		return nil, err
 	}
-	return resp.Body, nil
+	return timer.Receiving(resp.Body), nil
 }
 
 func call[T any](ctx context.Context, c *Client, path string, body any) (T, error) {

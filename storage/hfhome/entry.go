@@ -2,7 +2,6 @@ package hfhome
 
 import (
 	"cmp"
-	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -11,6 +10,8 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"hfcache/storage/digest"
 )
 
 // ErrWrongHash means that content is not what its Entry says.
@@ -45,9 +46,7 @@ func (e Entry) hasher() (hasher hash.Hash, want string) {
 	if kind != "git" {
 		return sha256.New(), want
 	}
-	hasher = sha1.New()
-	_, _ = fmt.Fprintf(hasher, "blob %d\x00", e.Size)
-	return hasher, want
+	return digest.GitHash(e.Size), want
 }
 
 // Verify reads content, and checks its size and any hash that is known.
