@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"os"
 
 	"hfcache/storage/dir"
@@ -46,7 +47,8 @@ func (d *Draft) Publish(name string) error {
 		return err
 	}
 	old, oldErr := os.Stat(path)
-	if err := d.file.Close(); err != nil {
+	// It took long to make, and its readers would find a hole only when they came to it.
+	if err := errors.Join(d.file.Sync(), d.file.Close()); err != nil {
 		return err
 	}
 	if err := d.store.Dir.Rename(d.file.Name(), path); err != nil {

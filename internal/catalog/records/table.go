@@ -1,13 +1,19 @@
 package records
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 
 	"hfcache/internal/lru"
+	"hfcache/storage"
 )
 
 // rowWeight is about the memory that a record takes beside its content.
 const rowWeight = 300
+
+// maxShared is the largest record that a bucket takes.
+const maxShared = 64 << 20
 
 // Table is one kind of record, with the recently used ones in memory.
 //
@@ -19,21 +25,37 @@ const rowWeight = 300
 //	Recover     the disk, then the bucket
 //
 // Where a read takes a function, it skips the records which that rejects. Nil accepts all.
+//
+// A write waits for the disk only briefly. If that is full or frozen, memory stands in for it.
 type Table[K comparable, V any] struct {
 	*place
 	name   func(K) string
 	memory *lru.Map[K, row[V]]
+	// load reads a record from the disk, and says what memory it takes. It is decode by default.
+	load func(K) (value V, weight int, ok bool)
+	// created, if set, is called after a record has been written where there was none.
+	created func(K)
 }
 
 type row[V any] struct {
 	value V
-	// unsaved is set when the disk had no room, so that memory stands in for it.
+	// unsaved is set when the disk did not take it, so that memory stands in for it.
 	unsaved bool
 }
 
 func newTable[K comparable, V any](p *place, bytes int, name func(K) string) *Table[K, V] {
-	return &Table[K, V]{place: p, name: name, memory: lru.New[K, row[V]](bytes)}
+	t := &Table[K, V]{place: p, name: name, memory: lru.New[K, row[V]](bytes)}
+	t.load = t.decode
+	return t
 }
+
+func (t *Table[K, V]) decode(key K) (value V, weight int, ok bool) {
+	data, err := t.Store.Record(t.name(key))
+	value, ok = Decode[V](data)
+	return value, weightOf(data), ok && err == nil
+}
+
+func weightOf(record []byte) int { return 2 * len(record) }
 
 // Name is the record's name in the store and in the bucket.
 func (t *Table[K, V]) Name(key K) string { return t.name(key) }
@@ -67,6 +89,10 @@ func (t *Table[K, V]) Recover(key K, accept func(V) bool) (value V, ok bool) {
 		return value, false
 	}
 	data, err := t.Bucket.Record(t.ctx, t.name(key))
+	// With nothing to judge, a long listing need not pass through memory as values.
+	if err == nil && accept == nil && len(data) > longListing && t.write(key, data) == nil {
+		return t.read(key, true)
+	}
 	if value, ok = Decode[V](data); err != nil || !ok || !accepts(accept, value) {
 		return value, false
 	}
@@ -81,26 +107,26 @@ func (t *Table[K, V]) read(key K, remember bool) (value V, ok bool) {
 	if remembered && r.unsaved {
 		return r.value, true
 	}
-	data, err := t.Store.Record(t.name(key))
-	if value, ok = Decode[V](data); err != nil || !ok {
+	value, weight, ok := t.load(key)
+	if !ok {
 		t.memory.Delete(key)
 		return value, false
 	}
 	if remember || remembered {
-		t.remember(key, row[V]{value: value}, data)
+		t.remember(key, row[V]{value: value}, weight)
 	}
 	return value, true
 }
 
-func (t *Table[K, V]) remember(key K, r row[V], data []byte) {
-	t.memory.Put(key, r, rowWeight+2*len(data))
+func (t *Table[K, V]) remember(key K, r row[V], weight int) {
+	t.memory.Put(key, r, rowWeight+weight)
 }
 
 // Put stores a record on the disk and in the bucket.
 func (t *Table[K, V]) Put(key K, value V) {
 	data, err := json.Marshal(value)
 	if err != nil {
-		t.Log.Error("cannot encode a record", "err", err)
+		t.Forget(key) // a long listing, whose record is all there was of it
 		return
 	}
 	t.save(key, value, data)
@@ -110,11 +136,28 @@ func (t *Table[K, V]) Put(key K, value V) {
 }
 
 func (t *Table[K, V]) save(key K, value V, data []byte) {
-	err := t.Store.PutRecord(t.name(key), data)
+	err := t.write(key, data)
 	if err != nil {
 		t.Log.Debug("a record is kept in memory only", "err", err)
 	}
-	t.remember(key, row[V]{value: value, unsaved: err != nil}, data)
+	t.remember(key, row[V]{value: value, unsaved: err != nil}, weightOf(data))
+}
+
+func (t *Table[K, V]) write(key K, data []byte) error {
+	name := t.name(key)
+	return t.Store.Promptly(len(data), func() error {
+		isNew := t.created != nil && !t.saved(key)
+		err := t.Store.PutRecord(name, data)
+		if err == nil && isNew {
+			t.created(key)
+		}
+		return err
+	})
+}
+
+func (t *Table[K, V]) saved(key K) bool {
+	_, ok := t.Store.RecordTime(t.name(key))
+	return ok
 }
 
 // Claim stores a record on the disk unless some process has stored one, and
@@ -124,9 +167,18 @@ func (t *Table[K, V]) Claim(key K, value V) V {
 		return existing
 	}
 	data, _ := json.Marshal(value) // records are plain data
-	stored, err := t.Store.ClaimRecord(t.name(key), data)
-	if winner, ok := Decode[V](stored); err == nil && ok {
-		t.remember(key, row[V]{value: winner}, stored)
+	claimed := make(chan []byte, 1)
+	err := t.Store.Promptly(len(data), func() error {
+		stored, err := t.Store.ClaimRecord(t.name(key), data)
+		claimed <- stored
+		return err
+	})
+	if errors.Is(err, storage.ErrStalled) {
+		t.remember(key, row[V]{value: value, unsaved: true}, weightOf(data))
+		return value
+	}
+	if winner, ok := Decode[V](<-claimed); err == nil && ok {
+		t.remember(key, row[V]{value: winner}, weightOf(data))
 		return winner
 	}
 	t.save(key, value, data)
@@ -138,23 +190,30 @@ func (t *Table[K, V]) Claim(key K, value V) V {
 func (t *Table[K, V]) Revoke(key K, value V) {
 	t.Put(key, value)
 	if r, _ := t.memory.Get(key); r.unsaved {
-		t.erase(key)
+		data, _ := json.Marshal(value)
+		t.eraseUnless(key, data)
 	}
 }
 
 // Restore writes back a record that is in memory but not on the disk: `hfcache
 // rm` has removed it, or there was no room for it.
 func (t *Table[K, V]) Restore(key K) {
-	if r, ok := t.memory.Get(key); ok {
-		if _, saved := t.Store.RecordTime(t.name(key)); !saved {
-			t.Put(key, r.value)
-		}
+	if r, ok := t.memory.Get(key); ok && !t.saved(key) {
+		t.Put(key, r.value)
 	}
 }
 
 // Share puts a record into the bucket, which may be new or may have let it expire.
 func (t *Table[K, V]) Share(key K) {
 	if t.Bucket == nil {
+		return
+	}
+	f, err := t.Store.OpenRecord(t.name(key))
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || info.Size() > maxShared {
 		return
 	}
 	if data, err := t.Store.Record(t.name(key)); err == nil {
@@ -168,7 +227,7 @@ func (t *Table[K, V]) Delete(key K) {
 		return
 	}
 	t.Forget(key)
-	if t.erase(key); t.Bucket != nil {
+	if t.eraseUnless(key, nil); t.Bucket != nil {
 		t.Bucket.PutRecord(t.name(key), nil)
 	}
 }
@@ -176,8 +235,16 @@ func (t *Table[K, V]) Delete(key K) {
 // Forget drops a record from memory only.
 func (t *Table[K, V]) Forget(key K) { t.memory.Delete(key) }
 
-func (t *Table[K, V]) erase(key K) {
-	if err := t.Store.DeleteRecords(t.name(key)); err != nil {
+// eraseUnless deletes a record from the disk, unless a write that was held up has made it wanted.
+func (t *Table[K, V]) eraseUnless(key K, wanted []byte) {
+	name := t.name(key)
+	err := t.Store.Promptly(len(wanted), func() error {
+		if data, _ := t.Store.Record(name); wanted != nil && bytes.Equal(data, wanted) {
+			return nil
+		}
+		return t.Store.DeleteRecords(name)
+	})
+	if err != nil && !errors.Is(err, storage.ErrStalled) {
 		t.Log.Error("cannot delete a record", "err", err)
 	}
 }

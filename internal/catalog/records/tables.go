@@ -15,7 +15,7 @@ import (
 const (
 	// tableBytes of each kind of record stay in memory, and more of the large ones.
 	tableBytes   = 2 << 20
-	listingBytes = 32 << 20
+	listingBytes = 24 << 20
 )
 
 // Bucket is where the caches of a fleet share records.
@@ -74,6 +74,7 @@ func Open(ctx context.Context, cfg Config) *Tables {
 	t.Scopes = newTable[string, Scope](p, tableBytes, func(job string) string { return ScopeFolder(job) + "/scope" })
 	t.Bindings = newTable[BindingKey, Binding](p, tableBytes, BindingKey.name)
 	t.Organizations = newTable[string, Reply](p, tableBytes/8, func(name string) string { return "organizations/" + Hashed(name) })
+	t.Listings.load, t.Grants.created = t.loadListing, t.limitTokens
 	return t
 }
 
