@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/storage"
@@ -58,10 +59,47 @@ func (x *exchange) serveSnapshot() error {
 		return hub.Errorf(http.StatusBadRequest, "a snapshot needs a repo, a valid revision and, if locked, a full commit hash")
 	}
 	snapshot, err := x.catalog.Snapshot(&x.req, q)
-	if x.noteSnapshot(q, snapshot, err); err != nil {
+	if x.noteSnapshot(q, snapshot.Snapshot, err); err != nil {
 		return err
 	}
-	return x.sendJSON(snapshot)
+	out := x.stream(jsonType)
+	go func() { _ = out.CloseWithError(writeSnapshot(out, snapshot)) }()
+	return nil
+}
+
+// writeSnapshot writes the JSON of an api.Snapshot, a file at a time.
+func writeSnapshot(to io.Writer, snapshot catalog.Snapshot) error {
+	snapshot.Files = []api.File{}
+	empty, _ := json.Marshal(snapshot.Snapshot) // plain data
+	start, end, _ := strings.Cut(string(empty), `"files":[`)
+	out := bufio.NewWriterSize(to, 32<<10) // it keeps its first error
+	_, _ = out.WriteString(start + `"files":[`)
+	separator := ""
+	for file, err := range snapshot.EachFile {
+		if err != nil {
+			return err
+		}
+		text, _ := json.Marshal(file)
+		if _, err := out.WriteString(separator + string(text)); err != nil {
+			return err
+		}
+		separator = ","
+	}
+	_, _ = out.WriteString(end)
+	return out.Flush()
+}
+
+// stream makes the response's body what is written to out, until that is closed.
+// Writes fail once the client has left.
+func (x *exchange) stream(contentType string) (out *io.PipeWriter) {
+	x.transfers.Add(1)
+	x.wire.SetContentType(contentType)
+	x.set("X-Content-Type-Options", "nosniff")
+	x.set("X-Accel-Buffering", "no")
+	body, out := io.Pipe()
+	x.streaming, x.wire.Response.ImmediateHeaderFlush = true, true
+	x.wire.Response.SetBodyStream(&relayed{exchange: x, body: body, out: newSender(x.wire)}, -1)
+	return out
 }
 
 func (x *exchange) servePlan() error {
@@ -115,12 +153,7 @@ func (x *exchange) serveWarm() error {
 		return err
 	}
 	x.catalog.KeepExtras(&x.req, sel)
-	x.transfers.Add(1)
-	x.wire.SetContentType("application/x-ndjson")
-	x.set("X-Accel-Buffering", "no")
-	lines, out := io.Pipe()
-	x.streaming, x.wire.Response.ImmediateHeaderFlush = true, true
-	x.wire.Response.SetBodyStream(&relayed{exchange: x, body: lines, out: newSender(x.wire)}, -1)
+	out := x.stream("application/x-ndjson")
 	go streamEvents(x.ctx, warming, out, func(path string, err error) {
 		x.noteFailure(hub.Route{Op: hub.OpResolve, Repo: sel.Repo, Revision: sel.Commit, Path: path}, err)
 	})

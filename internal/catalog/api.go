@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"iter"
 	"math"
 	"net/url"
 	"slices"
@@ -111,16 +112,30 @@ func (v *view) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
 }
 
 func siblingsOf(l *records.Listing) (json.RawMessage, error) {
-	siblings := []map[string]any{}
+	type lfs struct {
+		SHA256      string `json:"sha256"`
+		Size        int64  `json:"size"`
+		PointerSize int64  `json:"pointerSize"`
+	}
+	type blob struct {
+		sibling
+		BlobID string `json:"blobId"`
+		Size   int64  `json:"size"`
+		LFS    *lfs   `json:"lfs,omitempty"`
+	}
+	if n, err := l.Len(); err != nil || n > maxSiblings {
+		return nil, cmp.Or(err, errUnknown)
+	}
+	siblings := []blob{}
 	for e, err := range l.Files {
 		if err != nil {
 			return nil, err
 		}
-		sibling := map[string]any{"rfilename": e.Path, "blobId": e.OID, "size": e.Size}
+		b := blob{sibling: sibling{e.Path}, BlobID: e.OID, Size: e.Size}
 		if e.LFS != nil {
-			sibling["lfs"] = map[string]any{"sha256": e.LFS.OID, "size": e.LFS.Size, "pointerSize": e.LFS.PointerSize}
+			b.LFS = &lfs{e.LFS.OID, e.LFS.Size, e.LFS.PointerSize}
 		}
-		siblings = append(siblings, sibling)
+		siblings = append(siblings, b)
 	}
 	return json.Marshal(siblings)
 }
@@ -200,30 +215,47 @@ func (v *view) treePage(q Query, listing *records.Listing, params url.Values, sk
 	if err != nil {
 		return Reply{}, err
 	}
-	recursive, page, at := isOn(params.Get("recursive")), []records.Entry{}, skip
+	page, at := []records.Entry{}, first+min(skip, math.MaxInt32)
 	var next string
-	for e, err := range listing.From(first + min(skip, math.MaxInt32)) {
+	for e, err := range below(listing, folder, &at, isOn(params.Get("recursive"))) {
 		if err != nil {
 			return Reply{}, err
 		}
-		name, below := strings.CutPrefix(e.Path, folder)
-		if !below {
+		if len(page) == limit {
+			params.Set("cursor", cursorPrefix+strconv.Itoa(at-first))
+			next = v.target(q) + "?" + params.Encode()
 			break
 		}
-		if recursive || !strings.Contains(name, "/") {
-			if len(page) == limit {
-				params.Set("cursor", cursorPrefix+strconv.Itoa(at))
-				next = v.target(q) + "?" + params.Encode()
-				break
-			}
-			page = append(page, e)
-		}
-		at++
+		page = append(page, e)
 	}
-	if at == 0 && q.Path != "" {
+	if at == first && q.Path != "" {
 		return Reply{}, entryNotFound(v.commit, q.Path)
 	}
 	return Reply{Body: v.encodeEntries(q, page), Next: next}, nil
+}
+
+// below yields what is in a folder from the position at, which it keeps up to date.
+// Unless recursive is set it jumps over the content of subfolders, without reading it.
+func below(l *records.Listing, folder string, at *int, recursive bool) iter.Seq2[records.Entry, error] {
+	return func(yield func(records.Entry, error) bool) {
+		for jumped := true; jumped; {
+			jumped = false
+			for e, err := range l.From(*at) {
+				name, inside := strings.CutPrefix(e.Path, folder)
+				if sub, _, deep := strings.Cut(name, "/"); err == nil && inside && deep && !recursive {
+					var after int
+					if after, err = l.Position(folder + sub + "0"); err == nil { // "0" follows the slash
+						*at, jumped = max(after, *at+1), true
+						break
+					}
+				}
+				if err == nil && !inside || !yield(e, err) || err != nil {
+					return
+				}
+				*at++
+			}
+		}
+	}
 }
 
 func (v *view) encodeEntries(q Query, entries []records.Entry) []byte {

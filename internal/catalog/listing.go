@@ -12,18 +12,28 @@ import (
 	"hfcache/internal/catalog/lookups"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
+	"hfcache/storage/dir"
 )
 
 const (
 	// A listing that no prefetch has asked for is fetched only up to casualPages.
 	casualPages = 10
-	maxPages    = 1000
+	// maxPages is the longest listing. The Hub puts 1,000 files and folders on a page.
+	maxPages = 2000
+	// maxSiblings files are named in repo info that is made from a listing. Clients
+	// read the tree instead when info names more, or none.
+	maxSiblings = 50_000
 	// relistAfter is how long a commit that could not be listed is left alone.
 	relistAfter = time.Minute
 )
 
 // minimalInfo is enough repo info for a snapshot download.
 func minimalInfo(l *records.Listing, repo hub.Repo, commit string) ([]byte, error) {
+	if n, err := l.Len(); err != nil {
+		return nil, err
+	} else if n > maxSiblings {
+		return json.Marshal(map[string]any{"id": repo.ID, "sha": commit})
+	}
 	siblings := []sibling{}
 	for e, err := range l.Files {
 		if err != nil {
@@ -41,7 +51,14 @@ func (v *view) storedListing(commit string, r reach) (*records.Listing, bool) {
 
 // errUnlisted means that there is no complete listing to be had. Questions
 // about the commit then go upstream one by one.
-var errUnlisted = hub.Errorf(http.StatusNotImplemented, "upstream gives no complete listing of this commit, or it has too many files")
+var errUnlisted = hub.Errorf(http.StatusNotImplemented, "upstream gives no complete listing of this commit")
+
+// errTooLong refuses a commit with more than maxPages. Its files can still be downloaded by name.
+var errTooLong = hub.Errorf(http.StatusUnprocessableEntity,
+	"this commit's listing is longer than the limit of %d pages, which on the Hub is %d million files and folders: download its files by name", maxPages, maxPages/1000)
+
+// tooLongKey is where the index remembers errTooLong, since finding out takes that many requests.
+func (v *view) tooLongKey(commit string) string { return v.indexKey(current, "too long", commit) }
 
 // listing returns the complete listing of the view's commit.
 func (v *view) listing(pages int) (*records.Listing, error) {
@@ -52,6 +69,9 @@ func (v *view) listing(pages int) (*records.Listing, error) {
 		}
 		if until, _ := v.unlisted.Get(key); r == current && pages == casualPages && time.Now().Before(until) {
 			return nil, errUnlisted
+		}
+		if _, known := v.cfg.Index.Get(v.tooLongKey(v.commit)); known && pages == maxPages && v.pass.Full() {
+			return nil, errTooLong
 		}
 		return nil, errUnknown
 	}, listAsker(v.commit, pages))
@@ -87,9 +107,10 @@ func listAsker(commit string, pages int) asker[*records.Listing] {
 		listing, origin, err := v.askListing(ctx, commit, pages)
 		switch {
 		case err == nil:
-			v.records.Listings.Put(records.RevisionKey{Repo: v.key, Revision: commit}, listing)
 			v.pass.Given(commit, access.Listing, origin)
-		case lacksRoute(err):
+		case errors.Is(err, errTooLong):
+			v.cfg.Index.Put(v.tooLongKey(commit), []byte{1}, indexTTL)
+		case lacksRoute(err), pages == casualPages && dir.IsFull(err):
 			if v.pass.Full() && !hub.IsDoubtful(err) {
 				v.unlisted.Put(records.RevisionKey{Repo: v.key, Revision: commit}, time.Now().Add(relistAfter), 1)
 			}
@@ -101,10 +122,15 @@ func listAsker(commit string, pages int) asker[*records.Listing] {
 	}
 }
 
+// askListing fetches a listing and stores it.
 func (v *view) askListing(ctx context.Context, commit string, pages int) (*records.Listing, hub.Origin, error) {
-	all, query := []records.Entry{}, "recursive=true&expand=false"
+	all, query := v.records.WriteListing(records.RevisionKey{Repo: v.key, Revision: commit}), "recursive=true&expand=false"
+	defer all.Close()
 	var origin hub.Origin
 	for page := 0; query != ""; page++ {
+		if page == maxPages {
+			return nil, origin, errTooLong
+		}
 		if page == pages {
 			return nil, origin, errUnlisted
 		}
@@ -119,12 +145,16 @@ func (v *view) askListing(ctx context.Context, commit string, pages int) (*recor
 		if !ok || slices.ContainsFunc(entries, unusable) {
 			return nil, origin, errUnlisted
 		}
-		all, query, origin = append(all, entries...), reply.Next, reply.Origin
+		for i := range entries {
+			entries[i].ETag, entries[i].Judged = "", false
+		}
+		if err := all.Add(entries); err != nil {
+			return nil, origin, err
+		}
+		query, origin = reply.Next, reply.Origin
 	}
-	for i := range all {
-		all[i].ETag, all[i].Judged = "", false
-	}
-	return records.NewListing(all), origin, nil
+	listing, err := all.Finish()
+	return listing, origin, err
 }
 
 // unusable reports whether an entry lacks a digest, or has had one masked for this caller.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"iter"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,33 +14,40 @@ import (
 	"hfcache/internal/hub"
 )
 
+// Snapshot is a commit whose files are described as they are needed, since there may be millions.
+type Snapshot struct {
+	api.Snapshot // without its Files
+	// EachFile yields them, sorted by path. An error is the last that it yields.
+	EachFile iter.Seq2[api.File, error]
+}
+
 // Snapshot resolves and lists a revision, and leaves every record that a job
 // will need. It fails unless the caller may read the repo's files.
-func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (api.Snapshot, error) {
+func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
 	start := c.view(req, q.Repo, cmp.Or(q.Commit, revision))
 	start.entry.Recheck, start.entry.Wait, start.entry.Revision = true, true, start.revision
 	start.entry.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
 	start.mustAsk, start.unbinding = q.Update, q.DryRun
-	return answer(start, func(v *view) (api.Snapshot, error) {
+	return answer(start, func(v *view) (Snapshot, error) {
 		if v.pass.Refusal() != nil {
-			return api.Snapshot{}, v.pass.Refusal()
+			return Snapshot{}, v.pass.Refusal()
 		}
 		files, err := v.snapshotFiles()
 		if err != nil {
-			return api.Snapshot{}, err
+			return Snapshot{}, err
 		}
 		if q.Commit != "" && req.Job != "" && !q.DryRun && !hub.IsCommit(revision) {
 			if err := v.lockTo(revision); err != nil {
-				return api.Snapshot{}, err
+				return Snapshot{}, err
 			}
 		}
 		v.leaveRecords()
-		return api.Snapshot{Commit: v.commit, Stale: req.Stale, Files: files}, nil
+		return Snapshot{api.Snapshot{Commit: v.commit, Stale: req.Stale}, files}, nil
 	})
 }
 
-func (v *view) snapshotFiles() ([]api.File, error) {
+func (v *view) snapshotFiles() (iter.Seq2[api.File, error], error) {
 	body, infoErr := v.info(false)
 	if infoErr != nil && !lacksRoute(infoErr) {
 		return nil, infoErr
@@ -49,10 +57,10 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 			return nil, err
 		}
 	}
-	files := []api.File{}
 	listing, err := v.listing(maxPages)
 	if siblings := namedFiles(body, err); len(siblings) > 0 {
 		// This mirror has no usable tree, so each file is asked about.
+		var files []api.File
 		for _, sibling := range siblings {
 			f, err := v.file(sibling.Name)
 			if err != nil {
@@ -61,26 +69,41 @@ func (v *view) snapshotFiles() ([]api.File, error) {
 			files = append(files, v.describe(f, records.Entry{}))
 		}
 		slices.SortFunc(files, func(a, b api.File) int { return strings.Compare(a.Path, b.Path) })
-		return files, nil
+		return func(yield func(api.File, error) bool) {
+			for i := 0; i < len(files) && yield(files[i], nil); i++ {
+			}
+		}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
+	// A listing proves nothing about access, so where upstream has not said, try a file.
+	if !v.pass.Full() {
+		err = v.tryLargestFile(listing)
+	}
+	return func(yield func(api.File, error) bool) {
+		for e, err := range listing.Files {
+			if !yield(v.describe(v.fileOf(v.commit, e), e), err) {
+				return
+			}
+		}
+	}, err
+}
+
+func (v *view) tryLargestFile(listing *records.Listing) (err error) {
 	var largest records.Entry
 	for e, err := range listing.Files {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		files = append(files, v.describe(v.fileOf(v.commit, e), e))
 		if e.Size >= largest.Size {
 			largest = e
 		}
 	}
-	// A listing proves nothing about access, so where upstream has not said, try a file.
-	if !v.pass.Full() && len(files) > 0 {
+	if largest.Path != "" {
 		_, err = v.file(largest.Path)
 	}
-	return files, err
+	return err
 }
 
 type sibling struct {

@@ -1,0 +1,87 @@
+package proxy_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+	"hfcache/internal/testkit/hubtest"
+)
+
+func (c *cache) snapshotOf(name string) (api.Snapshot, error) {
+	client := api.NewClient(c.URL, "")
+	defer client.Close()
+	return client.Snapshot(c.t.Context(), api.SnapshotRequest{Repo: must(hub.ParseRepo(name))})
+}
+
+// pathsOfTree follows a tree's pages to the end.
+func (c *cache) pathsOfTree(target string) (paths []string) {
+	for target != "" {
+		page := c.get(target).is(200)
+		for _, e := range decoded[[]struct{ Path string }](page) {
+			paths = append(paths, e.Path)
+		}
+		next, _, _ := strings.Cut(page.Header.Get("Link"), ">")
+		target = strings.TrimPrefix(next, "<"+c.URL)
+	}
+	return paths
+}
+
+func TestARepoWhoseListingStaysOnTheDisk(t *testing.T) {
+	const folders, each = 17, 1000
+	content, files := hubtest.Generated(1, 100), hubtest.Files{"data/03.txt": hubtest.Text("beside a folder")}
+	for i := range folders * each {
+		files[fmt.Sprintf("data/%02d/%04d.bin", i/each, i%each)] = content
+	}
+	_, repo, c := setup(t, options{}, files)
+	snapshot := must(c.snapshotOf(repo.Name()))
+	if len(snapshot.Files) != len(files) || !slices.IsSortedFunc(snapshot.Files, func(a, b api.File) int { return strings.Compare(a.Path, b.Path) }) {
+		t.Fatalf("the snapshot has %d of %d files, or is not sorted", len(snapshot.Files), len(files))
+	}
+
+	// A damaged or removed record is fetched again, without an error to the client.
+	record := must(filepath.Glob(filepath.Join(c.dir, "records/repos/*/commits/*/listing")))[0]
+	if err := os.Truncate(record, 2*mib); err != nil {
+		t.Fatal(err)
+	}
+	c.head(repo.ResolvePath("main", "data/16/0999.bin")).is(200)
+	if again := must(c.snapshotOf(repo.Name())); !slices.Equal(again.Files, snapshot.Files) {
+		t.Fatal("the second snapshot differs")
+	}
+
+	c = c.offline(options{})
+	c.head(repo.ResolvePath("main", "data/09/0500.bin")).is(200).has("ETag", `"`+content.ETag()+`"`)
+	c.head(repo.ResolvePath("main", "data/09/0500.json")).is(404).has(hub.HeaderErrorCode, hub.CodeEntryNotFound)
+	tree := "/api/models/" + repo.Name() + "/tree/main/data"
+	if paths := c.pathsOfTree(tree + "?limit=5"); len(paths) != folders+1 || !slices.IsSorted(paths) || paths[4] != "data/03.txt" {
+		t.Errorf("the folder holds %v", paths)
+	}
+	if paths := c.pathsOfTree(tree + "/08?limit=300"); len(slices.Compact(paths)) != each {
+		t.Errorf("a subfolder holds %d files", len(paths))
+	}
+	c.get(tree + "/99").is(404)
+}
+
+func TestACommitBeyondTheLongestListingIsRefused(t *testing.T) {
+	files := hubtest.Files{}
+	for i := range 2001 {
+		files[fmt.Sprint(i)] = hubtest.Text("x")
+	}
+	upstream, repo, c := setup(t, options{}, files)
+	upstream.SetPageSize(1)
+	for range 2 {
+		upstream.Reset()
+		if _, err := c.snapshotOf(repo.Name()); err == nil || !strings.Contains(err.Error(), "limit of 2000 pages") {
+			t.Fatalf("the snapshot gave %v", err)
+		}
+	}
+	if n := upstream.Count(hubtest.Match{}); n > 2 {
+		t.Errorf("the second refusal took %d requests", n)
+	}
+	c.get(repo.ResolvePath("main", "7")).is(200)
+}
