@@ -149,6 +149,7 @@ func (s *Store) load(k digest.Key) (*stored, error) {
 	if st.seal = sealOf(info); !sealed(st.path, info) {
 		result, err, _ := s.rehashes.Do(string(k), func() (any, error) {
 			if !k.Checkable() {
+				s.dropFromViews(k, info)
 				return nil, errors.Join(digest.ErrCorrupt, s.Remove(k))
 			}
 			return s.rehash(k)

@@ -113,7 +113,8 @@ func (s *Store) evictFor(lack func(limits) room, partly bool) bool {
 	if !need().wanted() {
 		return true
 	}
-	rescan := time.Now().After(e.freshUntil)
+	dead, _ := s.collectViews(false) // Collect reports what cannot be removed
+	rescan := dead > 0 || time.Now().After(e.freshUntil)
 	for scans, round := 0, 0; round < maxSurveys; round++ {
 		if rescan {
 			e.findings, _ = s.survey()

@@ -59,6 +59,7 @@ func (s *Store) Plan(blobs []digest.Blob) (Plan, error) {
 	capacity := s.Space().Capacity
 	pinned, kept := s.heldBytes(inPlan)
 	if plan.Cached < plan.Bytes {
+		_, _ = s.collectViews(false) // Collect reports what cannot be removed
 		held := maps.Clone(inPlan)
 		maps.Copy(held, s.heldBlobs())
 		if linked := s.surveyLinked(held).fixed; need+pinned+kept+linked > capacity {

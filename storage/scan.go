@@ -174,7 +174,10 @@ type Collected struct {
 func (s *Store) Collect(dryRun bool) (Collected, error) {
 	var done Collected
 	var errs []error
-	done.Leftovers = s.collectViews(dryRun)
+	var left error
+	if done.Leftovers, left = s.collectViews(dryRun); left != nil {
+		s.log.Warn("cannot remove all that a job has left: run `hfcache gc` as root", "err", left)
+	}
 	found, garbage := s.survey()
 	l := s.limits()
 	need := room{l.excess(s.Dir.Account(0).Used, 0), -l.spareInodes}

@@ -62,6 +62,8 @@ type ViewConfig struct {
 	Grace time.Duration `json:"grace_ns,omitempty"`
 	// HubCache gives the view a folder that serves as the job's HF_HUB_CACHE.
 	HubCache bool `json:"hub_cache,omitempty"`
+	// Closed is set by Close: the files then stay only until the next collection.
+	Closed bool `json:"closed,omitempty"`
 }
 
 // A View is a folder of hard links to the blobs that one job uses. Mounted
@@ -91,6 +93,42 @@ func (v *View) SeenAt() string { return v.cfg.SeenAt }
 // HubCache is the folder that ViewConfig.HubCache asks for.
 func (v *View) HubCache() string { return v.path(viewHub) }
 
+// OpenHubCache opens HubCache.
+func (v *View) OpenHubCache() (*os.Root, error) { return v.enter(viewHub) }
+
+// enter opens a folder of the view. A job on the host could put a link in its place.
+func (v *View) enter(name string) (*os.Root, error) {
+	views, err := os.OpenRoot(v.store.Dir.Path(viewsFolder))
+	if err != nil {
+		return nil, err
+	}
+	defer views.Close()
+	own, err := dir.Enter(views, v.cfg.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer own.Close()
+	return dir.Enter(own, name)
+}
+
+// open is enter for the calls that take a descriptor.
+func (v *View) open(name string) (*os.File, error) {
+	folder, err := v.enter(name)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return folder.Open(".")
+}
+
+// Count adds a file that the job keeps in HubCache to the directory's total, or
+// with a negative size takes it off. Otherwise only the next scan would.
+func (v *View) Count(size int64) {
+	if v.cfg.HubCache {
+		v.store.Dir.Account(size)
+	}
+}
+
 // Lock is the file whose lock keeps the view alive. A process that inherits it does so too.
 func (v *View) Lock() *os.File { return v.lock }
 
@@ -112,14 +150,14 @@ func (s *Store) CreateView(cfg ViewConfig) (*View, error) {
 		return nil, errors.Join(err, v.remove(), v.lock.Close())
 	}
 	v.stopBeating = v.beat()
-	s.collectViews(false)
+	_, _ = s.collectViews(false) // Collect reports what cannot be removed
 	return v, nil
 }
 
 // hold creates the view's folder and takes its lock.
 func (v *View) hold() error {
 	path := v.path(viewLock)
-	for range 3 { // a collector may remove the folder at any step
+	for range 10 { // a collector may remove the folder at any step
 		if err := v.store.Dir.Touch(path, time.Now()); err != nil {
 			return err
 		}
@@ -143,32 +181,41 @@ func (v *View) furnish() error {
 			return err
 		}
 	}
-	folders := map[string]fs.FileMode{v.Files(): viewFilesMode}
+	folders := map[string]fs.FileMode{viewFiles: viewFilesMode}
 	if v.cfg.HubCache {
-		folders[v.HubCache()] = viewHubMode
+		folders[viewHub] = viewHubMode
 	}
-	for folder, mode := range folders {
-		if err := v.store.Dir.MkdirAll(folder); err != nil {
+	for name, mode := range folders {
+		if err := v.store.Dir.MkdirAll(v.path(name)); err != nil {
 			return err
 		}
-		_ = os.Chmod(folder, mode) // a folder that is taken up may be another user's
+		folder, err := v.open(name)
+		if err != nil {
+			return err
+		}
+		_ = folder.Chmod(mode) // a folder that is taken up may be another user's
+		if name == viewHub {
+			overrideUmask(folder)
+		}
+		_ = folder.Close()
 	}
-	if v.cfg.HubCache {
-		overrideUmask(v.HubCache())
-	}
+	return v.save()
+}
+
+func (v *View) save() error {
 	record, _ := json.Marshal(v.cfg) // plain data
 	return v.store.Dir.ReplaceFile(v.path(viewRecord), record, dir.SharedMode)
 }
 
 // overrideUmask gives a folder a default ACL that allows everything. Otherwise a job
 // that is root in its container would leave folders that only root can remove.
-func overrideUmask(folder string) {
+func overrideUmask(folder *os.File) {
 	const version, owner, group, others, rwx = 2, 0x01, 0x04, 0x20, 7
 	acl := binary.LittleEndian.AppendUint32(nil, version)
 	for _, tag := range []uint64{owner, group, others} {
 		acl = binary.LittleEndian.AppendUint64(acl, tag|rwx<<16|0xffffffff<<32)
 	}
-	_ = unix.Setxattr(folder, "system.posix_acl_default", acl, 0) // not every file system has ACLs
+	_ = unix.Fsetxattr(int(folder.Fd()), "system.posix_acl_default", acl, 0) // not every file system has ACLs
 }
 
 // beat keeps the lock's time recent, since Grace counts from there.
@@ -237,11 +284,22 @@ func (v *View) Add(b digest.Blob) (seenAt string, err error) {
 
 // link prefers a hard link, since a reflink shares no page cache with the blob.
 func (v *View) link(blob *os.File, name string) (string, error) {
+	// The job may be any user, and would fail on a file that it finds but cannot read.
+	if info, err := blob.Stat(); err != nil || info.Mode()&dir.BlobMode != dir.BlobMode {
+		return "", cmp.Or(err, errPrivate)
+	}
 	if dir.IsAt(blob, v.path(viewFiles, name)) {
 		return name, nil
 	}
-	// Only the cache writes in the view's own folder, so the job sees no half-made clone.
-	temp := v.path(rand.Text())
+	files, err := v.open(viewFiles)
+	if err != nil {
+		return "", err
+	}
+	defer files.Close()
+	temp := v.store.Dir.TempName()
+	if err := v.store.Dir.MkdirAll(filepath.Dir(temp)); err != nil {
+		return "", err
+	}
 	defer os.Remove(temp)
 	if err := os.Link(blob.Name(), temp); err != nil {
 		name += cloneSuffix
@@ -252,23 +310,24 @@ func (v *View) link(blob *os.File, name string) (string, error) {
 			return "", err
 		}
 	}
-	return name, os.Rename(temp, v.path(viewFiles, name))
+	return name, unix.Renameat(unix.AT_FDCWD, temp, int(files.Fd()), name)
 }
 
-// Close ends a view that CreateView has returned. One with a Grace keeps its
-// empty folders for that long: they may be mounted, and their cache may come back.
-func (v *View) Close() error {
+// Close ends a view that CreateView has returned. With a Grace, the cache may
+// only be restarting beside its job. Then the files stay until a collection, which
+// eviction starts with, and the folders, which may be mounted, for the Grace.
+func (v *View) Close() (err error) {
 	defer v.lock.Close()
 	v.stopBeating()
-	keys := v.keys()
-	end := v.remove
-	if v.cfg.Grace > 0 {
-		end = v.empty
-	}
-	err := end()
 	// If the job has changed a blob, this finds out now rather than in the next job's time.
-	for _, key := range keys {
+	for _, key := range v.keys() {
 		_, _ = v.store.find(digest.Blob{Key: key, Size: anySize})
 	}
-	return err
+	if v.cfg.Grace == 0 {
+		return v.remove()
+	}
+	if v.cfg.Closed = true; v.save() != nil {
+		return v.empty()
+	}
+	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -46,60 +45,78 @@ func (s *Store) eachView(visit func(*View)) error {
 	})
 }
 
-func (v *View) keys() (keys []digest.Key) {
-	entries, _ := os.ReadDir(v.Files()) // a view without the folder has no files
+// eachFile visits the names in the view's folder of links, if there is one.
+func (v *View) eachFile(visit func(files *os.Root, name string) error) error {
+	files, err := v.enter(viewFiles)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer files.Close()
+	entries, err := fs.ReadDir(files.FS(), ".")
 	for _, entry := range entries {
-		if key := digest.Key(strings.TrimSuffix(entry.Name(), cloneSuffix)); key.Valid() {
+		err = errors.Join(err, visit(files, entry.Name()))
+	}
+	return err
+}
+
+func (v *View) keys() (keys []digest.Key) {
+	_ = v.eachFile(func(_ *os.Root, name string) error { // what cannot be listed is left out
+		if key := digest.Key(strings.TrimSuffix(name, cloneSuffix)); key.Valid() {
 			keys = append(keys, key)
 		}
-	}
+		return nil
+	})
 	return keys
 }
 
-// collectViews removes the views of dead jobs, and counts them. A dry run only counts.
-func (s *Store) collectViews(dryRun bool) (dead int) {
+// empty removes the links, and keeps their folder, which may be mounted.
+func (v *View) empty() error { return v.eachFile((*os.Root).RemoveAll) }
+
+// collectViews removes what dead jobs have left, and counts those. A dry run only counts.
+func (s *Store) collectViews(dryRun bool) (dead int, err error) {
 	if !s.Dir.LocksWork {
-		return 0 // every view would look dead
+		return 0, nil // every view would look dead
 	}
 	_ = s.eachView(func(v *View) { // what cannot be listed cannot be removed
-		lock, err := os.Open(v.path(viewLock))
-		if err != nil {
-			// A mount or a crash may leave empty folders. Anything else there is not ours.
-			if info, err := os.Stat(v.path()); err == nil && !dryRun && time.Since(info.ModTime()) > strayAfter {
-				_, _ = os.Remove(v.Files()), os.Remove(v.path())
-			}
-			return
+		found, failure := v.collect(dryRun)
+		if err = errors.Join(err, failure); found && failure == nil {
+			dead++
 		}
-		defer lock.Close()
-		if !dir.TryLock(lock, syscall.LOCK_EX) || !dir.IsAt(lock, lock.Name()) {
-			return
-		}
-		v, _ = s.readView(v.Name()) // it may have changed hands before the lock was ours
-		if info, err := lock.Stat(); err != nil || v.cfg.Grace > 0 && time.Since(info.ModTime()) < v.cfg.Grace {
-			return
-		}
-		if !dryRun {
-			err = v.remove()
-		}
-		if err != nil {
-			s.log.Warn("cannot remove all that a job has left: run `hfcache gc` as root", "err", err)
-			return
-		}
-		dead++
 	})
-	return dead
+	return dead, err
 }
 
-// empty removes the links, and keeps their folder, which may be mounted.
-func (v *View) empty() error {
-	entries, err := os.ReadDir(v.Files())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// collect reports whether the view's job is over and has left something.
+func (v *View) collect(dryRun bool) (bool, error) {
+	lock, err := os.Open(v.path(viewLock))
+	if err != nil {
+		// A mount or a crash may leave empty folders. Anything else there is not ours.
+		if info, err := os.Stat(v.path()); err == nil && !dryRun && time.Since(info.ModTime()) > strayAfter {
+			_, _ = os.Remove(v.Files()), os.Remove(v.path())
+		}
+		return false, nil
 	}
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(v.path(viewFiles, entry.Name())))
+	defer lock.Close()
+	if !dir.TryLock(lock, syscall.LOCK_EX) || !dir.IsAt(lock, lock.Name()) {
+		return false, nil
 	}
-	return err
+	v, _ = v.store.readView(v.Name()) // it may have changed hands before the lock was ours
+	info, err := lock.Stat()
+	if err != nil {
+		return false, err
+	}
+	end := v.remove
+	if v.cfg.Grace > 0 && time.Since(info.ModTime()) < v.cfg.Grace {
+		if end = v.empty; !v.cfg.Closed || len(v.keys()) == 0 {
+			return false, nil
+		}
+	}
+	if dryRun {
+		return true, nil
+	}
+	return true, end()
 }
 
 // remove needs the view's lock, which goes last: while it is there, a collector
@@ -123,9 +140,13 @@ func (v *View) remove() error {
 // jobs. A missing file is downloaded again; wrong bytes would go unnoticed.
 func (s *Store) dropFromViews(key digest.Key, bad fs.FileInfo) {
 	_ = s.eachView(func(v *View) {
-		path := filepath.Join(v.Files(), string(key))
-		if info, err := os.Lstat(path); err == nil && os.SameFile(info, bad) {
-			_ = os.Remove(path)
+		files, err := v.enter(viewFiles)
+		if err != nil {
+			return
+		}
+		defer files.Close()
+		if info, err := files.Lstat(string(key)); err == nil && os.SameFile(info, bad) {
+			_ = files.Remove(string(key))
 		}
 	})
 }

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,6 +37,10 @@ type linkedJob struct {
 
 // startLinking makes a view in the cache directory, and checks that the cache can link into it.
 func startLinking(cmd *cobra.Command, where *targetFlags, t *target) (*linkedJob, error) {
+	// Such a client asks nothing, so a new cache of its own would stay empty.
+	if offline := cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE")); slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(offline)) {
+		return nil, errors.New("the job is offline, and keeps its usual HF_HUB_CACHE: unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE, and use hfcache's --offline")
+	}
 	config, err := where.storeConfig(newLogger(cmd))
 	if err != nil {
 		return nil, err
@@ -71,7 +78,11 @@ func startLinking(cmd *cobra.Command, where *targetFlags, t *target) (*linkedJob
 }
 
 func (j *linkedJob) environment() []string {
-	return []string{"HF_HUB_CACHE=" + j.view.HubCache(), viewVariable + "=" + j.view.Files()}
+	env := []string{"HF_HUB_CACHE=" + j.view.HubCache(), viewVariable + "=" + j.view.Files()}
+	if os.Getenv("TRANSFORMERS_CACHE") != "" { // transformers 4 prefers it
+		env = append(env, "TRANSFORMERS_CACHE="+j.view.HubCache())
+	}
+	return env
 }
 
 func (j *linkedJob) close() error {

@@ -10,29 +10,28 @@ import (
 	"syscall"
 
 	"hfcache/internal/hub"
+	"hfcache/storage/dir"
 )
 
 // markerPath holds a folder's identity, as the target of a symbolic link. The
 // clients' cache scan ignores .locks.
 const markerPath = ".locks/hfcache"
 
-var errNotFolder = errors.New("something other than a folder is in the way")
-
 // folder is a job's HF_HUB_CACHE. The job may change anything in it at any
 // time, so all access goes through os.Root, and no file in it is ever opened.
 type folder struct{ *os.Root }
 
-func openFolder(dir string) (folder, error) {
-	root, err := os.OpenRoot(dir)
+// opener opens a job's folder anew for each use, since the job may remove it and make another.
+type opener func() (*os.Root, error)
+
+func (open opener) folder() (folder, error) {
+	root, err := open()
 	return folder{root}, err
 }
 
-// identify returns a random text that dir keeps until it is emptied.
-func identify(dir string) (string, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
-	}
-	d, err := openFolder(dir)
+// identify returns a random text that a folder keeps until it is emptied.
+func identify(open opener) (string, error) {
+	d, err := open.folder()
 	if err != nil {
 		return "", err
 	}
@@ -82,7 +81,7 @@ func (d folder) makeDir(name string) error {
 	if info, err := d.Lstat(name); err == nil && info.IsDir() {
 		return nil
 	} else if err == nil {
-		return errNotFolder
+		return dir.ErrNotFolder
 	}
 	top, err := d.Stat(".")
 	if err == nil {
@@ -118,9 +117,26 @@ func (d folder) target(name string) string {
 	return target
 }
 
-func (d folder) holds(name string, size int64) bool {
-	info, err := d.Lstat(name)
-	return err == nil && info.Mode().IsRegular() && info.Size() == size
+// copyOf returns the names of the client's finished download of f, the file itself
+// last. There are none if the job has written to it since, or has a link on the way.
+func (d folder) copyOf(f File) []string {
+	names := []string{f.blobPath()}
+	if shared := f.sharedPath(); d.target(names[0]) == "../../"+shared {
+		names = append(names, shared) // other repos of the job may link to it too
+	}
+	for _, name := range names {
+		for parent := path.Dir(name); parent != "."; parent = path.Dir(parent) {
+			if info, err := d.Lstat(parent); err != nil || !info.IsDir() {
+				return nil
+			}
+		}
+	}
+	info, err := d.Lstat(names[len(names)-1])
+	finished, finishedErr := d.Lstat(f.snapshotPath())
+	if err != nil || finishedErr != nil || !info.Mode().IsRegular() || info.Size() != f.Size || info.ModTime().After(finished.ModTime()) {
+		return nil
+	}
+	return names
 }
 
 // replace makes name a link to target in one step, so that a job that opens it never finds it missing.

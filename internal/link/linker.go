@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"os"
 	"path"
 	"sync"
 	"sync/atomic"
@@ -22,12 +23,11 @@ import (
 )
 
 const (
-	// smallSize divides files that are worth fetching during a HEAD from those
-	// whose second copy is worth giving back.
+	// A file up to smallSize may be fetched during a HEAD.
 	smallSize = 1 << 20
 
 	// A client takes a link or starts its download at once, unless it only
-	// wanted the file's metadata. A download may take hours.
+	// wanted the file's metadata. The download of a large file may take hours.
 	takenWithin      = time.Minute
 	downloadedWithin = 12 * time.Hour
 	maxWatched       = 10_000
@@ -56,7 +56,7 @@ type Tally interface {
 // client downloads. Its methods do nothing on nil.
 type Linker struct {
 	view   *storage.View
-	dir    string // the job's HF_HUB_CACHE
+	open   opener // of the job's HF_HUB_CACHE
 	log    *slog.Logger
 	closed *atomic.Bool
 	// proven is set once the job has taken a link, and so is known to reach the
@@ -79,6 +79,7 @@ type watch struct {
 	linked      bool // a link was in place when the HEAD was answered
 	fetched     bool // for that link, and not counted as a miss yet
 	downloading bool
+	counted     bool // the job's copy is in the directory's total
 	until       time.Time
 }
 
@@ -88,7 +89,7 @@ func (l *Linker) Prepare(repo hub.Repo) {
 	if l == nil {
 		return
 	}
-	if d, err := openFolder(l.dir); err == nil {
+	if d, err := l.open.folder(); err == nil {
 		defer d.Close()
 		_ = d.prepare(repo) // Offer meets the same error, and reports it
 	}
@@ -106,7 +107,7 @@ func (l *Linker) Offer(f File, tally Tally, fetch func()) {
 }
 
 func (l *Linker) offer(w *watch, fetch func()) error {
-	d, err := openFolder(l.dir)
+	d, err := l.open.folder()
 	if err != nil {
 		return err
 	}
@@ -175,8 +176,8 @@ func (l *Linker) Downloading(f api.UsedFile) (missed bool) {
 	}
 	linked, missed := w.linked, w.fetched
 	w.linked, w.fetched, w.downloading, w.until = false, false, true, time.Now().Add(downloadedWithin)
-	if linked || w.Size <= smallSize {
-		delete(l.watched, f)
+	if w.Size <= smallSize {
+		w.until = time.Now().Add(takenWithin)
 	}
 	l.mu.Unlock()
 	if linked {
@@ -190,7 +191,7 @@ func (l *Linker) Downloading(f api.UsedFile) (missed bool) {
 func (l *Linker) Settle() {
 	l.settling.Lock()
 	defer l.settling.Unlock()
-	d, err := openFolder(l.dir)
+	d, err := l.open.folder()
 	if err == nil {
 		defer d.Close()
 	}
@@ -204,51 +205,53 @@ func (l *Linker) Settle() {
 	}
 	l.mu.Unlock()
 
-	var over []api.UsedFile
 	for _, w := range watched {
-		if d.exists(w.snapshotPath()) && l.settle(d, w) || time.Now().After(w.until) {
-			over = append(over, w.UsedFile)
+		over := d.exists(w.snapshotPath()) && l.settle(d, &w) || time.Now().After(w.until)
+		l.mu.Lock()
+		if l.watched[w.UsedFile].counted = w.counted; over {
+			delete(l.watched, w.UsedFile)
 		}
+		l.mu.Unlock()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, f := range over {
-		delete(l.watched, f)
-	}
 	l.checkIn(min(2*l.interval, slowestCheck))
 }
 
 // settle deals with a file that the client has finished with, and reports whether nothing is left to do.
-func (l *Linker) settle(d folder, w watch) (done bool) {
+func (l *Linker) settle(d folder, w *watch) (done bool) {
 	if w.linked && path.Dir(d.target(w.blobPath())) == l.view.SeenAt() {
 		l.proven.Store(true)
 		w.tally.Linked(w.UsedFile, w.fetched)
 		return true
 	}
-	if !w.downloading || !l.proven.Load() {
+	if !w.downloading {
 		return false
 	}
-	err := l.giveBack(d, w.File)
-	if errors.Is(err, fs.ErrNotExist) {
+	names := d.copyOf(w.File)
+	if len(names) == 0 {
+		return true
+	}
+	if !w.counted {
+		w.counted = true
+		l.view.Count(w.Size)
+	}
+	if !l.proven.Load() {
+		return false
+	}
+	switch err := l.giveBack(d, w.File, names); {
+	case err == nil:
+		l.view.Count(-w.Size)
+	case errors.Is(err, fs.ErrNotExist):
 		return false // the cache may still be writing it to the disk
-	} else if err != nil {
+	default:
 		l.explain(w.tally, reasonOf(err))
 	}
 	return true
 }
 
-// giveBack replaces the job's copy of a file by a link. A job that has it open reads on.
-func (l *Linker) giveBack(d folder, f File) error {
-	if err := d.prepare(f.Repo); err != nil {
-		return err
-	}
-	names := []string{f.blobPath()}
-	if shared := f.sharedPath(); d.target(names[0]) == "../../"+shared {
-		names = append(names, shared) // other repos of the job may link to it too
-	}
-	if !d.holds(names[len(names)-1], f.Size) {
-		return nil
-	}
+// giveBack replaces the names of the job's copy of a file by links. A job that has it open reads on.
+func (l *Linker) giveBack(d folder, f File, names []string) error {
 	target, err := l.view.Add(f.Blob)
 	for _, name := range names {
 		if err == nil {
@@ -274,8 +277,10 @@ func reasonOf(err error) string {
 	cause := err
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		cause = errno
-	} else if inner := errors.Unwrap(err); inner != nil {
-		cause = inner
+	} else if withPath, ok := errors.AsType[*fs.PathError](err); ok {
+		cause = withPath.Err
+	} else if withPaths, ok := errors.AsType[*os.LinkError](err); ok {
+		cause = withPaths.Err
 	}
 	switch {
 	case errors.Is(err, storage.ErrNoLink) && cause == syscall.EPERM: //nolint:errorlint // it has been unwrapped

@@ -84,24 +84,104 @@ func TestKilledSidecar(t *testing.T) {
 	s.WantCached(false, m)
 }
 
-func TestStoppedSidecarReleasesItsFiles(t *testing.T) {
+func TestGraceCountsFromTheLastSignOfLife(t *testing.T) {
+	s := site.New(t)
+	startSidecar(t, s, t.TempDir(), "--link-grace", "1s")
+	lock := s.Glob("views/*/lock")[0]
+	site.Age(t, lock, time.Hour)
+	harness.Eventually(t, "a sign of life", func() bool {
+		info, err := os.Stat(lock)
+		return err == nil && time.Since(info.ModTime()) < 30*time.Minute
+	})
+}
+
+func TestStoppedSidecar(t *testing.T) {
 	s := site.New(t)
 	m := s.Model("org/model", 2*mib)
 	warm(t, s, m)
 	into := t.TempDir()
-	server, c := startSidecar(t, s, into, "--link-grace", "1s")
+	server, c := startSidecar(t, s, into)
 	c.wantLinked(m)
-	site.Age(t, s.Glob("views/*/lock")[0], time.Hour)
-	harness.Eventually(t, "a sign of life", func() bool {
-		info, err := os.Stat(s.Glob("views/*/lock")[0])
-		return err == nil && time.Since(info.ModTime()) < time.Minute*30
-	})
 	server.Stop().OK(t)
-	if left := s.Glob("views/*/files/*"); len(left) > 0 {
-		t.Errorf("still held: %v", left)
+	c.wantWhole(m) // it may only be restarting
+
+	t.Log("once it is back, the files are safe again")
+	server, c = startSidecar(t, s, into)
+	server.Kill()
+	squeeze(s)
+	c.wantWhole(m)
+
+	t.Log("while it is stopped, they go with the next collection")
+	server, _ = startSidecar(t, s, into)
+	server.Stop().OK(t)
+	s.Run("gc").OK(t)
+	if left, mounted := s.Glob("views/*/files/*"), s.Glob("views/*/files"); len(left) > 0 || len(mounted) != 1 {
+		t.Errorf("want an empty folder: %v in %v", left, mounted)
 	}
 	_, c = startSidecar(t, s, into)
 	c.wantLinked(m) // over the link that was left dangling
+}
+
+func TestDeadJobMakesRoomWithoutGC(t *testing.T) {
+	t.Parallel()
+	for _, way := range []string{"download", "prefetch"} {
+		t.Run(way, func(t *testing.T) {
+			s := site.New(t)
+			old, next := s.Model("org/old", 4*mib), s.Model("org/next", 4*mib)
+			warm(t, s, old)
+			server := s.Serve("--max-size", "6MiB")
+			j := startJob(t, s, "--endpoint", server.URL)
+			j.wantLinked(old)
+			j.Signal(syscall.SIGKILL)
+			must(t, j.input.Close())
+			harness.Eventually(t, "the job to end", func() bool { views := list(s).Views; return len(views) == 1 && !views[0].Running })
+			if way == "download" {
+				s.Fill(server, next)
+			} else {
+				s.Run("prefetch", "--endpoint", server.URL, "org/next").OK(t)
+			}
+			wantNoViews(t, s)
+		})
+	}
+}
+
+// listing is what ls prints.
+type listing struct {
+	Used  int64 `json:"used_bytes"`
+	Keeps []struct{ Job string }
+	Views []struct {
+		Job     string
+		Running bool
+		Bytes   int64
+	}
+}
+
+func list(s *site.Site) listing { return site.JSON[listing](s, 0, "ls") }
+
+func TestLinksAndCopiesCount(t *testing.T) {
+	s := site.New(t)
+	linked, idle, next := s.Model("org/linked", 4*mib), s.Model("org/idle", 4*mib), s.Model("org/next", 4*mib)
+	warm(t, s, linked, idle)
+	server := s.Serve("--max-size", "10MiB")
+	first, second := startJob(t, s, "--endpoint", server.URL, "--job", "first"), startJob(t, s, "--endpoint", server.URL)
+	first.wantLinked(linked)
+	second.wantLinked(linked)
+	second.end()
+	wantUsed := func(want int64) {
+		t.Helper()
+		if ls := list(s); ls.Used/mib != want || len(ls.Views) != 1 || ls.Views[0].Job != "first" || ls.Views[0].Bytes != linked.Size() {
+			t.Errorf("want %d MiB, and the first job's file: %+v", want, ls)
+		}
+	}
+	wantUsed(8)
+	site.Age(t, s.BlobPath(linked.File)+".use", time.Hour)
+	s.Fill(server, next)
+	s.WantCached(true, linked)
+	s.WantCached(false, idle)
+
+	must(t, os.WriteFile(filepath.Join(first.cache, "own"), make([]byte, 1*mib), 0o644))
+	wantUsed(9)
+	first.wantWhole(linked)
 }
 
 func TestJobsOwnFilesAreLeftAlone(t *testing.T) {

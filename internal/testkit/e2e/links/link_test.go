@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -119,6 +120,11 @@ func TestSidecarLinksOnlyForItsJob(t *testing.T) {
 	}
 	c.wantLinked(m)
 	harness.Eventually(t, "the link to be counted", func() bool { return server.Metric("hfcache_linked_bytes_total") == 1000 })
+	for name, want := range map[string]float64{"linked_files_total": 1, `downloads_total{result="hit"}`: 1, "served_bytes_total": 0} {
+		if got := server.Metric("hfcache_" + name); got != want {
+			t.Errorf("%s is %v, want %v", name, got, want)
+		}
+	}
 }
 
 func TestListingsNameNoXetHash(t *testing.T) {
@@ -205,14 +211,25 @@ func TestJobDownloadsWhereLinksCannotBeMade(t *testing.T) {
 			warm(t, s, m)
 		}
 	})
+	t.Run("an offline job", func(t *testing.T) {
+		s := site.New(t)
+		usual := t.TempDir()
+		j := startJob(t, s.With(func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=true", "HF_HUB_CACHE="+usual) }))
+		if wantReason(t, j.end(), "unset HF_HUB_OFFLINE"); j.cache != usual {
+			t.Errorf("the job has lost its files: HF_HUB_CACHE is %s", j.cache)
+		}
+	})
 	t.Run("--link-into is a file", func(t *testing.T) {
 		s := site.New(t)
 		m, into := s.Model("org/model", 1000), filepath.Join(s.Root, "file")
 		must(t, os.WriteFile(into, nil, 0o644))
-		_, c := startSidecar(t, s, into)
+		server, c := startSidecar(t, s, into)
 		c.cache = t.TempDir()
 		c.wantDownloaded(m)
 		wantReason(t, c.report(), "--link-into cannot be used")
+		if failures := server.Metric("hfcache_link_failures_total"); failures != 1 {
+			t.Errorf("%v failures are counted", failures)
+		}
 	})
 	t.Run("not over loopback", func(t *testing.T) {
 		s := site.New(t)
