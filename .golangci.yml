@@ -76,6 +76,10 @@ linters:
           files: ["**/internal/peers/*.go", "!$test"]
           list-mode: strict
           allow: [$gostd, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage/digest, hfcache/storage/fill, golang.org/x/sync]
+        link:
+          files: ["**/internal/link/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd, hfcache/internal/api, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage$, hfcache/storage/digest, hfcache/storage/dir]
         node:
           files: ["$all", "!**/cmd/hfcache/*.go", "!$test"]
           deny:
