@@ -171,7 +171,7 @@ func (r *run) lostFiles(ctx context.Context, t *target, had, present []string) (
 		return lost
 	}
 	// The weights have other names now.
-	commit := pick.Commit{Files: t.snapshot.Files, Read: r.reader(ctx, t), Offline: true}
+	commit := pick.Commit{ID: t.snapshot.Commit, Files: t.snapshot.Files, Read: r.reader(ctx, t), Offline: true}
 	choice, _ := commit.Choose(pick.Need{Repo: t.repo, Model: &pick.Model{}}) // the commit may have none
 	for _, path := range choice.Files {
 		if f, ok := commit.Find(path); ok && !has[path] && t.files[path] == nil {

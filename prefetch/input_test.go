@@ -14,6 +14,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
 	"hfcache/prefetch/textfile"
 )
@@ -151,20 +152,17 @@ func TestWrittenListReadsBackExactly(t *testing.T) {
 	odd := rapid.StringOfN(rapid.OneOf(rapid.RuneFrom([]rune(" #:*[]'\"\\\u00a0\ufeff\u2028\u0085")), rapid.Rune()), 1, 12, -1).Filter(hub.ValidPath)
 	rapid.Check(t, func(t *rapid.T) {
 		repo, name := hub.Repo{Kind: hub.Dataset, ID: "1.0"}, odd.Draw(t, "name")
-		var saved strings.Builder
-		if err := WriteList(&saved, []api.UsedFile{
+		saved, _ := report.List(api.Report{Used: []api.UsedFile{
 			{Repo: repo, Revision: "null", Path: name},
 			{Repo: repo, Revision: "null", Path: name + "a.safetensors"},
 			{Repo: repo, Revision: "null", Path: name + "a.safetensors", Probed: true},
 			{Repo: repo, Revision: "null", Path: name + "b.safetensors", Probed: true},
-		}); err != nil {
-			t.Fatal(err)
-		}
-		file, err := textfile.Read("list", strings.NewReader(saved.String()))
+		}}, nil)
+		file, err := textfile.Read("list", strings.NewReader(saved))
 		in, _ := list(file.Text, Defaults{})
 		if err != nil || len(in.Needs) != 1 || in.Needs[0].Repo != repo || in.Needs[0].Revision != "null" ||
 			!slices.Equal(in.Needs[0].Files, []string{name, name + "a.safetensors"}) || !slices.Equal(in.Needs[0].Headers, []string{name + "b.safetensors"}) {
-			t.Fatalf("%s\ngave %+v, %v", &saved, in, err)
+			t.Fatalf("%s\ngave %+v, %v", saved, in, err)
 		}
 	})
 }

@@ -176,15 +176,15 @@ func yamlList(file textfile.File) (l listFile) {
 
 // entry is a mapping in a YAML list.
 type entry struct {
-	Repo, Revision      textfile.Text
-	Include, Exclude    textfile.List[textfile.Text]
-	Files, Headers      textfile.List[string] // literal: even a space at the end counts
-	LoadFormat          textfile.Text         `yaml:"load_format"`
-	Subset, Split, Dest textfile.Text
+	Repo, Revision, Recorded textfile.Text
+	Include, Exclude         textfile.List[textfile.Text]
+	Files, Headers           textfile.List[string] // literal: even a space at the end counts
+	LoadFormat               textfile.Text         `yaml:"load_format"`
+	Subset, Split, Dest      textfile.Text
 }
 
 func parseEntry(file textfile.File, node *yaml.Node) (need pick.Need, err error) {
-	if err := file.CheckKeys(node, "repo", "revision", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
+	if err := file.CheckKeys(node, "repo", "revision", "recorded", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
 		return need, err
 	}
 	var e entry
@@ -220,6 +220,9 @@ func (e entry) need() (need pick.Need, key string, err error) {
 		if need.Revision = revision; checkRevision(revision) != nil {
 			return need, "revision", checkRevision(revision)
 		}
+	}
+	if need.Recorded = string(e.Recorded); need.Recorded != "" && need.Recorded != pick.UnknownCommit && !hub.IsCommit(need.Recorded) {
+		return need, "recorded", fmt.Errorf("%q is neither a whole commit hash nor %q", need.Recorded, pick.UnknownCommit)
 	}
 	if err := checkNames(e.Files); err != nil {
 		return need, "files", err

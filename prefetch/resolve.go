@@ -86,7 +86,7 @@ func (r *run) choose(ctx context.Context, t *target) (linked []pick.Need) {
 	if t.refusal != nil {
 		return nil
 	}
-	commit := pick.Commit{Files: t.snapshot.Files, Read: r.reader(ctx, t), Offline: r.HFHome != ""}
+	commit := pick.Commit{ID: t.snapshot.Commit, Files: t.snapshot.Files, Read: r.reader(ctx, t), Offline: r.HFHome != ""}
 	for _, need := range needs {
 		origin := need.Origin
 		need.Origin = pick.Origin{Role: origin.Role}

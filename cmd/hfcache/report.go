@@ -1,12 +1,13 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,7 @@ func (f *reportFlags) register(cmd *cobra.Command) {
 	f.json.register(cmd)
 	cmd.Flags().BoolVar(&f.markdown, "markdown", false, "print the report as Markdown")
 	cmd.Flags().StringVar(&f.writeList, "write-list", "", "write what the job used to this `file`, as a list for prefetch --from")
-	cmd.Flags().BoolVar(&f.failOnMiss, "fail-on-miss", false, "exit 1 if any file was not cached")
+	cmd.Flags().BoolVar(&f.failOnMiss, "fail-on-miss", false, "exit 1 if any file was not cached, or could not be supplied")
 	cmd.MarkFlagsMutuallyExclusive("json", "markdown")
 }
 
@@ -97,18 +98,24 @@ func (f *reportFlags) present(out, warnings io.Writer, r api.Report) error {
 		_, err = io.WriteString(out, report.JobText(r))
 	}
 	if f.writeList != "" {
-		var list bytes.Buffer
-		if err = errors.Join(err, prefetch.WriteList(&list, r.Used)); err == nil {
-			err = os.WriteFile(f.writeList, list.Bytes(), 0o644)
-		}
-		if gaps := report.Gaps(r); gaps != "" {
-			printWarning(warnings, fmt.Errorf("%s is incomplete. %s", f.writeList, gaps))
+		list, doubts := report.List(r, prefetch.OwnCopies(hubCache()))
+		err = errors.Join(err, os.WriteFile(f.writeList, []byte(list), 0o644))
+		for _, doubt := range doubts {
+			printWarning(warnings, fmt.Errorf("%s is incomplete, or may be. %s", f.writeList, doubt))
 		}
 	}
 	if f.failOnMiss && r.Misses > 0 {
 		err = errors.Join(err, fmt.Errorf("%s not cached (--fail-on-miss): prefetch what the report names", report.Count(r.Misses, "download was", "downloads were")))
 	}
+	if f.failOnMiss && r.Failures > 0 {
+		err = errors.Join(err, fmt.Errorf("%s failed (--fail-on-miss): the report gives the causes", report.Count(r.Failures, "request", "requests")))
+	}
 	return err
+}
+
+// hubCache is the folder in which huggingface_hub keeps its downloads.
+func hubCache() string {
+	return cmp.Or(expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"))), filepath.Join(hfHome(), "hub"))
 }
 
 // absent is the error of flags that cannot do without a report.

@@ -89,10 +89,10 @@ func Seconds(s float64) string {
 	return (time.Duration(s) * time.Second).String()
 }
 
-// Blocks joins the Markdown blocks that are not empty.
-func Blocks(blocks ...string) string {
+// blocks joins the Markdown blocks that are not empty.
+func blocks(parts ...string) string {
 	var out []string
-	for _, block := range blocks {
+	for _, block := range parts {
 		if block != "" {
 			out = append(out, strings.TrimSuffix(block, "\n")+"\n")
 		}

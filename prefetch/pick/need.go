@@ -83,6 +83,10 @@ type Need struct {
 	// if that is small.
 	Guess string
 
+	// Recorded is the commit at which a job used Files and Headers, or UnknownCommit.
+	// With it they follow the repo's changes, and none at all means only metadata.
+	Recorded string
+
 	// Dest is where to put a copy of the one selected file.
 	Dest string
 	// Optional, as in "if that trusts remote code", is set when the job may never
@@ -112,7 +116,9 @@ type Dataset struct {
 }
 
 // Narrowed reports whether n says which files it wants, apart from Exclude.
-func (n Need) Narrowed() bool { return len(n.Files)+len(n.Headers) > 0 || n.selects() }
+func (n Need) Narrowed() bool {
+	return len(n.Files)+len(n.Headers) > 0 || n.selects() || n.Recorded != ""
+}
 
 func (n Need) selects() bool {
 	return len(n.Include) > 0 || n.Small || n.Model != nil || n.Dataset != nil || n.Guess != ""

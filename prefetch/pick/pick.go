@@ -21,6 +21,7 @@ const SmallSize = 256 << 20
 
 // Commit is what a choice is made from.
 type Commit struct {
+	ID    string
 	Files []api.File // sorted by path
 	// Read returns the content of one of Files.
 	Read func(path string) ([]byte, error)
@@ -49,6 +50,9 @@ type Doubt struct {
 // Choose selects the files for a need. Beside an error it returns what could
 // still be chosen.
 func (c Commit) Choose(need Need) (Choice, error) {
+	if need.Recorded != "" {
+		return c.replay(need)
+	}
 	include, err := hub.CompilePatterns(need.Include...)
 	if err != nil {
 		return Choice{}, err

@@ -170,7 +170,7 @@ func TestWrittenListWarmsTheSameJob(t *testing.T) {
 	harness.Run(t, "report", "--endpoint", first, "--write-list", list).OK(t)
 	written := string(must(os.ReadFile(list)))
 	contains(t, written, `revision: "v1"`, "own-copy.bin")
-	lacks(t, written, model.Head("main"), "unused.bin")
+	lacks(t, written, `revision: "`+model.Head("main"), "unused.bin")
 
 	hub.Reset()
 	second := scope(harness.Serve(t, "--upstream", hub.URL, "--ref-ttl", "0s"), "second")

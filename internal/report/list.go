@@ -1,0 +1,140 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"hfcache/internal/api"
+	"hfcache/internal/hub"
+)
+
+// OwnCopies returns the files of a commit that the job's client has in its own
+// cache, or nothing if that is not known.
+type OwnCopies func(api.UsedRepo) []string
+
+// entry is what a list asks of one revision.
+type entry struct {
+	commit string
+	whole  map[string]bool // by path; false asks for a safetensors header
+	guess  bool            // ask for what vLLM would load
+	doubt  string          // what the entry cannot know
+}
+
+func (e *entry) add(path string, probed bool) {
+	e.whole[path] = e.whole[path] || !probed || !strings.HasSuffix(path, ".safetensors")
+}
+
+// List returns a YAML list for prefetch --from with which the job can run again
+// while the Hub is down, and a sentence for each thing that the list cannot
+// know. own may be nil.
+func List(r api.Report, own OwnCopies) (list string, doubts []string) {
+	if r.LinkedFiles > 0 {
+		own = nil // a job that gets links starts with an empty cache of its own
+	}
+	entries, unseen := entriesOf(r, own)
+	if unseen && r.LinkedFiles == 0 {
+		doubts = append(doubts, "The job's HF_HOME is not at hand, so files that a snapshot took from there are missing: write the list where the job ran.")
+	}
+	if gaps := Gaps(r); gaps != "" {
+		doubts = append(doubts, gaps)
+	}
+	if r.PassedThrough > 0 {
+		doubts = append(doubts, Count(r.PassedThrough, "request", "requests")+" went to routes that are never cached, and will fail while the Hub is down.")
+	}
+	var out strings.Builder
+	out.WriteString("# What a job used. Warm it with: hfcache prefetch --from FILE\n")
+	for _, doubt := range doubts {
+		fmt.Fprintf(&out, "# %s\n", doubt)
+	}
+	if out.WriteString("repos:"); len(entries) == 0 {
+		out.WriteString(" []")
+	}
+	out.WriteString("\n")
+	for _, ref := range slices.SortedFunc(maps.Keys(entries), func(a, b api.Ref) int {
+		return cmp.Or(cmp.Compare(a.Repo.String(), b.Repo.String()), cmp.Compare(a.Revision, b.Revision))
+	}) {
+		e := entries[ref]
+		if e.write(&out, ref); e.doubt != "" {
+			doubts = append(doubts, ref.Repo.String()+": "+e.doubt)
+		}
+	}
+	return out.String(), doubts
+}
+
+// entriesOf has an entry for each repo and revision, as the job spelt them.
+// unseen is set if a snapshot that downloaded some files may have had others.
+func entriesOf(r api.Report, own OwnCopies) (entries map[api.Ref]*entry, unseen bool) {
+	entries = map[api.Ref]*entry{}
+	entryOf := func(repo hub.Repo, revision, commit string) *entry {
+		key := api.Ref{Repo: repo, Revision: cmp.Or(revision, hub.DefaultRevision)}
+		if entries[key] == nil {
+			entries[key] = &entry{commit: commit, whole: map[string]bool{}}
+		}
+		return entries[key]
+	}
+	given := map[api.Ref]bool{} // commits of which the cache has given a whole file
+	for _, f := range r.Used {
+		entryOf(f.Repo, f.Revision, f.Commit).add(f.Path, f.Probed)
+		key := api.Ref{Repo: f.Repo, Commit: f.Commit}
+		given[key] = given[key] || f.Whole()
+	}
+	for _, used := range r.Repos {
+		e := entryOf(used.Repo, used.Revision, used.Commit)
+		var copies []string
+		if own != nil {
+			copies = own(used)
+		}
+		for _, path := range copies {
+			e.add(path, false)
+		}
+		if !used.Snapshot || len(copies) > 0 {
+			continue
+		}
+		if given[api.Ref{Repo: used.Repo, Commit: used.Commit}] {
+			unseen = true
+			continue
+		}
+		const doubt = "The job asked for a snapshot and downloaded nothing, so its HF_HOME may have had the files. "
+		if e.guess = used.Repo.Kind == hub.Model; e.guess {
+			e.doubt = doubt + "load_format stands in for them."
+		} else {
+			e.doubt = doubt + "Name them with include, or subset and split."
+		}
+	}
+	for _, f := range r.Failed {
+		// What upstream has refused, it would refuse a prefetch too.
+		if f.Repo.ID == "" || f.Revision == "" || f.Status < http.StatusTooManyRequests {
+			continue
+		}
+		e := entryOf(f.Repo, f.Revision, "")
+		if e.doubt = "A request failed, so what the job would have asked for next is not known."; f.Path != "" {
+			e.add(f.Path, false)
+		}
+	}
+	return entries, unseen
+}
+
+// write relies on every escape that %q writes for valid UTF-8 meaning the same in YAML.
+func (e *entry) write(out *strings.Builder, ref api.Ref) {
+	if e.doubt != "" {
+		fmt.Fprintf(out, "  # %s\n", e.doubt)
+	}
+	fmt.Fprintf(out, "  - repo: %q\n    revision: %q\n    recorded: %q\n", ref.Repo, ref.Revision, cmp.Or(e.commit, "unknown"))
+	if e.guess {
+		out.WriteString("    load_format: auto\n")
+	}
+	paths := slices.Sorted(maps.Keys(e.whole))
+	for _, key := range []string{"files", "headers"} {
+		heading := "    " + key + ":\n"
+		for _, path := range paths {
+			if e.whole[path] == (key == "files") {
+				fmt.Fprintf(out, "%s      - %q\n", heading, path)
+				heading = ""
+			}
+		}
+	}
+}
