@@ -25,6 +25,10 @@ func (x *exchange) ownRoute() func() error {
 		return x.only(http.MethodGet, x.serveStatus)
 	case api.ReportPath:
 		return x.only(http.MethodGet, x.serveReport)
+	case api.ListPath:
+		return x.only(http.MethodGet, x.serveList)
+	case api.ReposPath:
+		return x.only(http.MethodGet, x.serveRepos)
 	case api.ViewPath:
 		return x.only(http.MethodGet, x.serveViewCheck)
 	case api.SnapshotPath:
@@ -81,15 +85,6 @@ func (x *exchange) serveReady() error {
 		return hub.Errorf(http.StatusServiceUnavailable, "hfcache is shutting down")
 	}
 	return x.serveOK()
-}
-
-func (x *exchange) serveReport() error {
-	x.links.Settle()
-	report, ok := x.usage.Report(x.req.Job, x.viewer())
-	if !ok {
-		return hub.Errorf(http.StatusNotFound, "this cache has seen no job %q: check the id, and that the job's HF_ENDPOINT ended in %sID", x.req.Job, api.JobPrefix)
-	}
-	return x.sendJSON(report)
 }
 
 // visibility says whose names and files the caller may be shown.

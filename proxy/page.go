@@ -2,7 +2,7 @@ package proxy
 
 import (
 	"crypto/sha256"
-	_ "embed" // the status page's sources
+	"embed"
 	"encoding/base64"
 	"strings"
 )
@@ -12,19 +12,22 @@ var (
 	pageHTML string
 	//go:embed page/style.css
 	pageStyle string
-	//go:embed page/text.js
-	pageTextScript string
-	//go:embed page/chart.js
-	pageChartScript string
-	//go:embed page/main.js
-	pageMainScript string
+	//go:embed page/*.js
+	pageScripts embed.FS
 )
 
 // servePage sends the status page in one piece, so that it works at any path.
 // It holds no data: its script asks for that. The policy admits only that script
 // and style, and turns any attempt to parse a string as HTML into an error.
 func (x *exchange) servePage() error {
-	script := pageTextScript + pageChartScript + pageMainScript
+	var script string
+	for _, name := range []string{"text", "chart", "overview", "details", "main"} {
+		source, err := pageScripts.ReadFile("page/" + name + ".js")
+		if err != nil {
+			return err
+		}
+		script += string(source)
+	}
 	x.set("Content-Security-Policy", "default-src 'none'; script-src "+policyHash(script)+"; style-src "+policyHash(pageStyle)+
 		"; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
 	x.set("Cache-Control", "no-cache")

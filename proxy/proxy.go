@@ -80,7 +80,7 @@ type Server struct {
 	links     *link.Linkers
 	metrics   *metrics
 	tickets   ticketer
-	repos     repoSizes
+	watch     watch
 	largeBody sync.Mutex // held while a large prefetch request is in memory
 	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.

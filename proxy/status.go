@@ -2,96 +2,143 @@ package proxy
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"hfcache/internal/api"
-	"hfcache/internal/catalog"
-	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/hub"
-	"hfcache/storage/digest"
+	"hfcache/internal/report"
 )
 
 const (
 	statusRows = 50
-	// The repos' sizes are reused for sizesReuse times as long as they took to add up.
-	sizesReuse = 30
+	// Upstream is checked when someone looks and its state is older than checkEvery.
+	// The status waits up to checkWait for the outcome.
+	checkEvery   = 15 * time.Second
+	checkWait    = 2 * time.Second
+	checkTimeout = 10 * time.Second
+	// noRoomFor is how long a file that did not fit stays among the alerts.
+	noRoomFor = time.Hour
 )
 
+// watch is the state behind the status page.
+type watch struct {
+	survey    survey
+	downloads downloads
+
+	checkMu sync.Mutex
+	checked time.Time // when the last check of upstream began
+}
+
 func (x *exchange) serveStatus() error {
-	space, visible := x.store.Space(), x.visibility()
+	x.checkUpstream()
+	space, viewer := x.store.Space(), x.viewer()
 	status := api.Status{
-		Version: x.cfg.Version, Endpoint: x.base(), Started: x.started, Offline: x.cfg.Hub.Offline(),
-		Totals: x.usage.Totals(), History: x.usage.History(), Jobs: x.usage.RecentJobs(),
-		Disk:      api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
-		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.RepoSize{},
+		Version: x.cfg.Version, Endpoint: x.base(), PublicURL: x.cfg.PublicURL != nil, Started: x.started, Now: time.Now(),
+		Totals: x.usage.Totals(), History: x.usage.History(), Failed: report.First(x.usage.RecentFailures(viewer), statusRows),
+		Disk:    api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
+		Offline: x.cfg.Hub.Offline(), Upstreams: []api.Upstream{}, Downloads: x.runningDownloads(viewer.Visible),
 	}
 	for _, health := range x.cfg.Hub.Health() {
-		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State})
+		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State, At: health.At, Cause: health.Cause})
 	}
-	for _, fill := range x.cfg.Filler.Fills() {
-		download := api.Download{Size: fill.Size, Bytes: fill.Bytes}
-		if name, ok := fill.Name.(catalog.Name); ok && visible(name.Repo) {
-			download.Name = name.Repo.String() + "/" + name.Path
-		}
-		status.Downloads = append(status.Downloads, download)
-	}
-	slices.SortFunc(status.Downloads, func(a, b api.Download) int {
-		return cmp.Or(cmp.Compare(b.Size, a.Size), strings.Compare(a.Name, b.Name))
-	})
-	repos, err := x.repos.get(x.inventory)
+	status.Alerts = alerts(status, x.watch.downloads.misfit.Load())
+
+	_, repos, err := x.watch.survey.get(x.inventory)
 	if err != nil {
 		return err
 	}
+	var readable []api.RepoSize
 	for _, repo := range repos {
-		if !visible(repo.Repo) {
-			status.HiddenRepos++
-			status.HiddenBytes += repo.Bytes
-		} else if len(status.Repos) < statusRows {
-			status.Repos = append(status.Repos, repo)
+		if viewer.Visible(repo.Repo) {
+			readable = append(readable, repo)
+			continue
+		}
+		status.HiddenRepos, status.HiddenBytes = status.HiddenRepos+1, status.HiddenBytes+repo.Bytes
+		if !viewer.Restricted(repo.Repo) {
+			status.UnconfirmedRepos++
 		}
 	}
+	wanted := string(x.wire.QueryArgs().Peek("q"))
+	status.Repos, status.ReposFound = search(readable, wanted, func(r api.RepoSize) string { return r.Repo.String() })
+	status.Jobs, status.JobsFound = search(x.usage.Jobs(), wanted, func(j api.JobSummary) string { return j.Job })
 	x.set("Cache-Control", "no-store")
 	return x.sendJSON(status)
 }
 
-// repoSizes is what the cache holds of each repo, the largest first.
-type repoSizes struct {
-	mu    sync.Mutex
-	until time.Time
-	sizes []api.RepoSize
+// search returns the first items whose names hold wanted, in any case, and how
+// many do. An item of that very name comes first, so that each can be found.
+func search[T any](items []T, wanted string, name func(T) string) (first []T, found int) {
+	wanted, first = strings.ToLower(strings.TrimSpace(wanted)), []T{}
+	for _, item := range items {
+		name := strings.ToLower(name(item))
+		if !strings.Contains(name, wanted) {
+			continue
+		}
+		if found++; name == wanted {
+			first = slices.Insert(first, 0, item)
+		} else if len(first) < statusRows {
+			first = append(first, item)
+		}
+	}
+	return report.First(first, statusRows), found
 }
 
-func (r *repoSizes) get(c *inventory.Inventory) ([]api.RepoSize, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	start := time.Now()
-	if start.Before(r.until) {
-		return r.sizes, nil
+// checkUpstream renews the upstreams' state, unless traffic or another look has just done so.
+func (s *Server) checkUpstream() {
+	s.watch.checkMu.Lock()
+	old := slices.ContainsFunc(s.cfg.Hub.Health(), func(h hub.Health) bool { return time.Since(h.At) > checkEvery })
+	due := old && !s.cfg.Hub.Offline() && time.Since(s.watch.checked) > checkEvery
+	if due {
+		s.watch.checked = time.Now()
 	}
-	var sizes []api.RepoSize
-	var repo hub.Repo
-	var counted map[digest.Blob]bool
-	err := c.Holdings(func(h inventory.Holding) {
-		if len(h.Blobs) == 0 {
-			return
-		}
-		// A repo's commits come together, the most recently used first.
-		if h.Repo != repo {
-			repo, counted = h.Repo, map[digest.Blob]bool{}
-			sizes = append(sizes, api.RepoSize{Repo: repo, LastUsed: h.LastUsed})
-		}
-		for _, blob := range h.Blobs {
-			if size := &sizes[len(sizes)-1]; !counted[blob] {
-				counted[blob] = true
-				size.Files++
-				size.Bytes += blob.Size
+	s.watch.checkMu.Unlock()
+	if !due {
+		return
+	}
+	ctx, done := context.WithTimeout(s.ctx, checkTimeout)
+	go func() {
+		defer done()
+		s.cfg.Hub.Check(ctx)
+	}()
+	select {
+	case <-ctx.Done():
+	case <-time.After(checkWait):
+	}
+}
+
+// alerts puts the most severe first.
+func alerts(status api.Status, misfit *misfit) []api.Alert {
+	all := []api.Alert{}
+	var failing []string
+	title := "Upstream is rate-limiting"
+	for _, up := range status.Upstreams {
+		if !status.Offline && !(hub.Health{State: up.State}).Up() {
+			failing = append(failing, up.URL+": "+cmp.Or(up.Cause, up.State)+".")
+			if up.State == "down" {
+				title = "Upstream is down"
 			}
 		}
-	})
-	slices.SortStableFunc(sizes, func(a, b api.RepoSize) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	r.sizes, r.until = sizes, time.Now().Add(sizesReuse*time.Since(start))
-	return sizes, err
+	}
+	if text := strings.Join(failing, " "); len(failing) > 0 && len(failing) == len(status.Upstreams) {
+		all = append(all, api.Alert{Severe: true, Title: title, Text: text + " What is cached is still served; anything else fails."})
+	} else if len(failing) > 0 {
+		all = append(all, api.Alert{Title: "An upstream is failing", Text: text + " The others are used."})
+	}
+	const wayOut = " Raise --max-size, free the volume, or release what is pinned, kept or linked."
+	if disk := status.Disk; disk.Used > disk.Capacity {
+		all = append(all, api.Alert{Title: "The disk is full", Text: fmt.Sprintf("The cache uses %s where its limits allow %s, and the volume has %s free.",
+			report.Size(disk.Used), report.Size(disk.Capacity), report.Size(disk.Free)) + wayOut})
+	} else if misfit != nil && status.Now.Sub(misfit.at) < noRoomFor {
+		all = append(all, api.Alert{Title: "Files do not fit", Text: fmt.Sprintf("A file of %s passed through uncached %s.",
+			report.Size(misfit.size), report.Ago(misfit.at, status.Now)) + wayOut})
+	}
+	if len(status.Failed) > 0 {
+		all = append(all, api.Alert{Title: "Requests have failed", Text: "The latest failed " + report.Ago(status.Failed[0].Last, status.Now) + "."})
+	}
+	return all
 }

@@ -25,6 +25,7 @@ type transfer struct {
 	delivery delivery
 	body     storage.Body
 	tally    usage.Transfer
+	cold     *coldFile // shows it on the status page, if it is not cached
 
 	sent    int64
 	content int64 // of sent, without Xet's framing
@@ -35,6 +36,9 @@ func (t *transfer) begin() {
 	if t.counted {
 		t.usage.Begin(t.tally)
 	}
+	if t.tally.Cold {
+		t.cold = t.watch.downloads.begin(t.file, t.store.Fits)
+	}
 }
 
 func (t *transfer) end(err error) {
@@ -42,6 +46,7 @@ func (t *transfer) end(err error) {
 		t.lastRange.Store(time.Now().UnixNano())
 	}
 	t.transfers.Add(-1)
+	t.watch.downloads.end(t.cold)
 	if t.counted {
 		t.usage.End(t.tally, t.content)
 	}
@@ -88,6 +93,7 @@ func (t *transfer) copy(out *sender, header []byte, n int64) error {
 			sent = 0
 		}
 		t.sent, t.content, n = t.sent+sent, t.content+sent, n-sent
+		t.cold.advance(sent)
 		if err != nil {
 			return err
 		}

@@ -14,10 +14,12 @@ import (
 
 // holders are what keeps cached files on the disk, apart from pins.
 type holders struct {
-	keeps []keepRow
-	homes []homeRow
-	views []viewRow
+	Keeps []keepRow `json:"keeps"`
+	Homes []homeRow `json:"homes"`
+	Views []viewRow `json:"views"`
 }
+
+func noHolders() holders { return holders{[]keepRow{}, []homeRow{}, []viewRow{}} }
 
 // homeRow is what hfcache has placed in an --hf-home, in JSON output.
 type homeRow struct {
@@ -38,13 +40,13 @@ type viewRow struct {
 }
 
 func (d *directory) holders() (holders, error) {
-	all := holders{[]keepRow{}, []homeRow{}, []viewRow{}}
+	all := noHolders()
 	keeps, keepsErr := d.store.Keeps()
 	for _, k := range keeps {
-		all.keeps = append(all.keeps, d.keepRow(k))
+		all.Keeps = append(all.Keeps, d.keepRow(k))
 	}
 	for _, h := range d.store.Homes() {
-		all.homes = append(all.homes, homeRow{h.Path, h.Counted, len(h.Snapshots), h.Files, h.Bytes, h.Spare})
+		all.Homes = append(all.Homes, homeRow{h.Path, h.Counted, len(h.Snapshots), h.Files, h.Bytes, h.Spare})
 	}
 	views, viewsErr := d.store.Views()
 	for _, v := range views {
@@ -53,7 +55,7 @@ func (d *directory) holders() (holders, error) {
 			blob, _ := d.store.Info(key)
 			row.Bytes += blob.Size
 		}
-		all.views = append(all.views, row)
+		all.Views = append(all.Views, row)
 	}
 	return all, errors.Join(keepsErr, viewsErr)
 }
@@ -61,15 +63,15 @@ func (d *directory) holders() (holders, error) {
 // text has a table for each kind that there is any of, each after an empty line.
 func (h holders) text() (text string) {
 	homes := report.Table{Columns: []string{"Home", "Snapshots", "Files", "Size", "Spare", "State"}}
-	for _, r := range h.homes {
+	for _, r := range h.Homes {
 		homes.Add(r.Path, fmt.Sprint(r.Snapshots), fmt.Sprint(r.Files), report.Size(r.Bytes), report.Size(r.SpareBytes),
 			map[bool]string{true: "counted", false: "on another volume"}[r.Counted])
 	}
 	views := report.Table{Columns: []string{"Linked for job", "Files", "Size", "State"}}
-	for _, r := range h.views {
+	for _, r := range h.Views {
 		views.Add(r.Job, fmt.Sprint(r.Files), report.Size(r.Bytes), map[bool]string{true: "running", false: "not running"}[r.Running])
 	}
-	for _, table := range []string{keepTable(h.keeps), homes.Text(), views.Text()} {
+	for _, table := range []string{keepTable(h.Keeps), homes.Text(), views.Text()} {
 		if table != "" {
 			text += "\n" + table
 		}

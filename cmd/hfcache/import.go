@@ -1,10 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"sync"
 
@@ -35,9 +32,9 @@ func newImportCommand() *cobra.Command {
 both are on one file system. The source is not changed. Upstream still decides who may read each repo.`,
 		Example:     "  hfcache import ~/.cache/huggingface/hub",
 		Args:        cobra.MaximumNArgs(1),
-		Annotations: map[string]string{createsDirectory: "yes"},
+		Annotations: map[string]string{withoutCache: createsOne},
 	}, func(d *directory, args []string) error {
-		source := cmp.Or(expand(os.Getenv("HF_HUB_CACHE")), filepath.Join(hfHome(), "hub"))
+		source := hubCache()
 		if len(args) > 0 {
 			source = args[0]
 		}

@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"hfcache/internal/api"
 	"hfcache/internal/catalog/inventory"
-	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage"
@@ -21,6 +18,8 @@ import (
 
 // directory is a cache directory that a command works on, beside any servers.
 type directory struct {
+	flags     dirFlags
+	absent    error // says that there is no cache, and then there is no store
 	store     *storage.Store
 	inventory *inventory.Inventory
 	cmd       *cobra.Command
@@ -31,56 +30,66 @@ func (d *directory) print(result any, format string, args ...any) error {
 	return d.output.print(d.cmd, result, fmt.Sprintf(format, args...))
 }
 
-// directoryCommand completes a command that needs no server. Unless it may
-// create one, the directory must exist: a mistyped --dir is not an empty cache.
+// The annotation withoutCache says what a directory command does where there is
+// no cache. Without the annotation it fails.
+const (
+	withoutCache = "without-cache"
+	createsOne   = "create"
+	goesOn       = "go-on" // with no store
+)
+
+// directoryCommand completes a command that needs no server.
 func directoryCommand(cmd *cobra.Command, run func(d *directory, args []string) error) *cobra.Command {
-	var flags dirFlags
 	d := &directory{cmd: cmd}
-	flags.register(cmd)
+	d.flags.register(cmd)
 	d.output.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, err := flags.storeConfig(newLogger(cmd))
-		if err != nil {
+		if onCommandLine(cmd, "endpoint") || onCommandLine(cmd, "endpoint-file") {
+			return run(d, args)
+		}
+		if err := d.open(); err != nil {
 			return err
 		}
-		if err := dir.Recognize(cfg.Dir); err != nil && cmd.Annotations[createsDirectory] == "" {
-			if !errors.Is(err, fs.ErrNotExist) {
-				return err
-			} else if flags.dir != "" {
-				return fmt.Errorf("there is no cache at --dir: %w", err)
-			}
+		if d.store != nil {
+			defer d.store.Close()
 		}
-		if d.store, err = storage.Open(cfg); err != nil {
-			return err
-		}
-		defer d.store.Close()
-		d.inventory = inventory.New(d.store, cfg.Log)
 		return run(d, args)
 	}
 	return cmd
 }
 
-const createsDirectory = "creates-directory"
-
-// commitRow is a cached commit in JSON output.
-type commitRow struct {
-	Repo       hub.Repo  `json:"repo"`
-	Commit     string    `json:"commit"`
-	Refs       []string  `json:"refs"`
-	Files      int       `json:"files"`
-	TotalFiles int       `json:"total_files"` // 0 if unknown
-	Complete   bool      `json:"complete"`
-	Bytes      int64     `json:"bytes"`
-	LastUsed   time.Time `json:"last_used,omitzero"`
-	Pinned     bool      `json:"pinned"`
-	KeptUntil  time.Time `json:"kept_until,omitzero"`
+// open sets either store or absent. A mistyped --dir is not an empty cache.
+func (d *directory) open() error {
+	cfg, err := d.flags.storeConfig(newLogger(d.cmd))
+	if err != nil {
+		return err
+	}
+	if rule := d.cmd.Annotations[withoutCache]; rule != createsOne {
+		switch err := dir.Recognize(cfg.Dir); {
+		case errors.Is(err, fs.ErrNotExist) && d.flags.dir != "":
+			return fmt.Errorf("there is no cache at --dir: %w", err)
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
+			return err
+		case dir.Unused(cfg.Dir):
+			if d.absent = fmt.Errorf("there is no cache at %s: name a cache's directory with --dir, on its own machine", cfg.Dir); rule == goesOn {
+				return nil
+			}
+			return d.absent
+		}
+	}
+	if d.store, err = storage.Open(cfg); err == nil {
+		d.inventory = inventory.New(d.store, cfg.Log)
+	}
+	return err
 }
 
-func rowOf(h inventory.Holding) commitRow {
-	return commitRow{h.Repo, h.Commit, append([]string{}, h.Refs...), h.Files, h.Total, h.Complete(), h.Bytes, h.LastUsed.UTC(), h.Pinned, h.KeptUntil.UTC()}
+// printNothing warns that there is no cache, and gives the JSON of an empty one.
+func (d *directory) printNothing(result any) error {
+	printWarning(d.cmd.ErrOrStderr(), d.absent)
+	return d.output.print(d.cmd, result, "")
 }
 
-func (r commitRow) name() string { return r.Repo.String() + "@" + r.Commit[:12] }
+func nameOf(h inventory.Holding) string { return h.Repo.String() + "@" + h.Commit[:12] }
 
 // find returns the commits that names stand for, and an error for each name that stands for none.
 func (d *directory) find(names []string) (holdings []inventory.Holding, err error) {
@@ -100,63 +109,6 @@ func (d *directory) find(names []string) (holdings []inventory.Holding, err erro
 	return holdings, err
 }
 
-func newLsCommand() *cobra.Command {
-	return directoryCommand(&cobra.Command{
-		Use:     "ls [REPO[@REV]...]",
-		Short:   "List the cached repos and commits, and the keeps, homes and jobs that hold them",
-		Example: "  hfcache ls\n  hfcache ls --json openai-community/gpt2",
-	}, func(d *directory, args []string) error {
-		rows := []commitRow{}
-		add := func(h inventory.Holding) {
-			if len(h.Blobs) > 0 || h.Pinned {
-				rows = append(rows, rowOf(h))
-			}
-		}
-		holdings, err := d.find(args)
-		if len(args) == 0 {
-			err = d.inventory.Holdings(add)
-		} else if isUsage(err) {
-			return err
-		}
-		for _, h := range holdings {
-			add(h)
-		}
-		space := d.store.Measure()
-		result := map[string]any{"commits": rows, "used_bytes": space.Used, "capacity_bytes": space.Capacity}
-		text := commitTable(rows)
-		if len(args) == 0 {
-			holders, holdersErr := d.holders()
-			result["keeps"], result["homes"], result["views"] = holders.keeps, holders.homes, holders.views
-			text, err = text+holders.text(), errors.Join(err, holdersErr)
-		}
-		return errors.Join(err, d.print(result, "%s%s used of %s\n", text, report.Size(space.Used), report.Size(space.Capacity)))
-	})
-}
-
-func commitTable(rows []commitRow) string {
-	table := report.Table{Columns: []string{"repo", "commit", "refs", "files", "size", "last used", "state"}}
-	for _, r := range rows {
-		total, used, state := "?", "never", "partial"
-		if r.TotalFiles > 0 {
-			total = fmt.Sprint(r.TotalFiles)
-		}
-		if !r.LastUsed.IsZero() {
-			used = humanize.Time(r.LastUsed)
-		}
-		if r.Complete {
-			state = "complete"
-		}
-		if r.Pinned {
-			state += ", pinned"
-		}
-		if !r.KeptUntil.IsZero() {
-			state += ", kept"
-		}
-		table.Add(r.Repo.String(), r.Commit[:12], strings.Join(r.Refs, ","), fmt.Sprint(r.Files, "/", total), report.Size(r.Bytes), used, state)
-	}
-	return table.Text()
-}
-
 func newRmCommand() *cobra.Command {
 	return directoryCommand(&cobra.Command{
 		Use:   "rm REPO[@REV]...",
@@ -170,12 +122,12 @@ has placed them in. Files that another commit has too stay, and so do pinned com
 		if isUsage(err) {
 			return err
 		}
-		rows, text := []commitRow{}, ""
+		rows, text := []api.Commit{}, ""
 		holdings = slices.DeleteFunc(holdings, func(h inventory.Holding) bool {
-			if row := rowOf(h); h.Pinned {
-				err = errors.Join(err, fmt.Errorf("%s is pinned: run `hfcache unpin %[1]s` first", row.name()))
+			if h.Pinned {
+				err = errors.Join(err, fmt.Errorf("%s is pinned: run `hfcache unpin %[1]s` first", nameOf(h)))
 			} else {
-				rows, text = append(rows, row), text+"removed "+row.name()+"\n"
+				rows, text = append(rows, h.Describe()), text+"removed "+nameOf(h)+"\n"
 			}
 			return h.Pinned
 		})
@@ -216,14 +168,14 @@ func (d *directory) setPins(names []string, pinned bool) error {
 	if !pinned {
 		change, verb = d.inventory.Unpin, "unpinned"
 	}
-	rows, text := []commitRow{}, ""
+	rows, text := []api.Commit{}, ""
 	for _, h := range holdings {
 		if changeErr := change(h); changeErr != nil {
 			err = errors.Join(err, changeErr)
 			continue
 		}
 		h.Pinned = pinned
-		rows, text = append(rows, rowOf(h)), text+verb+" "+rowOf(h).name()+"\n"
+		rows, text = append(rows, h.Describe()), text+verb+" "+nameOf(h)+"\n"
 	}
 	return errors.Join(err, d.print(map[string]any{verb: rows}, "%s", text))
 }

@@ -15,13 +15,19 @@ import (
 func newReleaseCommand() *cobra.Command {
 	var all bool
 	cmd := directoryCommand(&cobra.Command{
-		Use:     "release KEEP|JOB...",
-		Short:   "End the keeps of prefetches early",
-		Long:    "End keeps, named by their id or job as `hfcache ls` shows them. Their files stay cached, and may be evicted again.",
-		Example: "  hfcache release 3f9a1c07be42\n  hfcache release nightly-42\n  hfcache release --all",
+		Use:         "release KEEP|JOB...",
+		Short:       "End the keeps of prefetches early",
+		Long:        "End keeps, named by their id or job as `hfcache ls` shows them. Their files stay cached, and may be evicted again.",
+		Example:     "  hfcache release 3f9a1c07be42\n  hfcache release nightly-42\n  hfcache release --all",
+		Annotations: map[string]string{withoutCache: goesOn},
 	}, func(d *directory, names []string) error {
 		if all == (len(names) > 0) {
 			return usagef("name keeps or jobs as `hfcache ls` shows them, or pass --all")
+		}
+		if d.store == nil && all {
+			return d.printNothing(map[string]any{"released": []keepRow{}})
+		} else if d.store == nil {
+			return d.absent
 		}
 		keeps, err := d.store.Keeps()
 		is := func(k storage.KeepInfo, name string) bool {

@@ -40,7 +40,7 @@ Every flag can also be set by a variable: --max-size is HFCACHE_MAX_SIZE.`,
 	root.PersistentFlags().Var(newChoice("text", "json"), "log-format", "format of the log on standard error")
 	root.PersistentFlags().Var(newChoice("info", "debug", "warn", "error"), "log-level", "least severe message to log")
 	root.AddCommand(
-		newServeCommand(), newPrefetchCommand(), newMatrixCommand(), newRunCommand(), newReportCommand(),
+		newServeCommand(), newPrefetchCommand(), newMatrixCommand(), newRunCommand(), newReportCommand(), newStatusCommand(),
 		newLsCommand(), newRmCommand(), newPinCommand(), newUnpinCommand(), newReleaseCommand(), newGCCommand(), newVerifyCommand(), newImportCommand(),
 		newHealthCommand(), newInitCommand(), newVersionCommand(),
 	)

@@ -96,6 +96,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if err := c.Store.RememberLimits(); err != nil {
+		log.Warn("ls will not know this cache's limits", "err", err)
+	}
 	if f.sidecar.Dir != "" {
 		c.Server.LinkInto(f.sidecar.Sidecar)
 	}

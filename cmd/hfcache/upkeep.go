@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"runtime"
 	"sync"
 
@@ -24,9 +25,13 @@ func newGCCommand() *cobra.Command {
 		Long: `Evict the least recently used files until --max-size and --min-free hold, and remove
 abandoned partial files and old records. Snapshots that prefetch has placed in an --hf-home
 are evicted too, once no ref points to them. A running cache does this by itself.`,
-		Example: "  hfcache gc --max-size 500GB --dry-run",
-		Args:    cobra.NoArgs,
+		Example:     "  hfcache gc --max-size 500GB --dry-run",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{withoutCache: goesOn},
 	}, func(d *directory, _ []string) error {
+		if d.store == nil {
+			return d.printNothing(collected(dryRun, storage.Collected{}, 0))
+		}
 		if claim != "" {
 			files, err := d.store.ClaimHome(expand(claim))
 			if err != nil {
@@ -43,10 +48,7 @@ are evicted too, once no ref points to them. A running cache does this by itself
 		if done.Over > 0 {
 			err = errors.Join(err, fmt.Errorf("the cache stays %s over its limits: the rest is pinned, kept for a prefetch, needed by a ref in a home, or in use", report.Size(done.Over)))
 		}
-		return errors.Join(sweepErr, err, d.print(map[string]any{
-			"dry_run": dryRun, "evicted_files": done.Blobs, "leftovers": done.Leftovers, "records": records,
-			"freed_bytes": done.BlobBytes + done.LeftoverSize, "over_limit_bytes": done.Over,
-		}, "%s %s (%s), %s (%s) and %s\n", verb, report.Count(done.Blobs, "file", "files"), report.Size(done.BlobBytes),
+		return errors.Join(sweepErr, err, d.print(collected(dryRun, done, records), "%s %s (%s), %s (%s) and %s\n", verb, report.Count(done.Blobs, "file", "files"), report.Size(done.BlobBytes),
 			report.Count(done.Leftovers, "leftover", "leftovers"), report.Size(done.LeftoverSize), report.Count(records, "old record", "old records")))
 	})
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be removed")
@@ -55,14 +57,34 @@ are evicted too, once no ref points to them. A running cache does this by itself
 	return cmd
 }
 
+// collected is the JSON output of gc.
+func collected(dryRun bool, done storage.Collected, records int) map[string]any {
+	return map[string]any{
+		"dry_run": dryRun, "evicted_files": done.Blobs, "leftovers": done.Leftovers, "records": records,
+		"freed_bytes": done.BlobBytes + done.LeftoverSize, "over_limit_bytes": done.Over,
+	}
+}
+
+// verified is the JSON output of verify.
+func verified(files, bytes int64, bad []digest.Key, badInHomes []string) map[string]any {
+	return map[string]any{"files": files, "bytes": bytes, "bad": bad, "bad_in_homes": badInHomes}
+}
+
 func newVerifyCommand() *cobra.Command {
 	return directoryCommand(&cobra.Command{
-		Use:     "verify",
-		Short:   "Hash every cached file again and drop the bad ones",
-		Long:    "Hash every cached file again and drop the bad ones, which are then fetched anew.\nFiles that prefetch has placed in an --hf-home are checked too. Exit 1 if any was bad.",
-		Example: "  hfcache verify --dir /var/cache/hfcache",
-		Args:    cobra.NoArgs,
+		Use:         "verify",
+		Short:       "Hash every cached file again and drop the bad ones",
+		Long:        "Hash every cached file again and drop the bad ones, which are then fetched anew.\nFiles that prefetch has placed in an --hf-home are checked too. Exit 1 if any was bad.",
+		Example:     "  hfcache verify --dir /var/cache/hfcache",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{withoutCache: goesOn},
 	}, func(d *directory, _ []string) error {
+		if d.store == nil {
+			if d.flags.dir == "" && os.Getenv("HF_ENDPOINT") != "" {
+				return fmt.Errorf("verify cannot check the cache at HF_ENDPOINT, and %w", d.absent)
+			}
+			return d.printNothing(verified(0, 0, []digest.Key{}, []string{}))
+		}
 		var mu sync.Mutex
 		var files, bytes int64
 		var errs []error
@@ -95,7 +117,7 @@ func newVerifyCommand() *cobra.Command {
 			}
 			badInHomes, errs = append(badInHomes, file.Path), append(errs, fmt.Errorf("%s was bad and has been %s", file.Path, outcome))
 		}
-		return errors.Join(append(errs, scanErr, mendErr, d.print(map[string]any{"files": files, "bytes": bytes, "bad": bad, "bad_in_homes": badInHomes},
+		return errors.Join(append(errs, scanErr, mendErr, d.print(verified(files, bytes, bad, badInHomes),
 			"checked %s (%s): %d bad\n", report.Count(files, "file", "files"), report.Size(bytes), len(bad)+len(badInHomes)))...)
 	})
 }

@@ -116,6 +116,7 @@ type Failure struct {
 	Message  string    `json:"error,omitempty"`
 	Requests int64     `json:"requests"`
 	Last     time.Time `json:"last"`
+	Job      string    `json:"job,omitempty"` // only in a Status
 }
 
 // Name is what the requests were for.

@@ -1,27 +1,54 @@
 package api
 
 import (
+	"context"
+	"net/url"
 	"time"
 
 	"hfcache/internal/hub"
 )
 
-// Status is the data of the status page.
+// The routes behind the status page, beside StatusPath and ReportPath.
+const (
+	ReposPath = "/-/repos"
+	ListPath  = "/-/list" // only inside a scope
+)
+
+// Status is the data of the status page and of hfcache status.
 type Status struct {
-	Version   string     `json:"version"`
-	Endpoint  string     `json:"endpoint"`
+	Version  string `json:"version"`
+	Endpoint string `json:"endpoint"`
+	// PublicURL is set if Endpoint is configured, and not read from the request.
+	PublicURL bool       `json:"public_url"`
 	Started   time.Time  `json:"started"`
+	Now       time.Time  `json:"now"` // by the clock that gave the other times
+	Alerts    []Alert    `json:"alerts"`
 	Totals    Usage      `json:"totals"`  // since Started
 	History   []Sample   `json:"history"` // minutes with traffic in the last day, oldest first
 	Disk      Disk       `json:"disk"`
 	Offline   bool       `json:"offline"`
 	Upstreams []Upstream `json:"upstreams"`
 	Downloads []Download `json:"downloads"`
-	Repos     []RepoSize `json:"repos"` // the largest that the caller may read
+	Failed    []Failure  `json:"failed"` // in the last hour, the latest first
+
+	// Repos are the largest that the caller may read, and Jobs the latest, of
+	// ReposFound and JobsFound whose names match the search.
+	Repos      []RepoSize   `json:"repos"`
+	ReposFound int          `json:"repos_found"`
+	Jobs       []JobSummary `json:"jobs"`
+	JobsFound  int          `json:"jobs_found"`
 	// HiddenRepos and HiddenBytes sum up the repos that the caller may not read.
-	HiddenRepos int          `json:"hidden_repos"`
-	HiddenBytes int64        `json:"hidden_bytes"`
-	Jobs        []JobSummary `json:"jobs"` // most recent first
+	HiddenRepos int   `json:"hidden_repos"`
+	HiddenBytes int64 `json:"hidden_bytes"`
+	// UnconfirmedRepos are those among them that may be public, as after an import.
+	UnconfirmedRepos int `json:"unconfirmed_repos"`
+}
+
+// Alert is something that an operator should know first.
+type Alert struct {
+	Severe bool   `json:"severe"` // jobs may fail by it
+	Title  string `json:"title"`
+	Text   string `json:"text"`
 }
 
 // Sample is the usage of one minute.
@@ -39,15 +66,22 @@ type Disk struct {
 
 // Upstream is the health of one upstream.
 type Upstream struct {
-	URL   string `json:"url"`
-	State string `json:"state"` // unused, ok, rate-limited or down
+	URL   string    `json:"url"`
+	State string    `json:"state"`           // unused, ok, rate-limited or down
+	At    time.Time `json:"at,omitzero"`     // when that was last seen
+	Cause string    `json:"cause,omitempty"` // what came in place of an answer
 }
 
-// Download is a running fill. Name is empty when the caller may not read it.
+// Download is a file on its way in. Name is empty when the caller may not read it.
 type Download struct {
 	Name  string `json:"name"`
 	Size  int64  `json:"size"`
 	Bytes int64  `json:"bytes"`
+	// Uncached is set if the file passes through to a client without being stored.
+	Uncached bool `json:"uncached,omitempty"`
+	// BytesPerSecond is measured between two requests for the status, so the first has none.
+	BytesPerSecond *int64 `json:"bytes_per_second,omitempty"`
+	SecondsLeft    *int64 `json:"seconds_left,omitempty"` // none at a standstill
 }
 
 // RepoSize is what the cache holds of one repo.
@@ -56,11 +90,20 @@ type RepoSize struct {
 	Bytes    int64     `json:"bytes"`
 	Files    int       `json:"files"`
 	LastUsed time.Time `json:"last_used"`
+	Commits  int       `json:"commits"`
+	// Commit is the one used last, and Complete says whether all its files are cached.
+	Commit   string `json:"commit"`
+	Complete bool   `json:"complete"`
 }
 
-// JobSummary is a Report without its files.
+// JobSummary is a Report without its lists.
 type JobSummary struct {
 	Job      string    `json:"job"`
 	LastUsed time.Time `json:"last_used"`
 	Usage
+}
+
+// Status fetches the cache's status, with the repos and jobs whose names hold search.
+func (c *Client) Status(ctx context.Context, search string) (Status, error) {
+	return call[Status](ctx, c, StatusPath+"?q="+url.QueryEscape(search), nil)
 }

@@ -39,7 +39,7 @@ func (f failure) shownTo(v Viewer) api.Failure {
 		f.Token == "" && (f.Repo.ID == "" || f.Code == hub.CodeGatedRepo || !v.Restricted(f.Repo)):
 		return f.Failure
 	}
-	return api.Failure{Status: f.Status, Code: f.Code, Requests: f.Requests, Last: f.Last}
+	return api.Failure{Status: f.Status, Code: f.Code, Requests: f.Requests, Last: f.Last, Job: f.Job}
 }
 
 // failures has one entry for each repo, cause and token, the latest last.
@@ -76,7 +76,11 @@ func (t *Tracker) Failed(job *Job, what api.Failure, token string) {
 	t.each(job, func(c *counters) { c.failures.Add(1) })
 	t.failedMu.Lock()
 	t.forgetOldFailures()
-	t.failed.add(failure{what, token})
+	recent := failure{what, token}
+	if job != nil {
+		recent.Job = job.id
+	}
+	t.failed.add(recent)
 	t.failedMu.Unlock()
 	job.change(func() { job.saved.Truncated = job.saved.Failed.add(failure{what, token}) || job.saved.Truncated })
 }

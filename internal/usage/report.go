@@ -2,6 +2,7 @@ package usage
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,23 +11,28 @@ import (
 )
 
 const (
-	recentJobs  = 50
-	rereadAfter = time.Minute
+	// What is read of the indexes for a page that polls is reused for so many times as long as it took.
+	reuseFactor = 50
 	// A client has its last byte a moment before its transfer is counted, so a
 	// report waits up to settleFor while its job has one running.
 	settleFor = 500 * time.Millisecond
 )
 
-// Report describes a job.
-func (t *Tracker) Report(id string, v Viewer) (api.Report, bool) {
-	job, ok := t.load(id, false)
-	if !ok {
-		return api.Report{}, false
+// Report adds up what this process and all others on the directory, past and present, did for a job.
+func (t *Tracker) Report(id string, v Viewer) (report api.Report, known bool) {
+	var parts []api.Report
+	if job, ok := t.load(id, false); ok {
+		for deadline := time.Now().Add(settleFor); job.transfers.Load() > 0 && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+		parts = append(parts, job.snapshot().shownTo(v))
 	}
-	for deadline := time.Now().Add(settleFor); job.transfers.Load() > 0 && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
+	for _, entry := range t.index.Others(jobPrefix + id) {
+		if saved := (savedJob{}); entry.Key == jobPrefix+id && saved.decode(entry.Value) {
+			parts = append(parts, saved.shownTo(v))
+		}
 	}
-	return api.MergeReports(job.snapshot().shownTo(v)), true
+	return api.MergeReports(parts...), len(parts) > 0
 }
 
 // shownTo leaves out the repos that v may not read.
@@ -58,40 +64,59 @@ func (s savedJob) shownTo(v Viewer) api.Report {
 	return report
 }
 
-// RecentJobs returns the latest jobs, most recent first.
-func (t *Tracker) RecentJobs() []api.JobSummary {
-	jobs, inMemory := []api.JobSummary{}, map[string]bool{}
+// Jobs returns the jobs of all processes on the directory, most recent first.
+func (t *Tracker) Jobs() []api.JobSummary {
+	stored, byID := t.stored(), map[string]api.JobSummary{}
+	for _, summary := range stored.ownJobs {
+		byID[summary.Job] = summary
+	}
 	for _, job := range t.jobs.Values() {
-		jobs, inMemory[job.id] = append(jobs, job.summary()), true
+		byID[job.id] = job.summary()
 	}
-	for _, summary := range t.savedSummaries() {
-		if !inMemory[summary.Job] {
-			jobs = append(jobs, summary)
+	for _, summary := range stored.otherJobs {
+		sum := byID[summary.Job]
+		if sum.Job, sum.Usage = summary.Job, sum.Plus(summary.Usage); summary.LastUsed.After(sum.LastUsed) {
+			sum.LastUsed = summary.LastUsed
 		}
+		byID[summary.Job] = sum
 	}
-	return latest(jobs)
+	return slices.SortedFunc(maps.Values(byID), func(a, b api.JobSummary) int { return b.LastUsed.Compare(a.LastUsed) })
 }
 
-// savedSummaries returns the latest jobs in the index. That may hold a week's,
-// so a page that polls gets the same answer for a while.
-func (t *Tracker) savedSummaries() []api.JobSummary {
-	t.savedMu.Lock()
-	defer t.savedMu.Unlock()
-	if time.Since(t.savedRead) < rereadAfter {
-		return t.saved
-	}
-	var jobs []api.JobSummary
-	for _, data := range t.index.Values(summaryPrefix) {
-		var summary api.JobSummary
-		if json.Unmarshal(data, &summary) == nil {
-			jobs = append(jobs, summary)
-		}
-	}
-	t.saved, t.savedRead = latest(jobs), time.Now()
-	return t.saved
+// stored is what the indexes hold for the status page. That may be a week's jobs.
+type stored struct {
+	ownJobs, otherJobs []api.JobSummary
+	otherHistory       []api.Sample
+	until              time.Time
 }
 
-func latest(jobs []api.JobSummary) []api.JobSummary {
-	slices.SortFunc(jobs, func(a, b api.JobSummary) int { return b.LastUsed.Compare(a.LastUsed) })
-	return slices.Clone(jobs[:min(recentJobs, len(jobs))])
+func (t *Tracker) stored() stored {
+	t.storedMu.Lock()
+	defer t.storedMu.Unlock()
+	if start := time.Now(); start.After(t.lastStored.until) {
+		t.lastStored = stored{
+			ownJobs: decodeAll[api.JobSummary](t.index.Values(summaryPrefix)), otherJobs: decodeAll[api.JobSummary](t.others(summaryPrefix)),
+			otherHistory: decodeAll[api.Sample](t.others(historyPrefix)),
+		}
+		t.lastStored.until = time.Now().Add(reuseFactor * time.Since(start))
+	}
+	return t.lastStored
+}
+
+func (t *Tracker) others(prefix string) (values [][]byte) {
+	for _, entry := range t.index.Others(prefix) {
+		values = append(values, entry.Value)
+	}
+	return values
+}
+
+// decodeAll passes over what is damaged.
+func decodeAll[T any](values [][]byte) (all []T) {
+	for _, data := range values {
+		var value T
+		if json.Unmarshal(data, &value) == nil {
+			all = append(all, value)
+		}
+	}
+	return all
 }

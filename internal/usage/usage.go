@@ -1,5 +1,6 @@
 // Package usage counts what one process has done: in all, by the minute, and
-// for each job. It keeps its history in the store's index.
+// for each job. It keeps that in the process's index, and adds what the
+// directory's other indexes hold when it is asked.
 package usage
 
 import (
@@ -57,9 +58,8 @@ type Tracker struct {
 	alive  map[string]weak.Pointer[Job]
 	loaded int
 
-	savedMu   sync.Mutex
-	saved     []api.JobSummary // the latest in the index, as of savedRead
-	savedRead time.Time
+	storedMu   sync.Mutex
+	lastStored stored
 
 	failedMu sync.Mutex
 	failed   failures
@@ -158,19 +158,18 @@ func (t *Tracker) sample(at time.Time) (changed bool) {
 	return true
 }
 
-// History returns the minutes of the last day that had traffic, oldest first.
+// History returns the minutes of the last day that had traffic in any process
+// on the directory, oldest first.
 func (t *Tracker) History() []api.Sample {
+	others := t.stored().otherHistory
 	t.historyMu.Lock()
 	defer t.historyMu.Unlock()
 	minutes := map[int64]api.Usage{}
 	if totals := t.Totals(); totals != t.sampled {
 		minutes[time.Now().Truncate(time.Minute).Unix()] = totals.Minus(t.sampled)
 	}
-	for _, data := range t.index.Values(historyPrefix) {
-		var sample api.Sample
-		if json.Unmarshal(data, &sample) == nil {
-			minutes[sample.Time.Unix()] = minutes[sample.Time.Unix()].Plus(sample.Usage)
-		}
+	for _, sample := range append(decodeAll[api.Sample](t.index.Values(historyPrefix)), others...) {
+		minutes[sample.Time.Unix()] = minutes[sample.Time.Unix()].Plus(sample.Usage)
 	}
 	history := make([]api.Sample, 0, len(minutes))
 	for _, minute := range slices.Sorted(maps.Keys(minutes)) {

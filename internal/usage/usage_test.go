@@ -1,6 +1,8 @@
 package usage
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -170,11 +172,11 @@ func TestJobsLeaveMemoryWithoutLosingCounts(t *testing.T) {
 	if r := reportOf(t, tracker, "slow"); r.Hits != 1 || r.UpstreamWaitSeconds != 1 {
 		t.Errorf("a job that was crowded out during a transfer has %+v", r.Usage)
 	}
-	if recent := tracker.RecentJobs(); len(recent) != recentJobs || recent[0].Job != "slow" {
-		t.Errorf("%d recent jobs, the first %+v", len(recent), recent[0])
-	}
 
 	tracker.Close()
+	if all := tracker.Jobs(); len(all) != inMemory+sweepEvery+1 || all[0].Job != "slow" {
+		t.Errorf("%d jobs, the first %+v", len(all), all[0])
+	}
 	for deadline := time.Now().Add(time.Minute); len(tracker.alive) > inMemory; {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d jobs are still reachable", len(tracker.alive))
@@ -195,8 +197,37 @@ func TestAReportWaitsForATransferThatIsEnding(t *testing.T) {
 		t.Errorf("with a transfer running, the report came after %v with %+v", time.Since(start), r.Usage)
 	}
 	tracker.End(transfer, fileSize)
-	if _, ok := tracker.Report("unknown", Viewer{}); ok || len(tracker.RecentJobs()) != 1 {
+	if _, ok := tracker.Report("unknown", Viewer{}); ok || len(tracker.Jobs()) != 1 {
 		t.Error("asking for a report has made a job")
+	}
+}
+
+func TestAReportIncludesWhatAnEarlierReleaseSaved(t *testing.T) {
+	const saved = `{"job":"j","last_used":"2026-01-02T00:00:00Z","hits":2,"misses":1,"bytes_served":30,"started":"2026-01-01T00:00:00Z","truncated":false,
+		"files":[{"repo":"org/model","revision":"v1","commit":"cccccccccccccccccccccccccccccccccccccccc","path":"e","size":10,"kind":2,"missed":true}]}`
+	store, err := storage.Open(storage.Config{Dir: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	earlier, own := index.Open(store, slog.Default()), index.Open(store, slog.Default())
+	defer own.Close()
+	var data bytes.Buffer
+	zip := gzip.NewWriter(&data)
+	_, _ = zip.Write([]byte(saved))
+	_ = zip.Close()
+	earlier.Put(jobPrefix+"j", data.Bytes(), time.Hour)
+	earlier.Close()
+
+	tracker := New(own, &hub.Meter{})
+	defer tracker.Close()
+	transfer := wholeFile(tracker.Job("j"))
+	tracker.Begin(transfer)
+	tracker.End(transfer, fileSize)
+	r := reportOf(t, tracker, "j")
+	if r.Hits != 3 || r.BytesServed != fileSize+30 || r.Started.Year() != 2026 || r.Started.YearDay() != 1 ||
+		len(r.Missed) != 1 || len(r.Used) != 2 || !r.Used[0].Whole() || r.Used[1].Revision != "v1" {
+		t.Errorf("the report is %+v", r)
 	}
 }
 

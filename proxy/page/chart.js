@@ -1,5 +1,8 @@
 // The chart: hit rate above, traffic below, on one time axis.
 
+/** @typedef {{ label: string, length: number, step: number, tick: number }} Span */
+/** @typedef {Traffic & { time: number }} Step */
+
 // A span has a pair of bars for each step, and a label for each tick.
 const SPANS = [
   { label: "15 min", length: 15 * MINUTE, step: MINUTE, tick: 2 * MINUTE },
@@ -11,45 +14,54 @@ const SPANS = [
 // In pixels from the chart's top left corner.
 const PLOT = { left: 60, rateTop: 8, rateBottom: 72, trafficTop: 98, trafficBottom: 224, times: 243 };
 
+/** @type {(tag: string, attributes: Record<string, string | number>, text?: string) => SVGElement} */
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   node.textContent = text;
   return withAttributes(node, attributes);
 }
 
+/** @type {(samples: Traffic[]) => Traffic} */
 function total(samples) {
-  const sum = { hits: 0, misses: 0, bytes_served: 0, bytes_fetched: 0 };
-  for (const sample of samples) for (const key in sum) sum[key] += sample[key];
-  return sum;
+  /** @type {(key: keyof Traffic) => number} */
+  const sum = (key) => samples.reduce((n, sample) => n + sample[key], 0);
+  return { hits: sum("hits"), misses: sum("misses"), bytes_served: sum("bytes_served"), bytes_fetched: sum("bytes_fetched") };
 }
 
 // stepsOf sums the server's minutes into the steps of a span that ends now.
+/** @type {(history: Sample[], span: Span, now: number) => Step[]} */
 function stepsOf(history, span, now) {
   const first = now - (now % span.step) - span.length + span.step;
+  /** @type {Sample[][]} */
   const groups = Array.from({ length: span.length / span.step }, () => []);
   for (const sample of history) {
-    // The clock is a response header, which may lag a second behind a new minute.
+    // A minute may have begun since the status read its clock.
     const index = Math.floor((Math.min(now, Date.parse(sample.time)) - first) / span.step);
     groups[index]?.push(sample);
   }
   return groups.map((samples, i) => ({ time: first + i * span.step, ...total(samples) }));
 }
 
+/** @type {(step: Traffic) => boolean} */
 const isBusy = (step) => step.hits + step.misses + step.bytes_served + step.bytes_fetched > 0;
 
 // axisTop is a round number of bytes, at least the most, whose half is round too.
+/** @type {(most: number) => number} */
 function axisTop(most) {
   const unit = 1024 ** Math.max(1, Math.floor(Math.log2(most) / 10));
-  return [1, 2, 3, 4, 6, 8, 10, 20, 30, 40, 60, 80, 100, 200, 300, 400, 600, 800, 1024].map((n) => n * unit).find((top) => top >= most);
+  return [1, 2, 3, 4, 6, 8, 10, 20, 30, 40, 60, 80, 100, 200, 300, 400, 600, 800, 1024].map((n) => n * unit).find((top) => top >= most) ?? most;
 }
 
 class Chart {
   #svg = byId("chart");
+  /** @type {Sample[]} */
   #history = [];
   #now = 0;
-  #span = null; // set by the first data, then by the reader
+  #span = SPANS[0]; // chosen by the first data, then by the reader
+  /** @type {Step[]} */
   #steps = [];
   #stepWidth = 0;
+  /** @type {number | null} */
   #pointed = null; // index of the step under the pointer or the keyboard's cursor
 
   constructor() {
@@ -61,6 +73,7 @@ class Chart {
       });
       byId("spans").append(button);
     }
+    /** @type {(event: PointerEvent) => void} */
     const follow = (event) => {
       const index = Math.floor((event.clientX - this.#svg.getBoundingClientRect().left - PLOT.left) / this.#stepWidth);
       this.#point(index in this.#steps ? index : null);
@@ -80,24 +93,26 @@ class Chart {
       const last = this.#steps.length - 1;
       this.#point(this.#pointed === null ? last : Math.min(last, Math.max(0, this.#pointed + move)));
     });
-    new ResizeObserver(() => this.#draw()).observe(this.#svg.parentElement);
+    new ResizeObserver(() => this.#draw()).observe(this.#svg.parentElement ?? this.#svg);
   }
 
+  /** @type {(history: Sample[], now: number) => void} */
   show(history, now) {
     const age = history.length > 0 ? now - Date.parse(history[0].time) : 0;
-    this.#span ??= SPANS.find((span) => age < span.length) ?? SPANS.at(-1);
+    if (!this.#now) this.#span = SPANS.find((span) => age < span.length) ?? SPANS[SPANS.length - 1];
     this.#history = history;
     this.#now = now;
     this.#draw();
   }
 
+  /** @type {(index: number | null) => void} */
   #point(index) {
     this.#pointed = index;
     this.#draw();
   }
 
   #draw() {
-    if (!this.#span) return;
+    if (!this.#now) return;
     const width = this.#svg.getBoundingClientRect().width;
     this.#steps = stepsOf(this.#history, this.#span, this.#now);
     this.#stepWidth = Math.max(1, width - PLOT.left) / this.#steps.length;
@@ -106,11 +121,14 @@ class Chart {
     this.#describe();
   }
 
+  /** @type {(index: number) => number} */
   #middle(index) {
     return PLOT.left + (index + 0.5) * this.#stepWidth;
   }
 
+  /** @type {(width: number, top: number) => SVGElement[]} */
   #axes(width, top) {
+    /** @type {[y: number, label: string][]} */
     const levels = [[PLOT.rateTop, "100%"], [PLOT.rateBottom, "0%"], [PLOT.trafficBottom, "0 B"]];
     if (this.#steps.some(isBusy)) levels.push([PLOT.trafficTop, size(top)], [(PLOT.trafficTop + PLOT.trafficBottom) / 2, size(top / 2)]);
     const shapes = levels.flatMap(([y, label]) => [
@@ -127,9 +145,11 @@ class Chart {
     return shapes;
   }
 
+  /** @type {(top: number) => SVGElement[]} */
   #bars(top) {
     const width = Math.min(22, this.#stepWidth * 0.38);
     const gap = width > 6 ? 1 : 0;
+    /** @type {(kind: string, x: number, bytes: number) => SVGElement[]} */
     const bar = (kind, x, bytes) => {
       const height = Math.max(1.5, (bytes / top) * (PLOT.trafficBottom - PLOT.trafficTop));
       return bytes > 0 ? [shape("rect", { class: kind, x, y: PLOT.trafficBottom - height, width, height, rx: Math.min(2.5, width / 4) })] : [];
@@ -141,20 +161,23 @@ class Chart {
   }
 
   // The line breaks where nothing was downloaded, since there is no rate then.
+  /** @type {() => SVGElement[]} */
   #rateLine() {
+    /** @type {[x: number, y: number][][]} */
     const runs = [[]];
     this.#steps.forEach((step, i) => {
       const rate = hitRate(step);
       if (rate === null) runs.push([]);
-      else runs.at(-1).push([this.#middle(i), PLOT.rateBottom - rate * (PLOT.rateBottom - PLOT.rateTop)]);
+      else runs[runs.length - 1].push([this.#middle(i), PLOT.rateBottom - rate * (PLOT.rateBottom - PLOT.rateTop)]);
     });
     return runs.filter((run) => run.length > 0).flatMap((run) => [
-      shape("polygon", { points: [[run[0][0], PLOT.rateBottom], ...run, [run.at(-1)[0], PLOT.rateBottom]].join(" ") }),
+      shape("polygon", { points: [[run[0][0], PLOT.rateBottom], ...run, [run[run.length - 1][0], PLOT.rateBottom]].join(" ") }),
       shape("polyline", { points: run.join(" ") }),
       ...run.map(([cx, cy]) => shape("circle", { class: "rate", cx, cy, r: this.#stepWidth > 12 ? 3 : 1.75 })),
     ]);
   }
 
+  /** @type {() => SVGElement[]} */
   #cursor() {
     if (this.#pointed === null) return [];
     const x = PLOT.left + this.#pointed * this.#stepWidth;
@@ -163,9 +186,10 @@ class Chart {
 
   // #describe says in words what the shapes show.
   #describe() {
+    /** @type {(step: Traffic) => string[]} */
     const figures = (step) => [percent(hitRate(step)), size(step.bytes_served), size(step.bytes_fetched)];
     const whole = total(this.#steps);
-    const pointed = this.#steps[this.#pointed];
+    const pointed = this.#pointed === null ? undefined : this.#steps[this.#pointed];
     const [rate, served, fetched] = figures(pointed ?? whole);
     setChildren("readout", [
       element("span", "", pointed ? `${clock(pointed.time)}–${clock(pointed.time + this.#span.step)}` : `Last ${this.#span.label}`),
@@ -179,6 +203,6 @@ class Chart {
     byId("chart-empty").hidden = isBusy(whole);
     setChildren("chart-rows", this.#steps.filter(isBusy).map((step) =>
       element("tr", "", ...[clock(step.time), ...figures(step)].map((text) => element("td", "", text)))));
-    SPANS.forEach((span, i) => byId("spans").children[i].setAttribute("aria-pressed", span === this.#span));
+    SPANS.forEach((span, i) => byId("spans").children[i].setAttribute("aria-pressed", String(span === this.#span)));
   }
 }

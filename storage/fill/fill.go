@@ -342,6 +342,7 @@ func (f *fill) await(ctx context.Context, tick <-chan time.Time, progress func(i
 
 // FillInfo describes a running fill.
 type FillInfo struct {
+	Key         digest.Key
 	Name        fmt.Stringer // of its Source
 	Size, Bytes int64
 }
@@ -349,7 +350,7 @@ type FillInfo struct {
 func (f *fill) describe() FillInfo {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return FillInfo{Name: f.name, Size: f.size, Bytes: f.present()}
+	return FillInfo{Key: f.blob.Key, Name: f.name, Size: f.size, Bytes: f.present()}
 }
 
 // Fills describes the fills that this process leads or follows.

@@ -44,6 +44,8 @@ type Holding struct {
 	Pinned   bool
 	// KeptUntil is the end of the longest keep that names it, or zero.
 	KeptUntil time.Time
+	// LinkedFiles have a hard link outside the cache's blobs: for a job, or in a home.
+	LinkedFiles int
 
 	key hub.Repo
 	// Blobs holds the cached content of the commit, each once.
@@ -163,7 +165,9 @@ func (inv *Inventory) countFile(h *Holding, e records.Entry, seen map[digest.Key
 	info, cached := inv.store.Info(blob.Key)
 	// Clients never download an empty file.
 	if cached || e.Size == 0 {
-		h.Files++
+		if h.Files++; info.Linked {
+			h.LinkedFiles++
+		}
 	} else if e.Size > fill.ProbeSize {
 		h.keys = append(h.keys, blob.Key.Head())
 		info, cached = inv.store.Info(blob.Key.Head())

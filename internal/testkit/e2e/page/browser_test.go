@@ -187,6 +187,19 @@ func (b *tab) click(selector string) {
 	}
 }
 
+// follow clicks the link with a text.
+func (b *tab) follow(within, text string) {
+	b.t.Helper()
+	b.waitText(within, text)
+	b.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].find(a => a.textContent === %q).click()", within+" a", text))
+}
+
+// search types into the search box, in place of what it holds.
+func (b *tab) search(text string) {
+	b.eval(`document.getElementById("search").select()`)
+	b.call("Input.insertText", object{"text": text}, nil)
+}
+
 // press sends a key, with the editing commands that it stands for.
 func (b *tab) press(key string, commands ...string) {
 	b.call("Input.dispatchKeyEvent", object{"type": "keyDown", "key": key, "commands": append([]string{}, commands...)}, nil)

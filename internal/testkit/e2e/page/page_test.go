@@ -51,13 +51,12 @@ func startDownload(t *testing.T, url, token string) {
 	}()
 }
 
-// front stands before a cache like an ingress that strips a prefix. If status is
-// set, it answers for the page's data when it returns true.
+// front stands before a cache like an ingress that strips a prefix without saying so.
+// If status is set, it answers for the page's data when it returns true.
 func front(t *testing.T, cache *harness.Server, prefix string, status func(http.ResponseWriter) bool) string {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(cache.URL)))
 	server := httptest.NewServer(http.StripPrefix(prefix, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if status == nil || r.URL.Path != api.StatusPath || !status(w) {
-			r.Header.Set("X-Forwarded-Prefix", prefix)
 			proxy.ServeHTTP(w, r)
 		}
 	})))
@@ -115,7 +114,7 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 
 	b := newTab(t)
 	b.open(cache.URL)
-	for _, empty := range []string{"Live", "No downloads in this time", "Nothing is being fetched", "Nothing is cached yet", "No jobs yet", "Not asked yet"} {
+	for _, empty := range []string{"Live", "No downloads in this time", "Nothing is being fetched", "Nothing is cached yet", "No jobs yet", "Healthy", "A cache in front of the Hugging Face Hub"} {
 		b.waitText("body", empty)
 	}
 	b.checkLooks("empty")
@@ -136,11 +135,11 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 	b.waitText("#rate-note", "3 hits, 4 misses")
 	b.waitText("#rate", "43%")
 	b.waitText("#served", "14 MiB")
-	b.waitText("#repos", "org/model 1 file")
+	b.waitText("#repos", "org/model "+public.Head("main")[:7]+" partial 1 file")
 	b.waitText("#repos-note", "1 private or gated repo, 2 MiB")
-	b.waitText("#jobs", "3 1 12 MiB 3 MiB")
+	b.waitText("#jobs", "nightly-1 just now 3 1")
 	b.waitText("#jobs", longJob)
-	b.waitText("#upstreams", hub.URL+" Healthy")
+	b.waitText("#upstreams", "ago Healthy")
 	b.waitText("#readout", "Hit rate 43% Served 14 MiB")
 	b.want(`document.title + document.images.length + document.scripts.length`, "hfcache01")
 	b.want(`document.documentElement.outerHTML.includes("secret")`, "false")
@@ -247,7 +246,8 @@ func TestDoesNotPollWhileHidden(t *testing.T) {
 func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 	now := time.Date(2020, 5, 5, 12, 59, 30, 0, time.UTC)
 	status := api.Status{
-		Version: "1.0", Started: now.Add(-72 * time.Hour), Endpoint: "http://[::1]:8484",
+		Version: "1.0", Started: now.Add(-72 * time.Hour), Now: now, Endpoint: "http://[::1]:8484", PublicURL: true,
+		Alerts: []api.Alert{}, Failed: []api.Failure{},
 		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.RepoSize{}, Jobs: []api.JobSummary{},
 	}
 	for age := 24*60 - 1; age >= 0; age-- {
@@ -262,7 +262,6 @@ func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 	b := newTab(t)
 	b.call("Emulation.setTimezoneOverride", object{"timezoneId": "Asia/Kolkata"}, nil)
 	b.open(front(t, harness.Serve(t, "--upstream", hubtest.Start(t).URL), "", func(w http.ResponseWriter) bool {
-		w.Header().Set("Date", now.Format(http.TimeFormat))
 		return json.NewEncoder(w).Encode(status) == nil
 	}))
 	b.waitText("#about", "1.0 · up 3 days")

@@ -1,0 +1,56 @@
+package api
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"hfcache/internal/hub"
+)
+
+func TestUsageAddsEveryField(t *testing.T) {
+	var one, two Usage
+	for i := range reflect.TypeFor[Usage]().NumField() {
+		for n, usage := range []*Usage{&one, &two} {
+			field := reflect.ValueOf(usage).Elem().Field(i)
+			field.Set(reflect.ValueOf(n + 1).Convert(field.Type()))
+		}
+	}
+	if one.Plus(one) != two || two.Minus(one) != one {
+		t.Errorf("1+1 is %+v, and 2-1 is %+v", one.Plus(one), two.Minus(one))
+	}
+}
+
+func TestMergedReportsNameEachThingOnce(t *testing.T) {
+	repo, commit := hub.Repo{Kind: hub.Model, ID: "o/m"}, strings.Repeat("c", 40)
+	early, late := time.Unix(1, 0), time.Unix(2, 0)
+	file := func(revision, path string, probed, unread bool) UsedFile {
+		return UsedFile{Repo: repo, Revision: revision, Commit: commit, Path: path, Probed: probed, Unread: unread}
+	}
+	a := Report{
+		Job: "j", Started: early, LastUsed: early, Usage: Usage{Hits: 1},
+		Used:   []UsedFile{file("v1", "read", true, false), file("v1", "probed", false, true)},
+		Repos:  []UsedRepo{{Ref: Ref{repo, "v1", commit}}, {Ref: Ref{Repo: repo}}},
+		Failed: []Failure{{Repo: repo, Path: "old", Status: 502, Message: "down", Requests: 1, Last: early}},
+	}
+	b := Report{
+		Job: "j", Started: late, LastUsed: late, Usage: Usage{Hits: 2},
+		Used:   []UsedFile{file(commit, "read", false, false), file(commit, "probed", true, false)},
+		Repos:  []UsedRepo{{Ref: Ref{repo, commit, commit}, Snapshot: true}},
+		Failed: []Failure{{Repo: repo, Path: "new", Status: 502, Message: "down", Requests: 2, Last: late}},
+	}
+	want := Report{
+		Job: "j", Started: early, LastUsed: late, Usage: Usage{Hits: 3}, Missed: []UsedFile{}, Stale: []Ref{}, NotLinked: []string{},
+		Used:   []UsedFile{file("v1", "probed", true, false), file("v1", "read", false, false)},
+		Repos:  []UsedRepo{{Ref: Ref{repo, "v1", commit}, Files: 2, Snapshot: true}},
+		Failed: []Failure{{Repo: repo, Path: "new", Status: 502, Message: "down", Requests: 3, Last: late}},
+	}
+	for _, got := range []Report{MergeReports(a, b), MergeReports(b, a), MergeReports(MergeReports(a), MergeReports(b))} {
+		if !reflect.DeepEqual(got, want) {
+			text, _ := json.Marshal(got)
+			t.Errorf("got %s", text)
+		}
+	}
+}

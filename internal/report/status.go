@@ -1,0 +1,100 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"hfcache/internal/api"
+)
+
+// Ago is as in "3 minutes ago".
+func Ago(then, now time.Time) string {
+	if now.Sub(then) < time.Second {
+		return "just now"
+	}
+	return humanize.RelTime(then, now, "ago", "")
+}
+
+// StatusText is the status page for a terminal, with up to rows in each table.
+func StatusText(s api.Status, rows int) string {
+	var head strings.Builder
+	fmt.Fprintf(&head, "hfcache %s at %s, started %s\n", PlainText(s.Version), PlainText(s.Endpoint), Ago(s.Started, s.Now))
+	for _, alert := range s.Alerts {
+		fmt.Fprintf(&head, "! %s\n", PlainText(alert.Title+". "+alert.Text))
+	}
+	writeFigures(&head, s.Totals)
+	fmt.Fprintf(&head, "  %-19s %s\n  %-19s %s of %s\n", "saved by hits", Size(s.Totals.BytesSaved), "disk", Size(s.Disk.Used), Size(s.Disk.Capacity))
+
+	upstreams := Table{Columns: []string{"upstream", "state"}}
+	for _, up := range s.Upstreams {
+		if s.Offline {
+			up.State = "offline"
+		} else if !up.At.IsZero() {
+			up.State += ", " + Ago(up.At, s.Now)
+		}
+		upstreams.Add(up.URL, up.State)
+	}
+	failed := Table{Columns: []string{"failed", "job", "requests", "last", "cause"}}
+	for _, f := range s.Failed {
+		failed.Add(f.Name(), cmp.Or(f.Job, "-"), fmt.Sprint(f.Requests), Ago(f.Last, s.Now), f.Cause())
+	}
+	downloads := Table{Columns: []string{"downloading", "done", "speed", "left"}}
+	for _, d := range s.Downloads {
+		downloads.Add(downloadCells(d)...)
+	}
+	repos := Table{Columns: []string{"repo", "commit", "state", "files", "size", "last used"}}
+	for _, r := range s.Repos {
+		repos.Add(r.Repo.String(), shortCommit(r.Commit), completeness(r.Complete), fmt.Sprint(r.Files), Size(r.Bytes), Ago(r.LastUsed, s.Now))
+	}
+	jobs := Table{Columns: []string{"job", "hits", "misses", "failed", "served", "linked", "waited", "last used"}}
+	for _, j := range s.Jobs {
+		jobs.Add(j.Job, fmt.Sprint(j.Hits), fmt.Sprint(j.Misses), fmt.Sprint(j.Failures), Size(j.BytesServed), Size(j.BytesLinked),
+			Seconds(j.UpstreamWaitSeconds), Ago(j.LastUsed, s.Now))
+	}
+	return blocks(head.String(), upstreams.Text(), firstRows(failed, rows, 0), firstRows(downloads, rows, 0),
+		firstRows(repos, rows, s.ReposFound)+hiddenRepos(s.HiddenRepos, s.UnconfirmedRepos), firstRows(jobs, rows, s.JobsFound))
+}
+
+func downloadCells(d api.Download) []string {
+	cells := []string{cmp.Or(d.Name, "a private or gated file"), Size(d.Bytes) + " of " + Size(d.Size), "-", "-"}
+	if d.Uncached {
+		cells[0] += " (uncached)"
+	}
+	if d.BytesPerSecond != nil {
+		cells[2] = Size(*d.BytesPerSecond) + "/s"
+	}
+	if d.SecondsLeft != nil {
+		cells[3] = (time.Duration(*d.SecondsLeft) * time.Second).String()
+	}
+	return cells
+}
+
+func completeness(complete bool) string {
+	if complete {
+		return "complete"
+	}
+	return "partial"
+}
+
+// firstRows says how many rows it leaves out of a table that has, in all, found.
+func firstRows(t Table, rows, found int) string {
+	more := max(found, len(t.Rows)) - min(rows, len(t.Rows))
+	if t.Rows = First(t.Rows, rows); more > 0 {
+		return fmt.Sprintf("%sAnd %d more.\n", t.Text(), more)
+	}
+	return t.Text()
+}
+
+func hiddenRepos(hidden, unconfirmed int) (text string) {
+	if hidden > unconfirmed {
+		text = "Not named: " + Count(hidden-unconfirmed, "private or gated repo", "private or gated repos") + ", which HF_TOKEN has not been seen to read.\n"
+	}
+	if unconfirmed > 0 {
+		text += "Not named: " + Count(unconfirmed, "repo", "repos") + " that upstream has not yet said to be public.\n"
+	}
+	return text
+}

@@ -1,0 +1,178 @@
+//go:build browser
+
+package page
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/hubtest"
+)
+
+// attempt sends a request that may fail.
+func attempt(t *testing.T, url, token string) {
+	resp := must(http.DefaultClient.Do(request(t, url, token)))
+	_, _ = io.Copy(io.Discard, resp.Body)
+	_ = resp.Body.Close()
+}
+
+func (b *tab) lacks(text string) {
+	b.t.Helper()
+	b.want(fmt.Sprintf("document.body.outerHTML.split('<script')[0].includes(%q)", text), "false")
+}
+
+func TestOneClickLeadsFromASlowJobToItsCause(t *testing.T) {
+	hub := hubtest.Start(t)
+	hostile := "<b>" + strings.Repeat("w", 90) + "\u202e.bin"
+	model := hub.AddRepo("org/model", hubtest.Files{"config.json": hubtest.Text("{}"), "model.safetensors": hubtest.Generated(1, 6<<20), hostile: hubtest.Generated(2, 2<<20)})
+	listed := hub.AddRepo("datasets/org/listed", hubtest.Files{"rows.csv": hubtest.Text("1")})
+	private := hub.AddRepo("org/secret", hubtest.Files{"secret.txt": hubtest.Text("x")}).SetVisibility(hubtest.Private).Grant(token)
+	cache := harness.Serve(t, "--upstream", hub.URL, "--ref-ttl", "0s")
+	root := front(t, cache, "/tools/hf", nil)
+	for range 9 {
+		download(t, cache.URL+"/-/jobs/quick"+model.ResolvePath("main", "config.json"), "")
+	}
+	slow := cache.URL + "/-/jobs/slow"
+	download(t, slow+listed.APIPath(), "")
+	download(t, slow+private.ResolvePath("main", "secret.txt"), token)
+	attempt(t, slow+"/org/secret-typo/resolve/main/config.json", token)
+	attempt(t, slow+"/org/typo/resolve/main/config.json", "")
+	for _, file := range []string{"config.json", "model.safetensors", hostile} {
+		download(t, slow+model.ResolvePath("main", file), "")
+	}
+
+	b := newTab(t)
+	b.open(root)
+	b.waitText("#jobs", "slow 2 failed")
+	b.waitText("#failed", "org/typo/config.json slow · 1 request")
+	b.waitText("#connection", "Requests have failed")
+	b.lacks("secret")
+	b.checkLooks("failures")
+	b.follow("#jobs", "slow")
+	b.waitText("#subtitle", "2 requests failed. 3 downloads missed the cache.")
+	b.want("location.href", root+"/-/jobs/slow/")
+	b.waitText("#rate-note", "1 hit, 3 misses")
+	b.waitText("#waited", " s")
+	b.waitText("#missed", "org/model/model.safetensors 6 MiB org/model/<b>www")
+	b.waitText("#job-failed", "401 RepoNotFound")
+	b.waitText("#job-failed", "A private or gated repo")
+	b.waitText("#used", "datasets/org/listed main "+listed.Head("main")[:7]+" metadata only")
+	b.waitText("#list", `- "model.safetensors"`)
+	b.want(`fetch(document.getElementById("list-link").href).then(r => r.text()).then(text => text.includes('repo: "org/model"'))`, "true")
+	b.want(`document.getElementById("disk").checkVisibility()`, "false")
+	b.lacks("secret")
+	b.checkLooks("job")
+
+	b.follow("#used", "org/model")
+	b.waitText("#commits", "main complete 3 of 3 files")
+	b.want("location.href", root+"/?repo=org/model")
+	b.open(root + "/-/jobs/unknown")
+	b.waitText("#subtitle", "no report of this job")
+	b.want(`document.getElementById("figures").checkVisibility()`, "false")
+}
+
+func TestAnyRepoOrJobIsFoundByName(t *testing.T) {
+	hub := hubtest.Start(t)
+	cache := harness.Serve(t, "--upstream", hub.URL)
+	for i := range 80 {
+		repo := hub.AddRepo(fmt.Sprint("org/m", i), hubtest.Files{"file": hubtest.Text(strings.Repeat("x", 100+i))})
+		download(t, fmt.Sprint(cache.URL, "/-/jobs/j", i, repo.ResolvePath("main", "file")), "")
+	}
+	b := newTab(t)
+	b.open(cache.URL)
+	b.waitText("#repos-note", "50 of 80 are listed")
+	b.waitText("#jobs-note", "50 of 80 are listed")
+	b.lacks("org/m0")
+	b.search("ORG/M0")
+	b.waitText("#subtitle", "1 repo and 0 jobs")
+	b.waitText("#repos", "org/m0")
+	b.search("j1")
+	b.waitText("#subtitle", "0 repos and 11 jobs")
+	b.want(`document.querySelector("#jobs a").textContent`, "j1")
+	b.checkLooks("search")
+
+	address := b.eval("location.href")
+	b.open("about:blank")
+	b.open(address)
+	b.waitText("#subtitle", "0 repos and 11 jobs")
+	b.search("")
+	b.waitText("#repos-note", "50 of 80 are listed")
+	b.waitText("#readout", "Hit rate 0%")
+}
+
+func TestARepoShowsItsCommitsAndWhatHoldsThem(t *testing.T) {
+	hub := hubtest.Start(t)
+	repo := hub.AddRepo("org/model", hubtest.Files{"config.json": hubtest.Text("{}"), "weights.bin": hubtest.Generated(1, 2<<20)}).Tag("v1", "main")
+	repo.Commit("main", hubtest.Files{"config.json": hubtest.Text("{ }"), "weights.bin": hubtest.Generated(2, 2<<20)})
+	private := hub.AddRepo("org/secret", hubtest.Files{"a": hubtest.Text("x")}).SetVisibility(hubtest.Private).Grant(token)
+	hub.AddRepo("org/imported", hubtest.Files{"b": hubtest.Text("y")})
+	dir, home := t.TempDir(), t.TempDir()
+	cache := harness.Serve(t, "--upstream", hub.URL, "--dir", dir)
+	download(t, cache.URL+private.ResolvePath("main", "a"), token)
+	harness.Run(t, "prefetch", "--endpoint", cache.URL, "--keep", "0s", "--include", "*.json", "org/model@v1").OK(t)
+	harness.Run(t, "prefetch", "--endpoint", cache.URL, "--dir", dir, "--hf-home", t.TempDir(), "--keep", "1h", "org/model").OK(t)
+	harness.Run(t, "pin", "--dir", dir, "org/model@v1").OK(t)
+	harness.Run(t, "prefetch", "--upstream", hub.URL, "--dir", t.TempDir(), "--hf-home", home, "org/imported").OK(t)
+	harness.Run(t, "import", "--dir", dir, home).OK(t)
+
+	b := newTab(t)
+	b.open(cache.URL)
+	b.waitText("#repos-note", "Not named: 1 private or gated repo and 1 repo that upstream has not yet said to be public")
+	b.follow("#repos", "org/model")
+	b.waitText("#commits", repo.Head("v1")[:12]+" v1 partial pinned 1 of 2 files")
+	b.waitText("#commits", repo.Head("main")[:12]+" main complete kept for")
+	b.waitText("#commits", "2 linked 2 of 2 files")
+	b.checkLooks("repo")
+	for _, name := range []string{"org/secret", "org/absent", "<not a name>"} {
+		b.open(cache.URL + "/?repo=" + name)
+		b.waitText("#title", name)
+		b.waitText("#subtitle", "The cache holds nothing of this repo that anyone may see")
+	}
+}
+
+func TestUpstreamIsCheckedWhileSomeoneLooks(t *testing.T) {
+	hub := hubtest.Start(t)
+	cache := harness.Serve(t, "--upstream", hub.URL)
+	b := newTab(t)
+	if asked := hub.Count(hubtest.Match{}); asked != 0 {
+		t.Errorf("%d requests before anyone looked", asked)
+	}
+	b.open(cache.URL)
+	b.waitText("#upstreams", "s ago Healthy")
+	hub.Down()
+	b.waitText("#alerts", "Upstream is down")
+	b.want(`document.getElementById("connection").className`, "pill bad")
+	b.checkLooks("outage")
+	hub.Up()
+	b.waitText("#connection", "Live")
+	b.want(`document.getElementById("alerts").textContent`, "")
+
+	b.open("about:blank")
+	time.Sleep(time.Second) // a poll may have been on its way
+	hub.Reset()
+	time.Sleep(20 * time.Second) // longer than between two checks
+	if asked := hub.Count(hubtest.Match{}); asked != 0 {
+		t.Errorf("%d requests while nobody looked", asked)
+	}
+}
+
+func TestDownloadsShowTheirPaceAlsoWhenTheyDoNotFit(t *testing.T) {
+	hub := hubtest.Start(t)
+	repo := hub.AddRepo("org/model", hubtest.Files{"fits.bin": hubtest.Generated(1, 8<<20), "huge.bin": hubtest.Generated(2, 256<<20)})
+	hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(100e3))
+	cache := harness.Serve(t, "--upstream", hub.URL, "--max-size", "32MiB")
+	b := newTab(t)
+	b.open(cache.URL)
+	startDownload(t, cache.URL+repo.ResolvePath("main", "huge.bin"), "")
+	b.waitText("#downloads", "org/model/huge.bin not cached")
+	startDownload(t, cache.URL+repo.ResolvePath("main", "fits.bin"), "")
+	b.waitText("#downloads li:nth-child(2)", "left")
+	b.waitText("#downloads li:nth-child(2)", "iB/s")
+	b.waitText("#alerts", "Files do not fit. A file of 256 MiB passed through uncached")
+	b.checkLooks("downloads")
+}

@@ -1,0 +1,111 @@
+// What the page reads of the cache's JSON. internal/api defines it.
+
+interface Traffic {
+  hits: number;
+  misses: number;
+  bytes_served: number;
+  bytes_fetched: number;
+}
+
+interface Usage extends Traffic {
+  linked_files: number;
+  failures: number;
+  stale_answers: number;
+  bytes_linked: number;
+  bytes_saved: number;
+  upstream_requests: number;
+  upstream_wait_seconds: number;
+}
+
+interface Sample extends Usage {
+  time: string;
+}
+
+interface Alert {
+  severe: boolean;
+  title: string;
+  text: string;
+}
+
+interface Failure {
+  repo?: string;
+  path?: string;
+  status: number;
+  code?: string;
+  error?: string;
+  requests: number;
+  last: string;
+  job?: string;
+}
+
+interface Download {
+  name: string;
+  size: number;
+  bytes: number;
+  uncached?: boolean;
+  bytes_per_second?: number;
+  seconds_left?: number;
+}
+
+interface Status {
+  version: string;
+  endpoint: string;
+  public_url: boolean;
+  started: string;
+  now: string;
+  alerts: Alert[];
+  totals: Usage;
+  history: Sample[];
+  disk: { used: number; capacity: number };
+  offline: boolean;
+  upstreams: { url: string; state: string; at?: string }[];
+  downloads: Download[];
+  failed: Failure[];
+  repos: { repo: string; bytes: number; files: number; last_used: string; commit: string; complete: boolean }[];
+  repos_found: number;
+  jobs: (Usage & { job: string; last_used: string })[];
+  jobs_found: number;
+  hidden_repos: number;
+  hidden_bytes: number;
+  unconfirmed_repos: number;
+}
+
+interface Ref {
+  repo: string;
+  revision: string;
+  commit: string;
+}
+
+interface JobReport extends Usage {
+  started: string;
+  last_used: string;
+  missed: (Ref & { path: string; size: number; probed?: boolean })[];
+  repos: (Ref & { files: number })[];
+  stale: Ref[];
+  failed: Failure[];
+  not_linked: string[];
+  hidden_files: number;
+  hidden_repos: number;
+  truncated: boolean;
+  silent_peers?: string[];
+}
+
+interface Commit {
+  repo: string;
+  commit: string;
+  refs: string[];
+  files: number;
+  total_files: number;
+  complete: boolean;
+  bytes: number;
+  last_used?: string;
+  pinned: boolean;
+  kept_until?: string;
+  linked_files: number;
+  peers?: { address: string; files: number; complete: boolean }[];
+}
+
+interface Listing {
+  commits?: Commit[];
+  silent_peers?: string[];
+}
