@@ -96,7 +96,7 @@ func (s *Store) HeadSize(k digest.Key) int64 {
 		return 0
 	}
 	s.markUsed(st)
-	return st.seal.size
+	return st.checked.size
 }
 
 // put stores content that is at hand.

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// Each blob has a companion file. Its content is the blob's seal, and its
+	// Each blob has a companion file. Its content is the blob's fileState, and its
 	// modification time the blob's last use: the blob itself is never touched,
 	// since it may be someone else's through a hard link.
 	useSuffix = ".use"
@@ -30,23 +30,24 @@ const (
 	anySize = -1
 )
 
-// seal is a blob's size and modification time when its hash was last checked.
-type seal struct{ size, modified int64 }
+// fileState is a blob's size and modification time. The one at its last hash check is noted.
+type fileState struct{ size, modified int64 }
 
-func sealOf(info fs.FileInfo) seal { return seal{info.Size(), info.ModTime().UnixNano()} }
+func stateOf(info fs.FileInfo) fileState { return fileState{info.Size(), info.ModTime().UnixNano()} }
 
-func (s seal) String() string { return fmt.Sprintf("%d %d\n", s.size, s.modified) }
+func (s fileState) String() string { return fmt.Sprintf("%d %d\n", s.size, s.modified) }
 
-func sealed(path string, info fs.FileInfo) bool {
+// unchanged reports whether a blob is as it was when its hash was last checked.
+func unchanged(path string, info fs.FileInfo) bool {
 	text, err := os.ReadFile(path + useSuffix)
-	return err == nil && string(text) == sealOf(info).String()
+	return err == nil && string(text) == stateOf(info).String()
 }
 
 // stored is a published blob that has been found intact.
 type stored struct {
 	key     digest.Key // never an alias
 	path    string
-	seal    seal
+	checked fileState
 	content []byte // if it is small and has been read
 	// When it was last marked used and last seen on the disk, in Unix nanoseconds.
 	touched, seen atomic.Int64
@@ -65,7 +66,7 @@ func LocalBlob(root, key string) (path string, ok bool) {
 	}
 	path = blobPath(root, digest.Key(key))
 	info, err := os.Stat(path)
-	return path, err == nil && sealed(path, info)
+	return path, err == nil && unchanged(path, info)
 }
 
 func aliasRecord(k digest.Key) string { return "aliases/" + string(k) }
@@ -100,12 +101,12 @@ func (s *Store) stat(k digest.Key) (fs.FileInfo, bool) {
 }
 
 // find returns a published blob, or fs.ErrNotExist. One that has changed since
-// it was sealed is hashed again, and dropped if it is bad.
+// its last check is hashed again, and dropped if it is bad.
 func (s *Store) find(b digest.Blob) (*stored, error) {
 	st, ok := s.known.Get(b.Key)
 	if ok {
 		info, err := os.Stat(st.path)
-		ok = err == nil && sealOf(info) == st.seal
+		ok = err == nil && stateOf(info) == st.checked
 	}
 	if !ok {
 		var err error
@@ -115,7 +116,7 @@ func (s *Store) find(b digest.Blob) (*stored, error) {
 		}
 		s.known.Put(b.Key, st, 400+len(st.content))
 	}
-	if b.Size != anySize && b.Size != st.seal.size {
+	if b.Size != anySize && b.Size != st.checked.size {
 		return nil, fs.ErrNotExist
 	}
 	return st, nil
@@ -125,7 +126,7 @@ func (s *Store) find(b digest.Blob) (*stored, error) {
 // ago is not looked for again. Its bytes are in memory, and right either way.
 func (s *Store) findForReading(b digest.Blob) (*stored, error) {
 	now := time.Now().UnixNano()
-	if st, ok := s.known.Get(b.Key); ok && st.content != nil && st.seal.size == b.Size {
+	if st, ok := s.known.Get(b.Key); ok && st.content != nil && st.checked.size == b.Size {
 		if since := now - st.seen.Load(); since >= 0 && since < int64(inlineLookEvery) {
 			return st, nil
 		}
@@ -146,7 +147,7 @@ func (s *Store) load(k digest.Key) (*stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	if st.seal = sealOf(info); !sealed(st.path, info) {
+	if st.checked = stateOf(info); !unchanged(st.path, info) {
 		result, err, _ := s.rehashes.Do(string(k), func() (any, error) {
 			if !k.Checkable() {
 				s.dropFromViews(k, info)
@@ -157,15 +158,15 @@ func (s *Store) load(k digest.Key) (*stored, error) {
 		if err != nil {
 			return nil, err
 		}
-		st.seal = result.(seal)
+		st.checked = result.(fileState)
 	}
-	if st.seal.size <= inlineSize {
+	if st.checked.size <= inlineSize {
 		f, err := s.open(st)
 		if err != nil {
 			return nil, err
 		}
 		defer f.Close()
-		st.content = make([]byte, st.seal.size)
+		st.content = make([]byte, st.checked.size)
 		if _, err := f.ReadAt(st.content, 0); err != nil {
 			return nil, err
 		}
@@ -183,7 +184,7 @@ func (s *Store) open(st *stored) (*os.File, error) {
 		return nil, err
 	}
 	dir.LockSoon(f, syscall.LOCK_SH)
-	if info, err := f.Stat(); err != nil || sealOf(info) != st.seal {
+	if info, err := f.Stat(); err != nil || stateOf(info) != st.checked {
 		return nil, errors.Join(fs.ErrNotExist, f.Close())
 	}
 	return f, nil
@@ -196,7 +197,7 @@ func (s *Store) markUsed(st *stored) {
 		return
 	}
 	st.touched.Store(now.UnixNano())
-	s.stamps.stamp(st.path+useSuffix, now)
+	s.touches.touch(st.path+useSuffix, now)
 }
 
 // touch marks the blob used now, and waits for the disk.
@@ -211,30 +212,30 @@ func (s *Store) OpenBlob(b digest.Blob) (*os.File, error) {
 	return s.open(st)
 }
 
-// rehash checks a stored blob against its key. It seals a good one and removes a bad one.
-func (s *Store) rehash(k digest.Key) (seal, error) {
+// rehash checks a stored blob against its key. It notes the state of a good one and removes a bad one.
+func (s *Store) rehash(k digest.Key) (fileState, error) {
 	path := blobPath(s.cfg.Dir, k)
 	f, err := os.Open(path)
 	if err != nil {
-		return seal{}, err
+		return fileState{}, err
 	}
 	defer f.Close()
 	info, err := f.Stat()
 	if err != nil {
-		return seal{}, err
+		return fileState{}, err
 	}
 	if _, err := digest.Check(digest.Blob{Key: k, Size: info.Size()}, f); errors.Is(err, digest.ErrCorrupt) {
 		s.Counters.HashFailures.Add(1)
 		s.log.Warn("a cached file has been changed on disk and is dropped", "blob", k)
 		s.dropFromViews(k, info)
-		return seal{}, errors.Join(err, s.Remove(k))
+		return fileState{}, errors.Join(err, s.Remove(k))
 	} else if err != nil {
-		return seal{}, err
+		return fileState{}, err
 	}
-	if !sealed(path, info) {
-		_ = s.writeSeal(path, info) // without it the blob is only hashed again
+	if !unchanged(path, info) {
+		_ = s.noteChecked(path, info) // without it the blob is only hashed again
 	}
-	return sealOf(info), nil
+	return stateOf(info), nil
 }
 
 // Verify hashes a stored blob again. A bad one is removed and reported as ErrCorrupt.
@@ -247,8 +248,8 @@ func (s *Store) Verify(k digest.Key) error {
 	return err
 }
 
-func (s *Store) writeSeal(path string, info fs.FileInfo) error {
-	if err := s.Dir.ReplaceFile(path+useSuffix, []byte(sealOf(info).String()), dir.SharedMode); err != nil {
+func (s *Store) noteChecked(path string, info fs.FileInfo) error {
+	if err := s.Dir.ReplaceFile(path+useSuffix, []byte(stateOf(info).String()), dir.SharedMode); err != nil {
 		return err
 	}
 	now := time.Now()
@@ -267,7 +268,7 @@ func (s *Store) publish(from string, info fs.FileInfo, name, key digest.Key) err
 		return s.Dir.RemoveTree(from)
 	}
 	path := blobPath(s.cfg.Dir, key)
-	if err := s.writeSeal(path, info); err != nil {
+	if err := s.noteChecked(path, info); err != nil {
 		return err
 	}
 	s.Dir.Account(dir.BlockSize)
@@ -309,7 +310,7 @@ func (s *Store) Info(k digest.Key) (BlobInfo, bool) {
 	}
 	blob := BlobInfo{Blob: digest.Blob{Key: k, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info)}
 	usePath := blobPath(s.cfg.Dir, k) + useSuffix
-	if at, ok := s.stamps.waiting(usePath); ok {
+	if at, ok := s.touches.waiting(usePath); ok {
 		blob.LastUsed = at
 	} else if use, err := os.Stat(usePath); err == nil {
 		blob.LastUsed = use.ModTime()

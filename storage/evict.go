@@ -23,14 +23,14 @@ const shrinkAgainAfter = 5 * time.Minute
 // the process's reservations, and the callers of makeRoom and choose hold it.
 type evictor struct {
 	mu sync.Mutex
-	findings
+	scanResult
 	// givenUp is when Shrink last fell short, and with what limits.
 	givenUp   time.Time
 	givenUpAt limits
 }
 
-// findings are what a survey leaves for eviction.
-type findings struct {
+// scanResult is what a scan leaves for eviction.
+type scanResult struct {
 	candidates []candidate // least recently used first
 	beyond     room        // of those that candidates had no place for
 	added      int64       // the ledger's Added at the scan
@@ -49,10 +49,10 @@ func (r room) minus(o room) room { return room{r.bytes - o.bytes, r.inodes - o.i
 // wanted reports whether anything is left of a need.
 func (r room) wanted() bool { return r.bytes > 0 || r.inodes > 0 }
 
-// offer saves the evictor a survey of its own, unless it is at work.
-func (e *evictor) offer(found findings) {
+// offer saves the evictor a scan of its own, unless it is at work.
+func (e *evictor) offer(found scanResult) {
 	if e.mu.TryLock() {
-		e.findings = found
+		e.scanResult = found
 		e.mu.Unlock()
 	}
 }
@@ -115,9 +115,9 @@ func (s *Store) evictFor(lack func(limits) room, partly bool) bool {
 	}
 	dead, _ := s.collectViews(false) // Collect reports what cannot be removed
 	rescan := dead > 0 || time.Now().After(e.freshUntil)
-	for scans, round := 0, 0; round < maxSurveys; round++ {
+	for scans, round := 0, 0; round < maxScans; round++ {
 		if rescan {
-			e.findings, _ = s.survey()
+			e.scanResult, _ = s.scan()
 			scans++
 		}
 		victims, covered := s.choose(need())

@@ -62,7 +62,7 @@ func (s *Store) Plan(blobs []digest.Blob) (Plan, error) {
 		_, _ = s.collectViews(false) // Collect reports what cannot be removed
 		held := maps.Clone(inPlan)
 		maps.Copy(held, s.heldBlobs())
-		if linked := s.surveyLinked(held).fixed; need+pinned+kept+linked > capacity {
+		if linked := s.scanLinked(held).fixed; need+pinned+kept+linked > capacity {
 			size := func(n int64) string { return humanize.IBytes(uint64(n)) }
 			return plan, fmt.Errorf("%w: the plan needs %s and the cache may use %s, of which %s is pinned, %s is kept for other prefetches and %s is in use by homes and jobs; "+
 				"free disk space, raise --max-size, lower --min-free, or see `hfcache ls`, `hfcache release` and `hfcache rm`",

@@ -47,17 +47,17 @@ type spareSnapshot struct {
 	used    time.Time
 }
 
-// linkedSurvey gathers a linkedUse.
-type linkedSurvey struct {
+// linkedScan gathers a linkedUse.
+type linkedScan struct {
 	*Store
 	linkedUse
 	held    map[digest.Key]bool
 	extents map[extentID]*extent
 }
 
-// surveyLinked measures views and homes. The keys in held stay, whatever their values.
-func (s *Store) surveyLinked(held map[digest.Key]bool) linkedUse {
-	l := &linkedSurvey{Store: s, held: held, extents: map[extentID]*extent{}, linkedUse: linkedUse{cloned: map[digest.Key]bool{}}}
+// scanLinked measures views and homes. The keys in held stay, whatever their values.
+func (s *Store) scanLinked(held map[digest.Key]bool) linkedUse {
+	l := &linkedScan{Store: s, held: held, extents: map[extentID]*extent{}, linkedUse: linkedUse{cloned: map[digest.Key]bool{}}}
 	l.addViews()
 	var spare []*spareSnapshot
 	for _, record := range s.homes() {
@@ -75,7 +75,7 @@ func (s *Store) surveyLinked(held map[digest.Key]bool) linkedUse {
 	return l.linkedUse
 }
 
-func (l *linkedSurvey) add(key digest.Key, info fs.FileInfo, cloned bool) *extent {
+func (l *linkedScan) add(key digest.Key, info fs.FileInfo, cloned bool) *extent {
 	id := extentID{inode: info.Sys().(*syscall.Stat_t).Ino}
 	if cloned {
 		id = extentID{key: key}
@@ -101,7 +101,7 @@ func (l *linkedSurvey) add(key digest.Key, info fs.FileInfo, cloned bool) *exten
 
 // addViews counts views/NAME/files, which has links to blobs, and whatever else a
 // job has written beside that.
-func (l *linkedSurvey) addViews() {
+func (l *linkedScan) addViews() {
 	allocated := func(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
 	_ = dir.EachEntry(l.Dir.Path(viewsFolder), func(view fs.FileInfo) error { // what cannot be read cannot be counted
 		own := allocated(view)
@@ -124,7 +124,7 @@ func (l *linkedSurvey) addViews() {
 	})
 }
 
-func (l *linkedSurvey) addHome(home *hfhome.Home) (spare []*spareSnapshot) {
+func (l *linkedScan) addHome(home *hfhome.Home) (spare []*spareSnapshot) {
 	placed, _ := home.Placed() // a process in a container may not see it
 	isSpare := map[hfhome.Snapshot]bool{}
 	for _, p := range hfhome.Spare(placed, func(_ hfhome.Placed, c hfhome.Content) bool {
@@ -152,7 +152,7 @@ func (l *linkedSurvey) addHome(home *hfhome.Home) (spare []*spareSnapshot) {
 
 // offer makes candidates of the snapshots whose removal helps. What several share
 // is credited to the one that will go last.
-func (l *linkedSurvey) offer(spare []*spareSnapshot) {
+func (l *linkedScan) offer(spare []*spareSnapshot) {
 	slices.SortStableFunc(spare, func(a, b *spareSnapshot) int { return a.Used.Compare(b.Used) })
 	later := func(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 	for _, snapshot := range spare {
@@ -180,7 +180,7 @@ func (l *linkedSurvey) offer(spare []*spareSnapshot) {
 }
 
 // isWanted reports whether any of a spare snapshot's own content has been pinned
-// or kept since the survey.
+// or kept since the scan.
 func (s *Store) isWanted(snapshot *spareSnapshot) bool {
 	held := s.Held()
 	return slices.ContainsFunc(snapshot.extents, func(e *extent) bool { return held(e.key) })

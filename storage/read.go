@@ -48,7 +48,7 @@ type Cached struct {
 func (s *Store) ReadCached(req Request) (Cached, error) {
 	st, err := s.findForReading(req.Blob)
 	if err != nil && req.Off+req.Len < req.Size {
-		if st, err = s.find(digest.Blob{Key: req.Key.Head(), Size: anySize}); err == nil && st.seal.size < req.Off+req.Len {
+		if st, err = s.find(digest.Blob{Key: req.Key.Head(), Size: anySize}); err == nil && st.checked.size < req.Off+req.Len {
 			err = fs.ErrNotExist
 		}
 	}
@@ -66,14 +66,14 @@ func (s *Store) ReadCached(req Request) (Cached, error) {
 	if err != nil {
 		return Cached{}, err
 	}
-	return Cached{Body: &fileBody{store: s, name: req.Key, key: st.key, seal: st.seal, file: f, off: req.Off, end: req.Off + req.Len}}, nil
+	return Cached{Body: &fileBody{store: s, name: req.Key, key: st.key, checked: st.checked, file: f, off: req.Off, end: req.Off + req.Len}}, nil
 }
 
 type fileBody struct {
 	store    *Store
 	name     digest.Key // as it was asked for
 	key      digest.Key
-	seal     seal
+	checked  fileState
 	file     *os.File
 	off, end int64
 	started  bool
@@ -95,11 +95,11 @@ func (b *fileBody) Next(limit int64) (Piece, error) {
 // sent. The other owner of a hard link may have written to it, or only touched it.
 func (b *fileBody) stillGood() bool {
 	info, err := b.file.Stat()
-	if err != nil || sealOf(info) == b.seal {
+	if err != nil || stateOf(info) == b.checked {
 		return err == nil
 	}
-	_, err = digest.Check(digest.Blob{Key: b.key, Size: b.seal.size}, b.file)
-	if b.seal = sealOf(info); err != nil {
+	_, err = digest.Check(digest.Blob{Key: b.key, Size: b.checked.size}, b.file)
+	if b.checked = stateOf(info); err != nil {
 		b.store.Taint(b.name)
 	}
 	return err == nil

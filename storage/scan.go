@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// maxCandidates bounds the memory of a scan; maxSurveys, the scans of one reservation.
+	// maxCandidates bounds the memory of a scan; maxScans, the scans of one reservation.
 	maxCandidates = 20000
-	maxSurveys    = 100
+	maxScans      = 100
 
 	// An unfinished fill stays this long after its last change, so that it can
 	// be resumed: at least for as long as a client that was cut off keeps trying.
@@ -94,9 +94,9 @@ func (s *Store) scanBlobs(visit func(BlobInfo) error, stray func(path string)) (
 	return used, nil
 }
 
-// survey measures the whole directory, corrects the ledger, finds what
+// scan measures the whole directory, corrects the ledger, finds what
 // eviction may take, and returns the paths of garbage.
-func (s *Store) survey() (found findings, garbage []string) {
+func (s *Store) scan() (found scanResult, garbage []string) {
 	start, before, held := time.Now(), s.Dir.Account(0), s.heldBlobs()
 	found.added = before.Added
 	trim := func() {
@@ -136,7 +136,7 @@ func (s *Store) survey() (found findings, garbage []string) {
 			return nil
 		})
 	}
-	linked := s.surveyLinked(held)
+	linked := s.scanLinked(held)
 	used += linked.bytes
 	for _, c := range linked.spare {
 		offer(c)
@@ -178,7 +178,7 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 	if done.Leftovers, left = s.collectViews(dryRun); left != nil {
 		s.log.Warn("cannot remove all that a job has left: run `hfcache gc` as root", "err", left)
 	}
-	found, garbage := s.survey()
+	found, garbage := s.scan()
 	l := s.limits()
 	need := room{l.excess(s.Dir.Account(0).Used, 0), -l.spareInodes}
 	for _, path := range garbage {
@@ -194,7 +194,7 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 	if dryRun {
 		evict = s.isIdle
 	}
-	for surveys := 0; need.wanted(); surveys++ {
+	for scans := 0; need.wanted(); scans++ {
 		for _, c := range found.candidates {
 			if !need.wanted() || slices.Contains(garbage, c.path) || !evict(c) {
 				continue
@@ -207,10 +207,10 @@ func (s *Store) Collect(dryRun bool) (Collected, error) {
 				done.BlobBytes += c.bytes
 			}
 		}
-		if !found.beyond.wanted() || !need.wanted() || dryRun || surveys == maxSurveys {
+		if !found.beyond.wanted() || !need.wanted() || dryRun || scans == maxScans {
 			break
 		}
-		found, _ = s.survey()
+		found, _ = s.scan()
 	}
 	s.evictor.offer(found)
 	done.Over = max(0, need.bytes)

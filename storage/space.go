@@ -82,7 +82,7 @@ func (s *Store) MetadataMargin() int64 {
 
 // Measure is Space after a scan. Only a scan notices that a hard link elsewhere has come or gone.
 func (s *Store) Measure() Space {
-	found, _ := s.survey()
+	found, _ := s.scan()
 	s.evictor.offer(found)
 	return s.Space()
 }
@@ -95,7 +95,7 @@ func (s *Store) measured() dir.Balance {
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
 	if b := s.Dir.Account(0); b.Scanned == 0 {
-		s.evictor.findings, _ = s.survey()
+		s.evictor.scanResult, _ = s.scan()
 	}
 	return s.Dir.Account(0)
 }

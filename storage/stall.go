@@ -16,10 +16,10 @@ import (
 const (
 	// writePatience is how long a request waits for a small write.
 	writePatience = time.Second
-	// stalledAfter a stamp has hung for this long, the disk is more than busy.
+	// stalledAfter a touch has hung for this long, the disk is more than busy.
 	stalledAfter = 5 * time.Second
 
-	maxStamps = 10_000
+	maxTouches = 10_000
 	// maxBacklog bytes of writes wait for the disk, each with backlogWeight more.
 	maxBacklog    = 8 << 20
 	backlogWeight = 500
@@ -29,8 +29,8 @@ const (
 // because too many are.
 var ErrStalled = errors.New("the disk is not taking writes")
 
-// stamper sets files' modification times, one at a time.
-type stamper struct {
+// toucher sets files' modification times, one at a time.
+type toucher struct {
 	mu      sync.Mutex
 	pending map[string]time.Time // by path, until the file has that time
 	done    chan struct{}        // set while it is at work, and closed after that
@@ -38,55 +38,55 @@ type stamper struct {
 	began atomic.Pointer[time.Time]
 }
 
-// stamp has the time of path set soon. With too many waiting it does nothing.
-func (st *stamper) stamp(path string, now time.Time) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.done == nil {
-		st.pending, st.done = map[string]time.Time{}, make(chan struct{})
-		go st.work()
+// touch has the time of path set soon. With too many waiting it does nothing.
+func (t *toucher) touch(path string, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done == nil {
+		t.pending, t.done = map[string]time.Time{}, make(chan struct{})
+		go t.work()
 	}
-	if _, waiting := st.pending[path]; waiting || len(st.pending) < maxStamps {
-		st.pending[path] = now
+	if _, waiting := t.pending[path]; waiting || len(t.pending) < maxTouches {
+		t.pending[path] = now
 	}
 }
 
-func (st *stamper) work() {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	for len(st.pending) > 0 {
-		batch := maps.Clone(st.pending)
-		st.mu.Unlock()
+func (t *toucher) work() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(t.pending) > 0 {
+		batch := maps.Clone(t.pending)
+		t.mu.Unlock()
 		for path, at := range batch {
-			st.began.Store(new(time.Now()))
+			t.began.Store(new(time.Now()))
 			_ = dir.SetTime(path, at) // at worst a blob is evicted early
 		}
-		st.began.Store(nil)
-		st.mu.Lock()
-		maps.DeleteFunc(st.pending, func(path string, at time.Time) bool { return batch[path].Equal(at) })
+		t.began.Store(nil)
+		t.mu.Lock()
+		maps.DeleteFunc(t.pending, func(path string, at time.Time) bool { return batch[path].Equal(at) })
 	}
-	close(st.done)
-	st.done = nil
+	close(t.done)
+	t.done = nil
 }
 
 // waiting returns the time that path is about to get.
-func (st *stamper) waiting(path string) (time.Time, bool) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	at, ok := st.pending[path]
+func (t *toucher) waiting(path string) (time.Time, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	at, ok := t.pending[path]
 	return at, ok
 }
 
-func (st *stamper) hungFor(limit time.Duration) bool {
-	began := st.began.Load()
+func (t *toucher) hungFor(limit time.Duration) bool {
+	began := t.began.Load()
 	return began != nil && time.Since(*began) > limit
 }
 
 // Stalled reports whether the disk has taken no write for some seconds. A
 // download should then be served without it. Each call also tries a write.
 func (s *Store) Stalled() bool {
-	s.stamps.stamp(s.Dir.Path("usage"), time.Now())
-	return s.stamps.hungFor(stalledAfter)
+	s.touches.touch(s.Dir.Path("usage"), time.Now())
+	return s.touches.hungFor(stalledAfter)
 }
 
 // backlog holds back writes while an earlier one is overdue, so that they keep
@@ -155,18 +155,18 @@ func (b *backlog) catchUp() {
 func (s *Store) blocked() bool {
 	s.backlog.mu.Lock()
 	defer s.backlog.mu.Unlock()
-	return s.backlog.overdue > 0 || s.stamps.hungFor(writePatience)
+	return s.backlog.overdue > 0 || s.touches.hungFor(writePatience)
 }
 
 // awaitWrites gives the writes in the background a last chance.
 func (s *Store) awaitWrites() {
-	s.stamps.mu.Lock()
-	stamps := s.stamps.done
-	s.stamps.mu.Unlock()
+	s.touches.mu.Lock()
+	touches := s.touches.done
+	s.touches.mu.Unlock()
 	s.backlog.mu.Lock()
 	writes := s.backlog.done
 	s.backlog.mu.Unlock()
-	for _, done := range []chan struct{}{stamps, writes} {
+	for _, done := range []chan struct{}{touches, writes} {
 		if done != nil {
 			select {
 			case <-done:

@@ -57,7 +57,7 @@ type Store struct {
 
 	evictor evictor
 	holds   holdCache
-	stamps  stamper
+	touches toucher
 	backlog backlog
 	// lastUsed is the running total as Space last saw it.
 	lastUsed atomic.Int64

@@ -68,7 +68,7 @@ type ViewConfig struct {
 
 // A View is a folder of hard links to the blobs that one job uses. Mounted
 // read-only, it shows the job those and no others. The links keep the blobs from
-// eviction, by any release, and whole after removal.
+// eviction, by any release, and readable after removal.
 type View struct {
 	store *Store
 	cfg   ViewConfig

@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// ErrNoEntry is a Listing's word that the commit has no such file or folder. Any
+// ErrNoEntry means that the commit has no such file or folder. Any
 // other error means that the listing cannot be read, which proves nothing.
 var ErrNoEntry = errors.New("the commit has no such entry")
 

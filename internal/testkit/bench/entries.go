@@ -30,7 +30,7 @@ func writeMakingFolders(path string, content []byte) error {
 	return err
 }
 
-// forgeBlob writes a sparse blob with a seal that says it has been verified.
+// forgeBlob writes a sparse blob with a .use file that says it has been verified.
 func forgeBlob(dir, digest string, size int64) {
 	blob := filepath.Join(dir, "blobs", "sha256", digest[:2], digest)
 	check(writeMakingFolders(blob, nil))

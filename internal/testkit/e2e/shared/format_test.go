@@ -17,19 +17,19 @@ import (
 func TestFormat1StaysReadable(t *testing.T) {
 	s := site.New(t)
 	site.Must(t, os.CopyFS(s.Dir, os.DirFS("testdata/format1")))
-	// Git keeps no times, so they are taken from the seals.
-	for _, seal := range s.Glob("blobs/*/*/*.use") {
-		text, err := os.ReadFile(seal)
+	// Git keeps no times, so they are taken from the .use files.
+	for _, use := range s.Glob("blobs/*/*/*.use") {
+		text, err := os.ReadFile(use)
 		site.Must(t, err)
 		var size, modified int64
 		_, err = fmt.Sscan(string(text), &size, &modified)
 		site.Must(t, err)
-		site.Must(t, os.Chtimes(strings.TrimSuffix(seal, ".use"), time.Time{}, time.Unix(0, modified)))
+		site.Must(t, os.Chtimes(strings.TrimSuffix(use, ".use"), time.Time{}, time.Unix(0, modified)))
 	}
 	blobs := site.Fingerprint(t, filepath.Join(s.Dir, "blobs"))
 	s.Run("verify").OK(t)
 	if site.Fingerprint(t, filepath.Join(s.Dir, "blobs")) != blobs {
-		t.Error("the seals were not understood")
+		t.Error("the .use files were not understood")
 	}
 
 	type commit struct {
