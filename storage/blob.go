@@ -38,9 +38,15 @@ func stateOf(info fs.FileInfo) fileState { return fileState{info.Size(), info.Mo
 func (s fileState) String() string { return fmt.Sprintf("%d %d\n", s.size, s.modified) }
 
 // unchanged reports whether a blob is as it was when its hash was last checked.
-func unchanged(path string, info fs.FileInfo) bool {
+func unchanged(path string, info fs.FileInfo) bool { return checkState(path, info) == nil }
+
+// checkState is unchanged, with the reason why not.
+func checkState(path string, info fs.FileInfo) error {
 	text, err := os.ReadFile(path + useSuffix)
-	return err == nil && string(text) == stateOf(info).String()
+	if err == nil && string(text) != stateOf(info).String() {
+		return errors.New("it has changed")
+	}
+	return err
 }
 
 // stored is a published blob that has been found intact.
@@ -110,7 +116,9 @@ func (s *Store) find(b digest.Blob) (*stored, error) {
 	}
 	if !ok {
 		var err error
-		if st, err = s.load(b.Key); err != nil {
+		if st, err = s.load(b.Key); dir.IsExhausted(err) {
+			return nil, err
+		} else if err != nil {
 			s.known.Delete(b.Key)
 			return nil, fs.ErrNotExist
 		}
@@ -147,7 +155,10 @@ func (s *Store) load(k digest.Key) (*stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	if st.checked = stateOf(info); !unchanged(st.path, info) {
+	st.checked = stateOf(info)
+	if err := checkState(st.path, info); dir.IsExhausted(err) {
+		return nil, err
+	} else if err != nil {
 		result, err, _ := s.rehashes.Do(string(k), func() (any, error) {
 			if !k.Checkable() {
 				s.dropFromViews(k, info)

@@ -3,6 +3,7 @@ package storage
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -38,6 +39,8 @@ type holdCache struct {
 	entries []RecordEntry
 	until   time.Time
 	held    map[digest.Key]bool
+	// incomplete is set while held may lack keys, for want of descriptors. Nothing is evicted then.
+	incomplete atomic.Bool
 
 	linked atomic.Int64 // what views and homes held fast at the last scan
 }
@@ -45,8 +48,16 @@ type holdCache struct {
 func holdName(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }
 
 func (s *Store) readHold(folder, name string) (h hold, ok bool) {
+	h, err := s.loadHold(folder, name)
+	return h, err == nil
+}
+
+func (s *Store) loadHold(folder, name string) (h hold, err error) {
 	data, err := s.Record(folder + "/" + name)
-	return h, err == nil && json.Unmarshal(data, &h) == nil
+	if err == nil {
+		err = json.Unmarshal(data, &h)
+	}
+	return h, err
 }
 
 func (s *Store) writeHold(name string, h hold) error {
@@ -66,13 +77,14 @@ func (c *holdCache) forget() {
 
 // heldBlobs maps each shielded key to whether it is pinned. It must not be changed.
 func (s *Store) heldBlobs() map[digest.Key]bool {
-	pins, _ := s.Records(pinFolder) // a folder that cannot be read fails writes soon enough
-	keeps, _ := s.Records(keepFolder)
+	pins, pinsErr := s.Records(pinFolder) // a folder that can never be read fails writes soon enough
+	keeps, keepsErr := s.Records(keepFolder)
+	incomplete := dir.IsExhausted(errors.Join(pinsErr, keepsErr))
 	entries := slices.Concat(pins, keeps)
 	c := &s.holds
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.held != nil && slices.Equal(c.entries, entries) && time.Now().Before(c.until) {
+	if c.held != nil && !incomplete && !c.incomplete.Load() && slices.Equal(c.entries, entries) && time.Now().Before(c.until) {
 		return c.held
 	}
 	c.entries, c.held, c.until = entries, map[digest.Key]bool{}, time.Now().Add(time.Hour)
@@ -81,8 +93,8 @@ func (s *Store) heldBlobs() map[digest.Key]bool {
 		if pinned {
 			folder = pinFolder
 		}
-		h, ok := s.readHold(folder, entry.Name)
-		if !ok || h.expired() {
+		h, err := s.loadHold(folder, entry.Name)
+		if incomplete = incomplete || dir.IsExhausted(err); err != nil || h.expired() {
 			continue
 		}
 		if !pinned && h.Until.Before(c.until) {
@@ -97,6 +109,7 @@ func (s *Store) heldBlobs() map[digest.Key]bool {
 			}
 		}
 	}
+	c.incomplete.Store(incomplete)
 	return c.held
 }
 

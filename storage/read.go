@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -47,7 +48,7 @@ type Cached struct {
 // ReadCached serves a request from the disk, or fails with fs.ErrNotExist or ErrTainted.
 func (s *Store) ReadCached(req Request) (Cached, error) {
 	st, err := s.findForReading(req.Blob)
-	if err != nil && req.Off+req.Len < req.Size {
+	if errors.Is(err, fs.ErrNotExist) && req.Off+req.Len < req.Size {
 		if st, err = s.find(digest.Blob{Key: req.Key.Head(), Size: anySize}); err == nil && st.checked.size < req.Off+req.Len {
 			err = fs.ErrNotExist
 		}

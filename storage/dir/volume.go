@@ -21,6 +21,12 @@ func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, ErrNoSpace)
 }
 
+// IsExhausted reports whether the process or the machine is out of descriptors or
+// buffers for now. Such a failure says nothing about the file that was asked for.
+func IsExhausted(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
+}
+
 // inspectVolume finds out what can be relied on in dir.
 func inspectVolume(dir string) (domain string, local, locksWork bool) {
 	info, err := os.Stat(dir)
