@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -16,11 +17,38 @@ import (
 
 func TestLinksWithMoreClients(t *testing.T) {
 	t.Parallel()
-	for _, p := range []python{hub14, hub121, hub1} {
-		t.Run(string(p), func(t *testing.T) { testRunLinks(t, p) })
+	for _, xet := range []string{xetOn, xetOffInCache, xetOffInClient} {
+		for _, p := range []python{hub0, hub14, hub121, hub1} {
+			t.Run(string(p)+"/"+xet, func(t *testing.T) { testRunLinks(t, p, xet) })
+		}
+		for _, p := range []python{hub034, hub2} {
+			t.Run(string(p)+"+transformers/"+xet, func(t *testing.T) { testRunLinks(t, p, xet, "transformers") })
+		}
 	}
-	for _, p := range []python{hub034, hub2} {
-		t.Run(string(p)+"+transformers", func(t *testing.T) { testRunLinks(t, p, "transformers") })
+}
+
+// On the host nothing stops root, or the cache's own user, from writing through a link.
+func TestJobOnTheHostWritesThroughALink(t *testing.T) {
+	const spoil = `
+import os, sys
+from huggingface_hub import hf_hub_download
+for name in sys.argv[2:]:
+    path = hf_hub_download(sys.argv[1], name)
+    assert os.path.realpath(path).startswith(os.environ["HFCACHE_VIEW"])
+    os.chmod(path, 0o644)
+    with open(path, "r+b") as file:
+        file.write(b"spoilt")
+`
+	s := site.New(t)
+	repo, server := s.Hub.AddRepo("org/Model", model), s.Serve()
+	s.Run("prefetch", "--endpoint", server.URL, repo.ID()).OK(t)
+	run := func(args ...string) harness.Result {
+		return newJob(t, server.URL).run(harness.Binary(t), append([]string{"run", "--link", "--json", "--dir", s.Dir, hub2.program(t, "python")}, args...)...)
+	}
+	run("-c", spoil, repo.ID(), "config.json", bigShard).OK(t)
+	next := run(testdata(t, "linked.py"), repo.ID())
+	if wantLinkedJob(t, next); !slices.ContainsFunc(reportIn(t, next.Stderr).Missed, func(f api.UsedFile) bool { return f.Path == bigShard }) {
+		t.Errorf("the changed shard was not fetched again: %v", next)
 	}
 }
 

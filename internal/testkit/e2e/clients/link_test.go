@@ -7,7 +7,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"hfcache/internal/api"
@@ -40,7 +42,8 @@ func wantLinkedJob(t *testing.T, result harness.Result) linkedJob {
 
 func reportIn(t *testing.T, output string) api.Report {
 	t.Helper()
-	return decode[api.Report](t, output[max(0, strings.LastIndex("\n"+output, "\n{\n")):])
+	report, _, _ := strings.Cut(output[max(0, strings.LastIndex("\n"+output, "\n{\n")):], "\n}\n") // the log may go on
+	return decode[api.Report](t, report+"}")
 }
 
 func wantAllLinked(t *testing.T, report api.Report) {
@@ -56,26 +59,32 @@ func wantAllLinked(t *testing.T, report api.Report) {
 
 func TestRunLinks(t *testing.T) {
 	t.Parallel()
-	t.Run(string(hub0), func(t *testing.T) { testRunLinks(t, hub0) })
-	t.Run(string(hub2), func(t *testing.T) { testRunLinks(t, hub2) })
+	t.Run(string(hub0), func(t *testing.T) { testRunLinks(t, hub0, xetOffInClient) })
+	t.Run(string(hub2), func(t *testing.T) { testRunLinks(t, hub2, xetOn) })
 }
 
-func testRunLinks(t *testing.T, p python, actions ...string) {
+// The settings of Xet that a job may meet.
+const xetOn, xetOffInCache, xetOffInClient = "HFCACHE_XET=on", "HFCACHE_XET=off", noXet
+
+// testRunLinks runs a cold job, which gives its copies back, and a warm one.
+func testRunLinks(t *testing.T, p python, xet string, actions ...string) {
 	s := site.New(t)
 	repo := s.Hub.AddRepo("org/Model", model)
-	run := func(actions ...string) api.Report {
+	run := func(actions ...string) (report api.Report, usedXet bool) {
 		// In another spelling than the Hub's, since the client's folder follows the caller's.
-		args := []string{"run", "--link", "--json", "--upstream", s.Hub.URL, "--dir", s.Dir, p.program(t, "python"), testdata(t, "linked.py"), strings.ToLower(repo.ID())}
-		result := newJob(t, s.Hub.URL).run(harness.Binary(t), append(args, actions...)...)
+		args := []string{"run", "--link", "--json", "--log-level", "debug", "--upstream", s.Hub.URL, "--dir", s.Dir,
+			p.program(t, "python"), testdata(t, "linked.py"), strings.ToLower(repo.ID())}
+		result := newJob(t, s.Hub.URL).with(xet).run(harness.Binary(t), append(args, actions...)...)
 		if job := wantLinkedJob(t, result); job.Loaded != slices.Contains(actions, "transformers") {
 			t.Error("transformers did not load the model")
 		}
-		return reportIn(t, result.Stderr)
+		return reportIn(t, result.Stderr), strings.Contains(result.Stderr, "/-/xet/xorbs/")
 	}
-	if cold := run("force"); cold.Misses != int64(len(model)-1) {
-		t.Errorf("want each file missed once: %+v", cold)
+	if cold, usedXet := run("force"); cold.Misses != int64(len(model)-1) || usedXet != (xet == xetOn) {
+		t.Errorf("want each file missed once; Xet was used: %v: %+v", usedXet, cold)
 	}
-	wantAllLinked(t, run(actions...))
+	warm, _ := run(actions...)
+	wantAllLinked(t, warm)
 	if found := bypasses(s.Hub); len(found) > 0 {
 		t.Errorf("went round the cache: %v", found)
 	}
@@ -103,20 +112,35 @@ func newContainers(t *testing.T, p python, repo *hubtest.Repo) containers {
 	}
 }
 
+// complete appends the image and its command.
+func (c containers) complete(cmd *exec.Cmd) *exec.Cmd {
+	cmd.Args, cmd.Env = append(cmd.Args, c.command...), append(cmd.Env, c.env...)
+	return cmd
+}
+
 func (c containers) run(cmd *exec.Cmd) harness.Result {
 	c.t.Helper()
-	cmd.Args, cmd.Env = append(cmd.Args, c.command...), append(cmd.Env, c.env...)
-	result := harness.Exec(c.t, cmd)
+	result := harness.Exec(c.t, c.complete(cmd))
 	if reached := wantLinkedJob(c.t, result).Reached; len(reached) != 2 {
 		c.t.Errorf("of the cache's large files, the job should reach its two shards: %v", reached)
 	}
 	return result
 }
 
+// cacheUser is neither root nor any job's user.
+const cacheUser = 61401
+
 // containerSite has a gated model for the job, and a cached one that it has no access to.
 func containerSite(t *testing.T, volume string) (*site.Site, *hubtest.Repo) {
 	s := site.New(t)
 	s.MountImage(volume)
+	s.Run("init", "--group", strconv.Itoa(cacheUser)).OK(t)
+	s = s.With(func(cmd *exec.Cmd) {
+		if cmd.Args[1] != "run" { // the stand-in for docker needs root
+			cmd.Dir, cmd.Env = "/", append(cmd.Env, "HF_HOME="+filepath.Join(s.Root, "no-home"))
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: cacheUser, Gid: cacheUser}}
+		}
+	})
 	s.Model("org/secret", 2*site.MiB).Repo.SetVisibility(hubtest.Private).Grant(outsider)
 	cmd := s.Command("prefetch", "org/secret")
 	cmd.Env = append(cmd.Env, "HF_TOKEN="+outsider)
@@ -132,8 +156,14 @@ func testDockerRecipe(t *testing.T, p python, volume string, users ...string) {
 	c, server := newContainers(t, p, repo), s.Serve()
 	root, err := harness.Root()
 	site.Must(t, err)
+	recipe := func(args ...string) *exec.Cmd {
+		return s.Command("run", append([]string{"--link", "--json", "--endpoint", server.URL, filepath.Join(root, "deploy", "docker-run.sh")}, args...)...)
+	}
+	if result := harness.Exec(t, c.complete(recipe())); result.Code != 125 || !strings.Contains(result.Stderr, "add --network host") {
+		t.Errorf("a container on Docker's bridge would not reach the cache: %v", result)
+	}
 	for i, user := range users {
-		result := c.run(s.Command("run", "--link", "--json", "--endpoint", server.URL, filepath.Join(root, "deploy", "docker-run.sh"), "--user", user))
+		result := c.run(recipe("--network", "host", "--user", user))
 		if i > 0 {
 			wantAllLinked(t, reportIn(t, result.Stderr))
 		}
