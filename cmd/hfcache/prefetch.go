@@ -49,8 +49,8 @@ and the exit status is 0 only if everything is cached and verified.`,
 		Args: cobra.ArbitraryArgs,
 		RunE: f.run,
 	}
-	f.input.register(cmd)
-	f.output.register(cmd)
+	groupInput.add(cmd, f.input.register)
+	groupOutput.add(cmd, f.output.register)
 	f.target.register(cmd)
 	flags := cmd.Flags()
 	durationVar(cmd, &f.keep, "keep", defaultKeep, "how long the files are safe from eviction")
@@ -59,6 +59,8 @@ and the exit status is 0 only if everything is cached and verified.`,
 	flags.BoolVar(&f.update, "update", false, "renew the commits in --lock")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check ids, access and room, and show the plan; fetch no weights")
 	flags.BoolVar(&f.allPeers, "all-peers", false, "warm every member of the cache's fleet too, and fail if one cannot be")
+	groupInput.move(cmd, "lock")
+	groupInput.move(cmd, "update")
 	return cmd
 }
 

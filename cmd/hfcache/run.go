@@ -57,8 +57,8 @@ If no cache can be reached or started, the command runs without one, after a war
 	}
 	cmd.Flags().SetInterspersed(false)
 	f.target.register(cmd)
-	f.reporting.register(cmd)
-	f.warm.register(cmd)
+	groupOutput.add(cmd, f.reporting.register)
+	groupInput.add(cmd, f.warm.register)
 	cmd.Flags().BoolVar(&f.link, "link", false, "link cached files into the command's HF_HUB_CACHE instead of sending them; a running cache must use this --dir")
 	return cmd
 }

@@ -95,9 +95,12 @@ type targetFlags struct {
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
-	f.endpointFlags.register(cmd, "HF_ENDPOINT, unless --upstream is given; without one, the command runs its own cache")
-	f.cacheFlags.register(cmd)
-	cmd.Flags().StringVar(&f.job, "job", "", "`id` of the job scope")
+	groupTarget.add(cmd, func(cmd *cobra.Command) {
+		f.endpointFlags.register(cmd, "HF_ENDPOINT, unless --upstream is given; without one, the command runs its own cache")
+		cmd.Flags().StringVar(&f.job, "job", "", "`id` of the job scope")
+	})
+	groupServer.add(cmd, f.cacheFlags.register)
+	groupTarget.move(cmd, "dir") // links to a running cache's files need it too
 }
 
 // target is the cache that a command works through.
