@@ -114,6 +114,9 @@ func (x *exchange) fail(err error) {
 	if cause.Commit != "" {
 		x.set(hub.HeaderCommit, cause.Commit)
 	}
+	if cause.Doubtful {
+		x.set(hub.HeaderDoubtful, "1")
+	}
 	if e.RetryAfter > 0 {
 		x.set("Retry-After", strconv.Itoa(e.RetryAfter))
 	}

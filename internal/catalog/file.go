@@ -211,6 +211,8 @@ func (v *view) missing(path string, err error) error {
 	if v.commit == "" && e.Commit != "" && e.Code == hub.CodeEntryNotFound {
 		v.learn(e.Commit, e.Origin)
 		v.commit = e.Commit
+	} else if v.pass.Full() && e.Code == "" && !e.Doubtful {
+		_ = v.resolve() // a mirror's bare 404 names no commit; if this fails, it is passed on as it is
 	}
 	if key := (records.FileKey{Repo: v.key, Commit: v.commit, Path: path}); v.pass.Full() && !e.Doubtful && v.commit != "" {
 		if old, ok := v.records.Files.Read(key); ok && !v.believes(old, false, current) {

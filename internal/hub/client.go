@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"hfcache/internal/lru"
+	"hfcache/internal/stall"
 )
 
 const (
@@ -41,8 +43,14 @@ type Caller struct {
 	UserAgent string
 	Via       string // the HeaderVia that the caller's request came with
 	Meter     *Meter // optional
-	// Heard, if set, is called for each response, redirects included.
+	// Heard, if set, is called for each response, redirects included, and as a reply's body comes in.
 	Heard func()
+}
+
+func (c Caller) heard() {
+	if c.Heard != nil {
+		c.Heard()
+	}
 }
 
 // Meter counts work done upstream.
@@ -165,6 +173,22 @@ func (a *answer) close() {
 	a.cancel()
 }
 
+// read returns the body, up to limit bytes. It gives up when nothing comes for the length of silence.
+func (a *answer) read(limit int64, silence time.Duration, caller Caller) ([]byte, error) {
+	silent, timer := stall.Start(context.Background(), silence)
+	defer timer.Stop()
+	defer context.AfterFunc(silent, a.cancel)()
+	return io.ReadAll(io.LimitReader(io.TeeReader(timer.Receiving(a.Body), hearing(caller.heard)), limit))
+}
+
+// hearing is called for each write to it.
+type hearing func()
+
+func (h hearing) Write(p []byte) (int, error) {
+	h()
+	return len(p), nil
+}
+
 // follow gets one upstream's own answer to req. Any status from 400 up is an *Error.
 func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer, error) {
 	a, err := c.walk(ctx, up, req)
@@ -273,9 +297,7 @@ func (c *Client) send(up *upstream, req *http.Request, caller Caller) (*http.Res
 	if err != nil {
 		return nil, err
 	}
-	if caller.Heard != nil {
-		caller.Heard()
-	}
+	caller.heard()
 	c.limits.note(quota, resp)
 	return resp, nil
 }

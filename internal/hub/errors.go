@@ -165,7 +165,7 @@ func responseError(resp *http.Response) *Error {
 	if wait := retryAfter(resp.Header); wait > 0 {
 		e.RetryAt = time.Now().Add(wait)
 	}
-	e.Hopeless = e.Status == http.StatusLoopDetected
+	e.Hopeless, e.Doubtful = e.Status == http.StatusLoopDetected, resp.Header.Get(HeaderDoubtful) != ""
 	return e
 }
 

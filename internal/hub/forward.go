@@ -6,7 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
+
+	"hfcache/internal/stall"
 )
 
 // Forwarded is a request that passes through as it is.
@@ -53,12 +54,10 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	silence := time.AfterFunc(answerTimeout, cancel)
-	defer silence.Stop()
+	ctx, silence := stall.Start(ctx, answerTimeout)
 	req, err := http.NewRequestWithContext(ctx, f.Method, target.String(), nil)
 	if err != nil {
-		cancel()
+		silence.Stop()
 		return nil, Errorf(http.StatusBadRequest, "the request cannot be forwarded: %v", err)
 	}
 	req.Header = f.Header.Clone()
@@ -66,11 +65,11 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 		up.authorize(req, "")
 	}
 	if f.Body != nil {
-		req.Body, req.ContentLength = io.NopCloser(progressing{f.Body, silence}), f.Length
+		req.Body, req.ContentLength = io.NopCloser(silence.Sending(f.Body)), f.Length
 	}
 	resp, err := c.send(up, req, f.Caller)
 	if err != nil {
-		cancel()
+		silence.Stop()
 		return nil, err
 	}
 	if signed(resp.Header) && !IsOutage(&Error{Status: resp.StatusCode}) {
@@ -82,9 +81,8 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 	for i, link := range resp.Header["Link"] {
 		resp.Header["Link"][i] = strings.ReplaceAll(link, "<"+up.base.String()+"/", "<"+f.Base+"/")
 	}
-	relayed := *resp
-	relayed.Body = forwardedBody{watched{&answer{Response: resp, cancel: cancel}, answerTimeout}}
-	return &relayed, nil
+	resp.Body = silence.Receiving(resp.Body)
+	return resp, nil
 }
 
 func rebase(up *upstream, u *url.URL, base string) string {
@@ -93,22 +91,4 @@ func rebase(up *upstream, u *url.URL, base string) string {
 		return u.String()
 	}
 	return strings.TrimSuffix(base+path+"?"+u.RawQuery, "?")
-}
-
-// progressing restarts a timeout at each read, so that a long upload is not cut.
-type progressing struct {
-	io.Reader
-	timeout *time.Timer
-}
-
-func (p progressing) Read(b []byte) (int, error) {
-	p.timeout.Reset(answerTimeout)
-	return p.Reader.Read(b)
-}
-
-type forwardedBody struct{ watched }
-
-func (b forwardedBody) Close() error {
-	b.a.close()
-	return nil
 }

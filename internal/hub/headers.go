@@ -19,6 +19,8 @@ const (
 	// cache counts its TTLs from then.
 	HeaderAge       = "X-Hfcache-Age"
 	HeaderAccessAge = "X-Hfcache-Access-Age"
+	// HeaderDoubtful carries Error.Doubtful to a chained cache.
+	HeaderDoubtful = "X-Hfcache-Doubtful"
 	// HeaderVia lists the caches that a request has passed, to detect loops.
 	HeaderVia = "X-Hfcache-Via"
 	// HeaderPrefetch marks a request that a job's report does not count.

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"path"
@@ -26,10 +25,11 @@ import (
 // known to do, and against a second request whose right answer is known.
 
 // signed reports whether a response has a header that the Hub, or an hfcache,
-// puts on every response.
+// puts on every response. What an hfcache lets pass through, it has not judged.
 func signed(h http.Header) bool {
 	quota, _, _ := strings.Cut(h.Get("RateLimit"), ";")
-	return quota == `"api"` || quota == `"resolvers"` || h.Get("X-Powered-By") == "huggingface-moon" || h.Get(HeaderResult) != ""
+	result := h.Get(HeaderResult)
+	return quota == `"api"` || quota == `"resolvers"` || h.Get("X-Powered-By") == "huggingface-moon" || result != "" && result != "pass-through"
 }
 
 // judge returns the error that the last response to req stands for, or nil for a
@@ -85,7 +85,7 @@ func isPage(h http.Header, file string) bool {
 // judgeReply also reads the body, so that one that is cut short is asked of the next upstream.
 func (c *Client) judgeReply(ctx context.Context, up *upstream, req request, route Route, a *answer) error {
 	var err error
-	if a.body, err = io.ReadAll(io.LimitReader(watched{a, replyStall}, MaxReply+1)); err != nil {
+	if a.body, err = a.read(MaxReply+1, replyStall, req.caller); err != nil {
 		return networkError(a.Request.URL.Host, err)
 	}
 	if len(a.body) > MaxReply {
@@ -171,7 +171,7 @@ func (c *Client) judgeError(ctx context.Context, up *upstream, req request, rout
 		if e.Code == "" && message && isForbidden(e.Status) && a.Header.Get(HeaderResult) == "" && (signed(a.Header) || !known.mayLack(route.Op)) {
 			e.Code = CodeForbidden
 		}
-		if e.Code != "" && marked || signed(a.Header) {
+		if !e.Doubtful && (e.Code != "" && marked || signed(a.Header)) {
 			c.learn(up, req, route, a, habits{MarksErrors: true, Marks401: e.Status == http.StatusUnauthorized})
 		}
 		c.answered(up)
@@ -216,7 +216,7 @@ func (c *Client) isThere(ctx context.Context, up *upstream, caller Caller, witne
 		}
 		there = signed(a.Header) || a.Header.Get(HeaderErrorCode) != "" || IsCommit(a.hub.Get(HeaderCommit))
 		if !there && a.StatusCode == http.StatusOK {
-			body, _ := io.ReadAll(io.LimitReader(watched{a, replyStall}, MaxReply)) // a part is no reply
+			body, _ := a.read(MaxReply, replyStall, caller) // a part is no reply
 			there = IsReply(Route{Op: OpInfo, Repo: w.Repo}, body)
 		}
 		if a.close(); there || IsOutage(&Error{Status: a.StatusCode}) {
@@ -234,7 +234,7 @@ func (c *Client) foreign(up *upstream, a *answer, how string) *Error {
 	c.failed(up, stateDown, "something else answers in its place: "+what)
 	if up.warningDue() {
 		if a.body == nil {
-			a.body, _ = io.ReadAll(io.LimitReader(watched{a, excerptStall}, excerptSize)) // whatever has come will do
+			a.body, _ = a.read(excerptSize, excerptStall, Caller{}) // whatever has come will do
 		}
 		c.log.Warn("something answers in upstream's place, which counts as an outage", "upstream", up.base.String(), "answer", what,
 			"server", fmt.Sprintf("%.100s", a.Header.Get("Server")), "body", string(a.body[:min(len(a.body), excerptSize)]), "judged_by", "records/"+up.recordName())

@@ -60,7 +60,7 @@ func (c *Client) lookupPatience() time.Duration {
 	if len(c.upstreams) > 1 {
 		return fallbackAfter
 	}
-	return hedgeEvery
+	return resendAfter
 }
 
 // Ask sends a Query once. Failures are *Error.

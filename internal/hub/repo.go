@@ -98,8 +98,11 @@ func (r Repo) APIPath(parts ...string) string {
 // Escape makes s one URL path segment, leaving only unreserved characters bare.
 func Escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
 
-// IsCommit reports whether a revision is a full commit hash, in SHA-1 or SHA-256.
-func IsCommit(revision string) bool { return IsHex(revision, 40) || IsHex(revision, 64) }
+// IsCommit reports whether a revision is a full commit hash.
+func IsCommit(revision string) bool { return IsGitID(revision) }
+
+// IsGitID reports whether s is the full id of a git object, in SHA-1 or SHA-256.
+func IsGitID(s string) bool { return IsHex(s, 40) || IsHex(s, 64) }
 
 // IsHex reports whether s is exactly n lower-case hex digits.
 func IsHex(s string, n int) bool {

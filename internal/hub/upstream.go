@@ -14,8 +14,9 @@ import (
 const (
 	// answerTimeout is generous because a mirror may fetch a whole file before it answers.
 	answerTimeout = 10 * time.Minute
-	// hedgeEvery is how often a request that is still unanswered is sent again.
-	hedgeEvery = 15 * time.Second
+	// A request that meets silence is sent again after resendAfter, in time for a
+	// client that gives up at 10 s, and from then on every resendEvery.
+	resendAfter, resendEvery = 4 * time.Second, 15 * time.Second
 )
 
 // upstream is one configured Hub, mirror or cache.
@@ -89,12 +90,20 @@ type attempt struct {
 }
 
 // exchange gets one answer to req. An outage moves on to the next upstream.
-// Silence may be a dead connection or a slow mirror, so after patience the
-// request is sent again, to the next upstream if there is one, while the first
-// attempt stays open. The caller closes the answer.
+// Silence may be a dead connection or a slow mirror, so when it has lasted for
+// patience the request is sent again, to the next upstream if there is one, while
+// the first attempt stays open. The caller closes the answer.
 func (c *Client) exchange(ctx context.Context, req request, patience time.Duration) (*answer, error) {
 	order := c.inOrder()
-	results := make(chan *attempt)
+	results, heard := make(chan *attempt), make(chan struct{}, 1)
+	caller := req.caller
+	req.caller.Heard = func() {
+		caller.heard()
+		select {
+		case heard <- struct{}{}:
+		default:
+		}
+	}
 	var running []*attempt
 	started, open := 0, 0
 	launch := func() {
@@ -127,8 +136,8 @@ func (c *Client) exchange(ctx context.Context, req request, patience time.Durati
 		}
 	}()
 
-	hedge, limit := time.NewTimer(patience), time.NewTimer(answerTimeout)
-	defer hedge.Stop()
+	silence, limit := time.NewTimer(patience), time.NewTimer(answerTimeout)
+	defer silence.Stop()
 	defer limit.Stop()
 	var outage error
 	for launch(); open > 0; {
@@ -143,14 +152,21 @@ func (c *Client) exchange(ctx context.Context, req request, patience time.Durati
 			if started < len(order) {
 				launch()
 			}
-		case <-hedge.C:
+		case <-heard:
+			silence.Reset(patience)
+		case <-silence.C:
 			last := running[len(running)-1]
 			last.up.mark(stateDown, "no answer yet")
 			if started > len(order) {
 				last.cancel()
 			}
+			if patience = max(patience, resendAfter); started >= len(order) {
+				// Whatever has cut off one connection may have cut off the idle ones too.
+				c.transport.CloseIdleConnections()
+				patience = resendEvery
+			}
 			launch()
-			hedge.Reset(hedgeEvery)
+			silence.Reset(patience)
 		case <-limit.C:
 			return nil, Errorf(http.StatusGatewayTimeout, "upstream %s did not answer within %s", order[0].base.Host, answerTimeout)
 		}

@@ -14,12 +14,13 @@ import (
 type Hasher struct {
 	key Key
 	// Those that the key's kind does not need are nil.
-	sha256, git, plain hash.Hash
+	sha256, git, git256, plain hash.Hash
 }
 
 // GitHash computes git's id of a blob of that size.
-func GitHash(size int64) hash.Hash {
-	h := sha1.New()
+func GitHash(size int64) hash.Hash { return withGitHeader(sha1.New(), size) }
+
+func withGitHeader(h hash.Hash, size int64) hash.Hash {
 	_, _ = fmt.Fprintf(h, "blob %d\x00", size)
 	return h
 }
@@ -34,6 +35,9 @@ func NewHasher(b Blob) *Hasher {
 	if kind == kindGit || kind == kindSHA1 {
 		d.git = GitHash(b.Size)
 	}
+	if kind == kindGit256 {
+		d.git256 = withGitHeader(sha256.New(), b.Size)
+	}
 	if kind == kindSHA1 {
 		d.plain = sha1.New()
 	}
@@ -41,7 +45,7 @@ func NewHasher(b Blob) *Hasher {
 }
 
 func (d *Hasher) hashes(yield func(hash.Hash) bool) {
-	for _, h := range [...]hash.Hash{d.sha256, d.git, d.plain} {
+	for _, h := range [...]hash.Hash{d.sha256, d.git, d.git256, d.plain} {
 		if h != nil && !yield(h) {
 			return
 		}
@@ -67,7 +71,7 @@ func (d *Hasher) Verdict() (Key, error) {
 	switch {
 	case sum(d.git) == want:
 		return GitBlob(want), nil
-	case kind == kindName, sum(d.plain) == want, sum(d.sha256) == want:
+	case kind == kindName, sum(d.plain) == want, sum(d.git256) == want, kind != kindGit256 && sum(d.sha256) == want:
 		return SHA256(sum(d.sha256)), nil
 	}
 	return "", ErrCorrupt

@@ -26,17 +26,23 @@ func StoredKinds() []string { return []string{kindSHA256, kindGit, kindHead} }
 
 // These kinds are aliases: a record leads from them to a stored key.
 const (
-	kindSHA1 = "sha1" // git's blob id or a plain SHA-1, unknown which
-	kindName = "name" // no digest is known
+	kindSHA1   = "sha1"   // git's blob id or a plain SHA-1, unknown which
+	kindGit256 = "git256" // git's blob id in a repo whose ids are SHA-256
+	kindName   = "name"   // no digest is known
 )
 
-var hexDigits = map[string]int{kindSHA256: 64, kindGit: 40, kindHead: 64, kindSHA1: 40, kindName: 64}
+var hexDigits = map[string]int{kindSHA256: 64, kindGit: 40, kindHead: 64, kindSHA1: 40, kindGit256: 64, kindName: 64}
 
 // SHA256 is the key of content with that digest.
 func SHA256(digits string) Key { return Key(kindSHA256 + "-" + digits) }
 
-// GitBlob is the key of content with that git blob id.
-func GitBlob(id string) Key { return Key(kindGit + "-" + id) }
+// GitBlob is the key of content with that git blob id, which may be a SHA-1 or a SHA-256.
+func GitBlob(id string) Key {
+	if len(id) == hexDigits[kindGit256] {
+		return Key(kindGit256 + "-" + id)
+	}
+	return Key(kindGit + "-" + id)
+}
 
 // EitherSHA1 is the key of content that has these digits as its git blob id or as its plain SHA-1.
 func EitherSHA1(digits string) Key { return Key(kindSHA1 + "-" + digits) }
@@ -56,7 +62,7 @@ func hashedKey(kind, text string) Key {
 // or the git blob id of the content.
 func (k Key) Digest() (digits string, exact bool) {
 	kind, digits := k.Split()
-	return digits, kind == kindSHA256 || kind == kindGit
+	return digits, kind == kindSHA256 || kind == kindGit || kind == kindGit256
 }
 
 // Checkable reports whether content can be checked against k.
@@ -74,7 +80,7 @@ func (k Key) Split() (kind, digits string) {
 // IsAlias reports whether a record must lead from k to the key that its content is stored under.
 func (k Key) IsAlias() bool {
 	kind, _ := k.Split()
-	return kind == kindSHA1 || kind == kindName
+	return kind == kindSHA1 || kind == kindGit256 || kind == kindName
 }
 
 // Guess is where an alias leads if no record says otherwise, or "".

@@ -39,7 +39,7 @@ func (e Entry) Key() digest.Key {
 	switch {
 	case e.LFS != nil && hub.IsHex(e.LFS.OID, 64):
 		return digest.SHA256(e.LFS.OID)
-	case e.LFS == nil && hub.IsHex(e.OID, 40) && strings.Trim(e.OID, "0") != "":
+	case e.LFS == nil && hub.IsGitID(e.OID) && strings.Trim(e.OID, "0") != "":
 		return digest.GitBlob(e.OID)
 	}
 	return ""

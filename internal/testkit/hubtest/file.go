@@ -25,6 +25,8 @@ type File struct {
 	size    int64
 	lfs     bool
 	noXet   bool
+	gitHash func() hash.Hash
+	oddType string // in the tree, if it is no file
 	sha256  func() string
 	blobID  func() string
 }
@@ -51,7 +53,7 @@ func Stated(seed uint64, size int64, sha256Hex string) *File {
 }
 
 func newFile(content io.ReaderAt, size int64, lfs bool) *File {
-	f := &File{content: content, size: size, lfs: lfs}
+	f := &File{content: content, size: size, lfs: lfs, gitHash: sha1.New}
 	f.sha256 = sync.OnceValue(func() string { return f.digest(sha256.New(), "") })
 	f.blobID = sync.OnceValue(func() string { return f.digest(sha1.New(), blobHeader(size)) })
 	return f
@@ -61,6 +63,21 @@ func newFile(content io.ReaderAt, size int64, lfs bool) *File {
 func (f *File) InGit() *File {
 	c := *f
 	c.lfs = false
+	return &c
+}
+
+// OddEntry is an entry of the tree whose type is neither file nor directory.
+func OddEntry(kind string) *File {
+	f := Text("")
+	f.oddType = kind
+	return f
+}
+
+// withSHA256IDs is the same content in a repo whose git ids are SHA-256.
+func (f *File) withSHA256IDs() *File {
+	c := *f
+	c.gitHash = sha256.New
+	c.blobID = sync.OnceValue(func() string { return f.digest(sha256.New(), blobHeader(f.size)) })
 	return &c
 }
 
@@ -90,7 +107,7 @@ func (f *File) SHA256() string { return f.sha256() }
 func (f *File) OID() string {
 	if f.lfs {
 		pointer := f.Pointer()
-		return sha1Hex(blobHeader(int64(len(pointer))) + pointer)
+		return Text(pointer).digest(f.gitHash(), blobHeader(int64(len(pointer))))
 	}
 	return f.blobID()
 }

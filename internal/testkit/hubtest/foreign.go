@@ -46,7 +46,8 @@ func Foreign() map[string]Effect {
 }
 
 // PlainMirror answers for a file with only X-Repo-Commit and an ETag, puts none of
-// the Hub's headers on errors or replies, and lacks the routes that downloads can do without.
+// the Hub's headers on errors or replies, and lacks the routes that downloads can do
+// without: 403 for auth-check and refs, 405 for paths-info.
 func PlainMirror() Mirror {
-	return Mirror{ETag: SHA256ETag, Bare: true, MissingStatus: http.StatusForbidden, MissingRoutes: []string{"auth-check", "refs", "paths-info"}}
+	return Mirror{ETag: SHA256ETag, Bare: true, ReadOnly: true, MissingStatus: http.StatusForbidden, MissingRoutes: []string{"auth-check", "refs"}}
 }

@@ -52,7 +52,7 @@ func siblings(v view, blobs bool) any {
 	list := make([]sibling, 0, len(v.commit.files))
 	for _, name := range v.commit.tree().all {
 		f := v.commit.files[name]
-		if f == nil {
+		if f == nil || f.oddType != "" {
 			continue
 		}
 		s := sibling{Name: name}
@@ -83,6 +83,8 @@ func entries(v view, names []string, expand bool) []entry {
 		e := &list[i]
 		if f := v.commit.files[name]; f == nil {
 			*e = entry{Type: "directory", OID: sha1Hex(v.commit.id + name), Path: name}
+		} else if f.oddType != "" {
+			*e = entry{Type: f.oddType, Path: name}
 		} else {
 			*e = entry{Type: "file", OID: f.OID(), Size: f.size, XetHash: v.mask(f.XetHash()), Path: name}
 			if f.lfs {

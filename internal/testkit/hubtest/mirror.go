@@ -19,6 +19,8 @@ type Mirror struct {
 	// MissingRoutes holds any of "info", "revision", "tree", "paths-info",
 	// "refs" and "auth-check". Empty means the whole API.
 	MissingRoutes []string
+	// ReadOnly answers 405 to every method but GET and HEAD, so to paths-info too.
+	ReadOnly bool
 	// NoErrorCodes leaves X-Error-Code and X-Error-Message off every error.
 	NoErrorCodes bool
 	// Bare leaves all of the Hub's headers off every error, and has no rate limits.

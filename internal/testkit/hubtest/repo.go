@@ -29,6 +29,7 @@ type Repo struct {
 
 	// Guarded by hub.mu.
 	id         string
+	sha256IDs  bool
 	visibility Visibility
 	grants     map[string]bool
 	refs       map[string]*commit // by full name: refs/heads/main, refs/tags/v1, refs/pr/1
@@ -69,6 +70,13 @@ func (h *Hub) AddRepo(name string, files Files) *Repo {
 	if !created {
 		panic("hubtest: the repo exists already: " + name)
 	}
+	return r
+}
+
+// AddSHA256Repo is AddRepo for a repo whose git ids, of commits and blobs, are SHA-256.
+func (h *Hub) AddSHA256Repo(name string, files Files) *Repo {
+	r := h.AddRepo(name, nil)
+	r.change(func() { r.sha256IDs = true }).Commit("main", files)
 	return r
 }
 
@@ -141,6 +149,9 @@ func (r *Repo) Commit(branch string, changes Files) string {
 			delete(files, name)
 			continue
 		}
+		if r.sha256IDs {
+			f = f.withSHA256IDs()
+		}
 		files[name] = f
 		if f.lfs {
 			r.objects[f.SHA256()], r.hub.objects[f.SHA256()] = f, f
@@ -148,6 +159,9 @@ func (r *Repo) Commit(branch string, changes Files) string {
 	}
 	r.hub.commits++
 	c := &commit{id: sha1Hex(fmt.Sprint(r.kind, r.id, r.hub.commits)), files: files}
+	if r.sha256IDs {
+		c.id = sha256Hex(c.id)
+	}
 	c.tree = sync.OnceValue(func() *tree { return buildTree(files) })
 	r.commits[c.id], r.refs[branchRef(branch)] = c, c
 	return c.id

@@ -32,7 +32,9 @@ func parseRoute(escaped string) (route, bool) {
 	switch {
 	case len(segments) > 3 && segments[0] == "api" && segments[1] == "resolve-cache" && isKind(segments[2]):
 		rt.kind, rt.verb, start = segments[2], "resolve-cache", 3
-		endsID = func(s string) bool { return len(s) == 40 && strings.Trim(s, "0123456789abcdef") == "" }
+		endsID = func(s string) bool {
+			return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
+		}
 	case len(segments) > 2 && segments[0] == "api" && isKind(segments[1]):
 		rt.kind, rt.verb, start, endsID = segments[1], "info", 2, isAPIVerb
 	case segments[0] == "api":
@@ -110,6 +112,8 @@ func (h *Hub) serveHub(x *exchange) {
 	switch {
 	case !strings.HasPrefix(x.r.URL.Path, h.mirror.Prefix+"/"):
 		x.fail(http.StatusNotFound, "", "Not under this mirror's prefix")
+	case h.mirror.ReadOnly && x.r.Method != http.MethodGet && x.r.Method != http.MethodHead:
+		x.send(http.StatusMethodNotAllowed, "text/plain", []byte("This mirror takes only GET and HEAD.\n"))
 	case x.seen.Class == API && h.mirror.lacks(rt.verb):
 		x.send(h.mirror.MissingStatus, "text/plain", []byte("This mirror has no such route.\n"))
 	case !h.spendQuota(x):
@@ -134,6 +138,9 @@ func (h *Hub) serveSite(x *exchange) {
 		}
 	case x.path == "/api/repos/create" && x.r.Method == http.MethodPost:
 		h.serveCreate(x)
+	case strings.HasPrefix(x.path, "/api/organizations/") && strings.HasSuffix(x.path, "/overview"):
+		name := strings.Split(x.path, "/")[3]
+		x.json(object{"_id": sha1Hex(name)[:24], "name": name, "trustedKernelPublisher": true})
 	case x.path == "/api/validate-yaml":
 		x.json(object{"errors": []any{}, "warnings": []any{}})
 	case mounted != nil:
