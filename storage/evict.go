@@ -218,6 +218,9 @@ func (s *Store) whileIdle(c candidate, do func() bool) bool {
 
 // evict removes a candidate unless it is busy or has been used meanwhile.
 func (s *Store) evict(c candidate) bool {
+	if s.holds.incomplete.Load() {
+		return false
+	}
 	if c.snapshot != nil {
 		return s.evictSnapshot(c.snapshot)
 	}

@@ -254,8 +254,8 @@ func (s *Store) collectRecords() error {
 		},
 		homeFolder: s.isObsoleteHome,
 		keepFolder: func(r RecordEntry) bool {
-			h, ok := s.readHold(keepFolder, r.Name)
-			return !ok || h.expired()
+			h, err := s.loadHold(keepFolder, r.Name)
+			return err != nil && !dir.IsExhausted(err) || h.expired()
 		},
 	} {
 		entries, err := s.Records(folder)
