@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/prefetch/matrix"
 	"hfcache/prefetch/pick"
@@ -180,11 +181,12 @@ type entry struct {
 	Include, Exclude         textfile.List[textfile.Text]
 	Files, Headers           textfile.List[string] // literal: even a space at the end counts
 	LoadFormat               textfile.Text         `yaml:"load_format"`
+	Queries                  textfile.List[textfile.Text]
 	Subset, Split, Dest      textfile.Text
 }
 
 func parseEntry(file textfile.File, node *yaml.Node) (need pick.Need, err error) {
-	if err := file.CheckKeys(node, "repo", "revision", "recorded", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
+	if err := file.CheckKeys(node, "repo", "revision", "recorded", "queries", "include", "exclude", "files", "headers", "load_format", "subset", "split", "dest"); err != nil {
 		return need, err
 	}
 	var e entry
@@ -223,6 +225,13 @@ func (e entry) need() (need pick.Need, key string, err error) {
 	}
 	if need.Recorded = string(e.Recorded); need.Recorded != "" && need.Recorded != pick.UnknownCommit && !hub.IsCommit(need.Recorded) {
 		return need, "recorded", fmt.Errorf("%q is neither a whole commit hash nor %q", need.Recorded, pick.UnknownCommit)
+	}
+	for _, text := range e.Queries {
+		q := api.Query(text)
+		if err := q.Check(); err != nil {
+			return need, "queries", err
+		}
+		need.Queries = append(need.Queries, q)
 	}
 	if err := checkNames(e.Files); err != nil {
 		return need, "files", err

@@ -65,6 +65,7 @@ func (r *run) warm(ctx context.Context) {
 	each(ctx, r.targets, func(t *target) {
 		if t.refusal == nil {
 			r.warmTarget(ctx, t)
+			r.repeatQueries(ctx, t)
 		}
 	})
 }

@@ -26,6 +26,7 @@ func (x *exchange) serveAPI(route hub.Route) error {
 	if x.lookedUp(route); err != nil {
 		return err
 	}
+	x.noteQuery(route, q.Body)
 	if reply.Next != "" {
 		x.set("Link", "<"+x.base()+reply.Next+`>; rel="next"`)
 	}

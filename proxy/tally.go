@@ -55,16 +55,30 @@ func (x *exchange) noteFailure(about hub.Route, err error) {
 // noteLookup tells the job what the catalog has found for a route.
 func (x *exchange) noteLookup(route hub.Route) {
 	x.about = route
-	ref := api.Ref{Repo: route.Repo, Commit: x.req.Commit}
-	if ref.Commit != "" {
-		ref.Revision = cmp.Or(route.Revision, hub.DefaultRevision)
-	}
+	ref := x.foundRef(route)
 	if x.req.Stale {
 		x.usage.Stale(x.job, ref)
 	}
 	if ref.Commit != "" || route.Op == hub.OpRefs || route.Op == hub.OpAuthCheck {
 		x.job.Resolved(ref, route.Op == hub.OpInfo && route.Revision != "" && x.query() == "")
 	}
+}
+
+// noteQuery tells the job of an answered read of the API, if a list has to name it.
+func (x *exchange) noteQuery(route hub.Route, body []byte) {
+	if x.job == nil {
+		return
+	}
+	if q := api.QueryOf(route, x.query(), body); q != "" {
+		x.job.Queried(api.UsedQuery{Ref: x.foundRef(route), Query: q})
+	}
+}
+
+func (x *exchange) foundRef(route hub.Route) api.Ref {
+	if x.req.Commit == "" {
+		return api.Ref{Repo: route.Repo}
+	}
+	return api.Ref{Repo: route.Repo, Revision: cmp.Or(route.Revision, hub.DefaultRevision), Commit: x.req.Commit}
 }
 
 // noteSnapshot records what came of a prefetch's question. That is no part of a

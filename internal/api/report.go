@@ -56,11 +56,12 @@ type Report struct {
 	Started  time.Time `json:"started"`
 	LastUsed time.Time `json:"last_used"`
 	Usage
-	Missed []UsedFile `json:"missed"`
-	Used   []UsedFile `json:"used"`
-	Repos  []UsedRepo `json:"repos"`
-	Stale  []Ref      `json:"stale"` // what the job was given without upstream's confirmation
-	Failed []Failure  `json:"failed"`
+	Missed  []UsedFile  `json:"missed"`
+	Used    []UsedFile  `json:"used"`
+	Repos   []UsedRepo  `json:"repos"`
+	Stale   []Ref       `json:"stale"` // what the job was given without upstream's confirmation
+	Failed  []Failure   `json:"failed"`
+	Queries []UsedQuery `json:"queries"`
 	// NotLinked says why files had to be downloaded although links were asked for.
 	NotLinked []string `json:"not_linked"`
 	// HiddenFiles and HiddenRepos count what is left out because the caller may not read it.
@@ -147,6 +148,7 @@ func MergeReports(reports ...Report) Report {
 		all.HiddenFiles, all.HiddenRepos = all.HiddenFiles+r.HiddenFiles, all.HiddenRepos+r.HiddenRepos
 		all.Missed, all.Used, all.Repos = append(all.Missed, r.Missed...), append(all.Used, r.Used...), append(all.Repos, r.Repos...)
 		all.Stale, all.Failed, all.NotLinked = append(all.Stale, r.Stale...), append(all.Failed, r.Failed...), append(all.NotLinked, r.NotLinked...)
+		all.Queries = append(all.Queries, r.Queries...)
 	}
 	all.Missed, all.Used = merged(all.Missed, compareFiles, joinFiles), merged(all.Used, compareFiles, joinFiles)
 	all.Stale, all.NotLinked = merged(all.Stale, compareRefs, nil), merged(all.NotLinked, strings.Compare, nil)
@@ -182,7 +184,11 @@ func (r *Report) completeRepos() {
 	for i := range r.Stale {
 		rename(r.Stale[i].Repo, &r.Stale[i].Revision, r.Stale[i].Commit)
 	}
+	for i := range r.Queries {
+		rename(r.Queries[i].Repo, &r.Queries[i].Revision, r.Queries[i].Commit)
+	}
 	r.Stale = merged(r.Stale, compareRefs, nil)
+	r.Queries = merged(r.Queries, func(a, b UsedQuery) int { return cmp.Or(compareRefs(a.Ref, b.Ref), cmp.Compare(a.Query, b.Query)) }, nil)
 	r.Repos = slices.DeleteFunc(r.Repos, func(used UsedRepo) bool { return used.Commit == "" && resolved[used.Repo] })
 	for i := range r.Repos {
 		used := &r.Repos[i]

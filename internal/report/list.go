@@ -18,10 +18,11 @@ type OwnCopies func(api.UsedRepo) []string
 
 // entry is what a list asks of one revision.
 type entry struct {
-	commit string
-	whole  map[string]bool // by path; false asks for a safetensors header
-	guess  bool            // ask for what vLLM would load
-	doubt  string          // what the entry cannot know
+	commit  string
+	whole   map[string]bool // by path; false asks for a safetensors header
+	queries []api.Query
+	guess   bool   // ask for what vLLM would load
+	doubt   string // what the entry cannot know
 }
 
 func (e *entry) add(path string, probed bool) {
@@ -105,6 +106,13 @@ func entriesOf(r api.Report, own OwnCopies) (entries map[api.Ref]*entry, unseen 
 			e.doubt = doubt + "Name them with include, or subset and split."
 		}
 	}
+	for _, used := range r.Queries {
+		if e := entryOf(used.Repo, used.Revision, used.Commit); used.Query == api.OtherQuery {
+			e.doubt = "The job sent a query that a list cannot hold, and that will fail while the Hub is down."
+		} else if !slices.Contains(e.queries, used.Query) {
+			e.queries = append(e.queries, used.Query)
+		}
+	}
 	for _, f := range r.Failed {
 		// What upstream has refused, it would refuse a prefetch too.
 		if f.Repo.ID == "" || f.Revision == "" || f.Status < http.StatusTooManyRequests {
@@ -126,6 +134,12 @@ func (e *entry) write(out *strings.Builder, ref api.Ref) {
 	fmt.Fprintf(out, "  - repo: %q\n    revision: %q\n    recorded: %q\n", ref.Repo, ref.Revision, cmp.Or(e.commit, "unknown"))
 	if e.guess {
 		out.WriteString("    load_format: auto\n")
+	}
+	if len(e.queries) > 0 {
+		out.WriteString("    queries:\n")
+	}
+	for _, q := range e.queries {
+		fmt.Fprintf(out, "      - %q\n", q)
 	}
 	paths := slices.Sorted(maps.Keys(e.whole))
 	for _, key := range []string{"files", "headers"} {

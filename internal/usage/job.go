@@ -59,13 +59,14 @@ type usedFile struct {
 // savedJob is a Job in the index.
 type savedJob struct {
 	api.JobSummary
-	Started   time.Time      `json:"started"`
-	Files     []usedFile     `json:"files"`
-	Repos     []api.UsedRepo `json:"repos"`
-	Stale     []api.Ref      `json:"stale"`
-	Failed    failures       `json:"failed"`
-	NotLinked []string       `json:"not_linked"`
-	Truncated bool           `json:"truncated"`
+	Started   time.Time       `json:"started"`
+	Files     []usedFile      `json:"files"`
+	Repos     []api.UsedRepo  `json:"repos"`
+	Stale     []api.Ref       `json:"stale"`
+	Queries   []api.UsedQuery `json:"queries"`
+	Failed    failures        `json:"failed"`
+	NotLinked []string        `json:"not_linked"`
+	Truncated bool            `json:"truncated"`
 }
 
 func (s *savedJob) decode(data []byte) bool {
@@ -140,7 +141,7 @@ func (t *Tracker) sweep() {
 
 // keepInMemory needs j.mu.
 func (j *Job) keepInMemory() {
-	j.tracker.jobs.Put(j.id, j, jobWeight+len(j.files)+len(j.repos)+len(j.saved.Failed))
+	j.tracker.jobs.Put(j.id, j, jobWeight+len(j.files)+len(j.repos)+len(j.saved.Failed)+len(j.saved.Queries))
 }
 
 // Resolved notes that the job has been told about a revision. snapshot is as in api.UsedRepo.
@@ -160,6 +161,20 @@ func (j *Job) Resolved(ref api.Ref, snapshot bool) {
 	default:
 		j.saved.Truncated = true
 	}
+}
+
+// Queried notes a query that has been answered.
+func (j *Job) Queried(q api.UsedQuery) {
+	j.change(func() {
+		switch {
+		case slices.Contains(j.saved.Queries, q):
+		case len(j.saved.Queries) < maxRepos:
+			j.saved.Queries = append(j.saved.Queries, q)
+			j.keepInMemory()
+		default:
+			j.saved.Truncated = true
+		}
+	})
 }
 
 // Asked notes a HEAD of a file.
@@ -252,7 +267,7 @@ func (j *Job) save() {
 		snapshot.Files, snapshot.Truncated = snapshot.Files[:len(snapshot.Files)/2], true
 		if len(snapshot.Files) == 0 {
 			snapshot.Repos, snapshot.Stale = snapshot.Repos[:len(snapshot.Repos)/2], snapshot.Stale[:len(snapshot.Stale)/2]
-			snapshot.Failed = snapshot.Failed[(len(snapshot.Failed)+1)/2:]
+			snapshot.Failed, snapshot.Queries = snapshot.Failed[(len(snapshot.Failed)+1)/2:], snapshot.Queries[:len(snapshot.Queries)/2]
 		}
 		data = j.tracker.compress(snapshot)
 	}

@@ -61,6 +61,7 @@ func (s savedJob) shownTo(v Viewer) api.Report {
 	}
 	report.HiddenRepos = len(hidden)
 	report.Stale = slices.DeleteFunc(slices.Clone(s.Stale), func(ref api.Ref) bool { return !v.Visible(ref.Repo) })
+	report.Queries = slices.DeleteFunc(slices.Clone(s.Queries), func(q api.UsedQuery) bool { return !v.Visible(q.Repo) })
 	return report
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"hfcache/internal/api"
 	"hfcache/internal/hub"
 )
 
@@ -86,6 +87,8 @@ type Need struct {
 	// Recorded is the commit at which a job used Files and Headers, or UnknownCommit.
 	// With it they follow the repo's changes, and none at all means only metadata.
 	Recorded string
+	// Queries are repeated, so that the cache has their answers.
+	Queries []api.Query
 
 	// Dest is where to put a copy of the one selected file.
 	Dest string

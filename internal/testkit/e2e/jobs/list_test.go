@@ -4,8 +4,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"hfcache/internal/api"
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/hubtest"
 )
@@ -92,6 +94,39 @@ func TestAListReplaysMetadataAndSaysWhatItCannot(t *testing.T) {
 	}
 	has(t, endpoint, true, "config.json")
 	equal(t, "a file of a repo that was only asked about", send(t, http.MethodGet, endpoint+"/org/info/resolve/main/config.json").status, http.StatusTooManyRequests)
+}
+
+func TestAListRepeatsQueriesAlsoAfterTheBranchHasMoved(t *testing.T) {
+	t.Parallel()
+	hub := hubtest.Start(t)
+	hub.SetPageSize(1)
+	repo := hub.AddRepo("org/model", hubtest.Files{"a b/c/1": hubtest.Text("1"), "a b/c/2": hubtest.Text("2")})
+	refs := hub.AddRepo("org/refs", version("1"))
+	suite := func(endpoint string) {
+		t.Helper()
+		for _, path := range []string{refs.APIPath() + "/refs", refs.APIPath() + "/refs?include_prs=1", repo.APIPath() + "?securityStatus=True",
+			repo.APIPath() + "/revision/main?expand=lastModified&expand=tags"} {
+			get(t, endpoint+path)
+		}
+		pages := 0
+		for url := endpoint + repo.APIPath() + "/tree/" + repo.Head("main") + "/a%20b%2Fc?recursive=False&expand=True"; url != ""; pages++ {
+			url, _, _ = strings.Cut(strings.TrimPrefix(get(t, url).header.Get("Link"), "<"), ">")
+		}
+		equal(t, "pages", pages, 2)
+	}
+	job := scope(harness.Serve(t, "--upstream", hub.URL), "suite")
+	suite(job)
+	list, warnings := writeList(t, job)
+	equal(t, "warnings", warnings, "")
+	get(t, job+repo.APIPath()+"?key=hunter2")
+	_, warnings = writeList(t, job)
+	contains(t, warnings, "org/model: The job sent a query that a list cannot hold")
+	lacks(t, string(get(t, job+api.ReportPath).body), "hunter2")
+
+	repo.Commit("main", hubtest.Files{"new": hubtest.Text("3")})
+	endpoint := replayed(t, hub, list)
+	suite(endpoint)
+	suite(endpoint + api.JobPrefix + "replay")
 }
 
 func TestAListOutlivesResharding(t *testing.T) {
