@@ -40,7 +40,7 @@ func (x *exchange) serveStatus() error {
 	status := api.Status{
 		Version: x.cfg.Version, Endpoint: x.base(), PublicURL: x.cfg.PublicURL != nil, Started: x.started, Now: time.Now(),
 		Totals: x.usage.Totals(), History: x.usage.History(), Failed: report.First(x.usage.RecentFailures(viewer), statusRows),
-		Disk:    api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
+		Disk:    api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free, Stalled: x.store.Stalled()},
 		Offline: x.cfg.Hub.Offline(), Upstreams: []api.Upstream{}, Downloads: x.runningDownloads(viewer.Visible),
 	}
 	for _, health := range x.cfg.Hub.Health() {
@@ -129,6 +129,9 @@ func alerts(status api.Status, misfit *misfit) []api.Alert {
 	} else if len(failing) > 0 {
 		all = append(all, api.Alert{Title: "An upstream is failing", Text: text + " The others are used."})
 	}
+	if status.Disk.Stalled {
+		all = append(all, api.Alert{Title: "The disk takes no writes", Text: "What is cached is still served; anything else passes through uncached."})
+	}
 	const wayOut = " Raise --max-size, free the volume, or release what is pinned, kept or linked."
 	if disk := status.Disk; disk.Used > disk.Capacity {
 		all = append(all, api.Alert{Title: "The disk is full", Text: fmt.Sprintf("The cache uses %s where its limits allow %s, and the volume has %s free.",
@@ -138,7 +141,7 @@ func alerts(status api.Status, misfit *misfit) []api.Alert {
 			report.Size(misfit.size), report.Ago(misfit.at, status.Now)) + wayOut})
 	}
 	if len(status.Failed) > 0 {
-		all = append(all, api.Alert{Title: "Requests have failed", Text: "The latest failed " + report.Ago(status.Failed[0].Last, status.Now) + "."})
+		all = append(all, api.Alert{Title: "Requests have failed", Text: "This cache's latest failure was " + report.Ago(status.Failed[0].Last, status.Now) + "."})
 	}
 	return all
 }

@@ -62,6 +62,7 @@ type Disk struct {
 	Used     int64 `json:"used"`
 	Capacity int64 `json:"capacity"` // the most that the limits let it use now
 	Free     int64 `json:"free"`
+	Stalled  bool  `json:"stalled"` // writes hang
 }
 
 // Upstream is the health of one upstream.

@@ -51,7 +51,7 @@ async function showJob(_status, now) {
   const [report, list] = await Promise.all([response.json(), ask("/-/list").then((answer) => answer.text())]);
   for (const id of ["figures", "job-files", "job-list"]) byId(id).hidden = false;
   const length = Date.parse(report.last_used) - Date.parse(report.started);
-  setTitle(`Job ${JOB}`, `${verdict(report)} Its requests spanned ${duration(length)}, the last ${ago(report.last_used, now)}.`);
+  setTitle(`Job ${JOB}`, `${verdict(report)} It used the cache for ${duration(length)}, until ${ago(report.last_used, now)}.`);
   showUsage(report);
   setText("waited", seconds(report.upstream_wait_seconds));
   byId("job-failed-card").hidden = report.failed.length === 0;
@@ -70,12 +70,12 @@ function commitRow(commit, now) {
     commit.kept_until && tag("good", `kept for ${duration(Date.parse(commit.kept_until) - now)}`),
     commit.linked_files > 0 && tag("good", `${number(commit.linked_files)} linked`),
   ];
-  const total = commit.total_files > 0 ? ` of ${count(commit.total_files, "file")}` : commit.files === 1 ? " file" : " files";
+  const total = commit.total_files > 0 ? count(commit.total_files, "file") : "an unknown number of files";
   const peers = (commit.peers ?? []).map((peer) => `${peer.address} (${peer.complete ? "complete" : count(peer.files, "file")})`);
   return element("li", "",
     element("div", "name", withAttributes(element("code", "", commit.commit.slice(0, 12)), { title: commit.commit }), " ",
       spelled(commit.refs.join(", ")), ...tags.flatMap((node) => (node ? [" ", node] : []))),
-    element("span", "muted", `${number(commit.files)}${total} · ${commit.last_used ? `${ago(commit.last_used, now)} · ` : ""}`, element("b", "", size(commit.bytes))),
+    element("span", "muted", `${number(commit.files)} of ${total} · ${commit.last_used ? `${ago(commit.last_used, now)} · ` : ""}`, element("b", "", size(commit.bytes))),
     ...(commit.total_files > 0 ? [bar("served", commit.files / commit.total_files)] : []),
     ...(peers.length > 0 ? [element("p", "detail muted", `Also on ${peers.join(", ")}`)] : []));
 }

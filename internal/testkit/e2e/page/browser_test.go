@@ -4,6 +4,7 @@ package page
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -125,6 +126,9 @@ func (b *tab) call(method string, params object, result any) {
 			b.problems = append(b.problems, string(line))
 		case message.Method == "Network.requestWillBeSent":
 			b.requests = append(b.requests, message.Params.Request.URL)
+		case message.ID == b.lastID && bytes.Contains(message.Error, []byte("navigated")):
+			b.call(method, params, result) // in the page that a link has led to
+			return
 		case message.ID == b.lastID:
 			if message.Error != nil || result != nil && json.Unmarshal(message.Result, result) != nil {
 				b.t.Fatalf("%s: %s", method, line)

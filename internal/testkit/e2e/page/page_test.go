@@ -217,6 +217,7 @@ func TestSaysWhenItIsLoadingOrTheCacheIsGone(t *testing.T) {
 }
 
 func TestDoesNotPollWhileHidden(t *testing.T) {
+	t.Parallel() // it mostly waits
 	var polls atomic.Int64
 	b := newTab(t)
 	b.open(front(t, harness.Serve(t, "--upstream", hubtest.Start(t).URL, "--offline"), "", func(http.ResponseWriter) bool {

@@ -69,11 +69,47 @@ func TestOneClickLeadsFromASlowJobToItsCause(t *testing.T) {
 	b.checkLooks("job")
 
 	b.follow("#used", "org/model")
+	b.waitText("#commits", "main partial 3 of an unknown number of files")
+	download(t, cache.URL+model.APIPath()+"/tree/main", "")
 	b.waitText("#commits", "main complete 3 of 3 files")
 	b.want("location.href", root+"/?repo=org/model")
 	b.open(root + "/-/jobs/unknown")
 	b.waitText("#subtitle", "no report of this job")
 	b.want(`document.getElementById("figures").checkVisibility()`, "false")
+}
+
+func TestAnOutageAFullDiskAndABrokenDownloadLeaveTheirMarks(t *testing.T) {
+	hub := hubtest.Start(t)
+	model := hub.AddRepo("org/model", hubtest.Files{"weights.bin": hubtest.Generated(1, 2<<20), "corrupt.bin": hubtest.Generated(2, 3<<20)})
+	hub.AddRepo("org/later", hubtest.Files{"weights.bin": hubtest.Generated(3, 9<<20)})
+	hub.Inject(hubtest.Match{Class: hubtest.CDN, Path: "corrupt.bin"}, hubtest.CorruptAt(2<<20))
+	dir := t.TempDir()
+	cache := harness.Serve(t, "--upstream", hub.URL, "--ref-ttl", "0s", "--dir", dir)
+	for range 4 {
+		download(t, cache.URL+model.ResolvePath("main", "weights.bin"), "")
+	}
+	harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/later").OK(t)
+	attempt(t, cache.URL+model.ResolvePath("main", "corrupt.bin"), "")
+	b := newTab(t)
+	b.open(cache.URL)
+	b.waitText("#served-note", "6 MiB saved by hits")
+	b.waitText("#failed", "org/model/corrupt.bin")
+	b.waitText("#failed", "hash")
+
+	hub.Down()
+	download(t, cache.URL+"/-/jobs/late"+model.ResolvePath("main", "weights.bin"), "")
+	attempt(t, cache.URL+"/org/secret/resolve/main/config.json", token)
+	b.waitText("#alerts", "Upstream is down")
+	b.waitText("#failed", "A private or gated repo")
+	b.lacks("secret")
+	b.waitText("#jobs", "late stale")
+	b.follow("#jobs", "late")
+	b.waitText("#subtitle", "1 answer could not be confirmed by upstream")
+	b.waitText("#used", "org/model main "+model.Head("main")[:7]+" stale")
+
+	b.open(harness.Serve(t, "--offline", "--upstream", hub.URL, "--dir", dir, "--min-free", "100%").URL)
+	b.waitText("#connection", "The disk is full")
+	b.waitText("#alerts", "Raise --max-size, free the volume")
 }
 
 func TestAnyRepoOrJobIsFoundByName(t *testing.T) {
@@ -136,6 +172,7 @@ func TestARepoShowsItsCommitsAndWhatHoldsThem(t *testing.T) {
 }
 
 func TestUpstreamIsCheckedWhileSomeoneLooks(t *testing.T) {
+	t.Parallel() // it mostly waits
 	hub := hubtest.Start(t)
 	cache := harness.Serve(t, "--upstream", hub.URL)
 	b := newTab(t)
