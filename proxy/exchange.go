@@ -84,11 +84,11 @@ func (x *exchange) parse() error {
 			x.path = "/" + strings.TrimSuffix(rest, "/")
 		}
 	}
-	x.req.Caller = hub.Caller{Token: tokenOf(x.header("Authorization")), UserAgent: x.header("User-Agent"), Via: x.header(hub.HeaderVia)}
+	x.req.Caller = hub.Caller{Token: tokenOf(x.header("Authorization")), UserAgent: x.header("User-Agent"), Via: x.header(hub.HeaderVia), Member: x.fromPeer()}
 	if addr, ok := x.wire.RemoteAddr().(*net.TCPAddr); ok {
 		x.req.Client = string(addr.IP)
 	}
-	x.counted = x.header(hub.HeaderPrefetch) == "" && !x.fromPeer()
+	x.counted = x.header(hub.HeaderPrefetch) == "" && !x.req.Caller.Member
 	if len(x.req.Caller.Token) > maxTokenBytes || strings.ContainsFunc(x.req.Caller.Token, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 		return hub.Errorf(http.StatusBadRequest, "the token is longer than %d bytes, or holds a control character", maxTokenBytes)
 	}

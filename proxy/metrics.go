@@ -85,7 +85,8 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		gauge("hfcache_upstream_up", "0 if an upstream's last answer was a failure or a rate limit, else 1.", up, "upstream", health.URL)
 	}
 	gauge("hfcache_fills_running", "Files on their way into the cache.", int64(len(s.cfg.Filler.Fills())))
-	if fleet := s.cfg.Peers; fleet != nil {
+	// Registering collects once, and that is too early to look for the members.
+	if fleet := s.cfg.Peers; fleet != nil && s.metrics != nil {
 		const bytesHelp, peersHelp = "Bytes of files exchanged with peers.", "Members of the fleet, this cache included."
 		counter("hfcache_peer_bytes_total", bytesHelp, fleet.Received.Load(), "direction", "received")
 		counter("hfcache_peer_bytes_total", bytesHelp, fleet.Sent.Load(), "direction", "sent")

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"encoding/json"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/peers"
-	"hfcache/storage/digest"
 )
 
 // fromPeer reports whether the request came on a connection that has proved the fleet's secret.
@@ -42,8 +42,10 @@ func (x *exchange) peerRoute() func() error {
 	switch x.path {
 	case peers.PingPath:
 		return answerPeer(x, func(q struct{}) struct{} { return q })
-	case peers.HasPath:
-		return answerPeer(x, func(b digest.Blob) bool { return b.Key.Valid() && x.store.Has(b) })
+	case peers.ProgressPath:
+		return answerPeer(x, fleet.Progress)
+	case peers.BindPath:
+		return answerPeer(x, x.catalog.BindHere)
 	case peers.JoinPath:
 		return answerPeer(x, fleet.Join)
 	case peers.LeavePath:
@@ -129,4 +131,49 @@ func (x *exchange) scoped(path string) string {
 		return path
 	}
 	return api.JobPrefix + x.req.Job + path
+}
+
+// askPeers gets one of our own routes from every other member, as the caller. It returns
+// the answers by address, and the members that gave none. One that says 404 has nothing
+// to add. A lone cache asks nobody, and neither does one that a member has asked.
+func askPeers[T any](x *exchange, path string) (answers map[string]T, silent []string) {
+	if x.cfg.Peers == nil || x.fromPeer() {
+		return nil, nil
+	}
+	answers = map[string]T{}
+	for _, a := range x.cfg.Peers.Gather(x.ctx, x.scoped(path), x.req.Caller.Token) {
+		var answer T
+		if a.Status == http.StatusOK && json.Unmarshal(a.Body, &answer) == nil {
+			answers[a.Addr] = answer
+		} else if a.Status != http.StatusNotFound {
+			silent = append(silent, a.Addr)
+		}
+	}
+	return answers, silent
+}
+
+// fleetReport adds what the other members did for the job to this cache's report, if it has one.
+func (x *exchange) fleetReport(own api.Report, known bool) (api.Report, bool) {
+	reports, silent := askPeers[api.Report](x, api.ReportPath)
+	if len(reports) > 0 {
+		own, known = api.MergeReports(append(slices.Collect(maps.Values(reports)), own)...), true
+	}
+	own.SilentPeers = silent
+	return own, known
+}
+
+// addPeerCopies adds what the other members hold to the listing of one repo.
+func (x *exchange) addPeerCopies(listing *api.Listing) {
+	listings, silent := askPeers[api.Listing](x, api.ReposPath+"?"+x.query())
+	listing.SilentPeers = silent
+	for _, addr := range slices.Sorted(maps.Keys(listings)) {
+		for _, theirs := range listings[addr].Commits {
+			i := slices.IndexFunc(listing.Commits, func(c api.Commit) bool { return c.Commit == theirs.Commit })
+			if i < 0 {
+				i = len(listing.Commits)
+				listing.Commits = append(listing.Commits, api.Commit{Repo: theirs.Repo, Commit: theirs.Commit, Refs: theirs.Refs, TotalFiles: theirs.TotalFiles})
+			}
+			listing.Commits[i].Peers = append(listing.Commits[i].Peers, api.PeerCopy{Address: addr, Files: theirs.Files, Complete: theirs.Complete})
+		}
+	}
 }

@@ -38,6 +38,7 @@ func (x *exchange) serveRepos() error {
 				listing.Commits = append(listing.Commits, h.Describe())
 			}
 		}
+		x.addPeerCopies(&listing)
 		return x.sendJSON(listing)
 	}
 	commits, _, err := x.watch.survey.get(x.inventory)

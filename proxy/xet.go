@@ -29,7 +29,8 @@ var reconstructionPath = regexp.MustCompile(`^` + xetPrefix + `(?:v([12])/)?reco
 // offersXet reports whether a client should be led to Xet for a file. One that
 // cannot be stored is verified only when it is read in one piece.
 func (x *exchange) offersXet(f catalog.File) bool {
-	return x.cfg.Xet && f.XetHash != "" && f.Size >= minXetSize && (f.Size > maxPlainSize || x.store.Fits(f.Blob))
+	// A peer keeps the hash, and decides for itself.
+	return x.req.Caller.Member && f.XetHash != "" || x.cfg.Xet && f.XetHash != "" && f.Size >= minXetSize && (f.Size > maxPlainSize || x.store.Fits(f.Blob))
 }
 
 // serveXetToken issues a token for one commit. It opens nothing by itself: each

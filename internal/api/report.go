@@ -69,6 +69,8 @@ type Report struct {
 	HiddenRepos int `json:"hidden_repos"`
 	// Truncated is set when the job used more than a scope lists.
 	Truncated bool `json:"truncated"`
+	// SilentPeers are the members of the fleet whose part is missing.
+	SilentPeers []string `json:"silent_peers,omitempty"`
 }
 
 // UsedFile is a file that a job asked for.

@@ -15,6 +15,7 @@ import (
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
+	"hfcache/internal/peers"
 	"hfcache/storage"
 	"hfcache/storage/index"
 	"hfcache/storage/s3"
@@ -28,7 +29,8 @@ type Config struct {
 	Store  *storage.Store
 	Index  *index.Index
 	Hub    *hub.Client
-	Bucket *s3.Bucket // optional
+	Bucket *s3.Bucket   // optional
+	Peers  *peers.Fleet // optional
 	Policy Policy
 
 	RefTTL    time.Duration
@@ -176,6 +178,9 @@ func (v *view) fresh(at time.Time) bool { return v.clock.Fresh(v.key, v.start, a
 func (c *Catalog) Wrote(req *Request, repos []hub.Repo) {
 	for _, repo := range repos {
 		c.clock.Wrote(repo)
+		if c.cfg.Peers != nil {
+			c.cfg.Peers.Wrote(repo)
+		}
 		c.writers.Put(req.Conn, time.Now(), 1)
 	}
 }

@@ -49,8 +49,8 @@ func (v *view) bind() (changed bool) {
 // as opposed to one for access alone.
 func (v *view) isStale() bool { return v.req.Stale && !v.fresh(v.req.Confirmed) }
 
-// claim binds the view's revision unless it is bound, and returns its commit.
-func (v *view) claim(commit string, stale bool) string {
+// claimHere is claim for this cache alone.
+func (v *view) claimHere(commit string, stale bool) string {
 	v.scopeMu.Lock()
 	defer v.scopeMu.Unlock()
 	job := v.req.Job

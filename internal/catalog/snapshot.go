@@ -28,7 +28,7 @@ func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error
 	start := c.view(req, q.Repo, cmp.Or(q.Commit, revision))
 	start.entry.Recheck, start.entry.Wait, start.entry.Revision = true, true, start.revision
 	start.entry.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
-	start.mustAsk, start.unbinding = q.Update, q.DryRun
+	start.mustAsk, start.entry.Caller.Direct, start.unbinding = q.Update, q.Update, q.DryRun
 	return answer(start, func(v *view) (Snapshot, error) {
 		if v.pass.Refusal() != nil {
 			return Snapshot{}, v.pass.Refusal()

@@ -43,6 +43,9 @@ type Caller struct {
 	UserAgent string
 	Via       string // the HeaderVia that the caller's request came with
 	Meter     *Meter // optional
+	// Member is set if a peer asks, and Direct if an answer that a peer has kept will not do.
+	// Neither question goes to a member of the fleet.
+	Member, Direct bool
 	// Heard, if set, is called for each response, redirects included, and as a reply's body comes in.
 	Heard func()
 }
@@ -73,6 +76,9 @@ type Client struct {
 	limits    limits
 	failures  [len(failureCauses)]atomic.Int64
 	locations *lru.Map[locationKey, location]
+
+	fleet       Fleet        // nil for a lone cache
+	unconfirmed atomic.Int64 // when upstream last failed to better a member's old answer, in Unix nanoseconds
 }
 
 // New returns a Client. It sends nothing yet.

@@ -73,7 +73,7 @@ func (c *Client) Ask(ctx context.Context, caller Caller, q Query) (*Reply, error
 			req.header.Set("Accept", LFSContentType)
 		}
 	}
-	a, err := c.exchange(ctx, req, c.lookupPatience())
+	a, err := c.lookUp(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (c *Client) Stat(ctx context.Context, caller Caller, repo Repo, revision, p
 }
 
 func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) (FileInfo, error) {
-	a, err := c.exchange(ctx, req, c.lookupPatience())
+	a, err := c.lookUp(ctx, req)
 	if err != nil {
 		return FileInfo{}, err
 	}

@@ -92,7 +92,7 @@ func Open(cfg Config) (n *Node, err error) {
 	n.fleet = n.joinFleet(cfg)
 
 	c := cfg.Catalog
-	c.Index = n.index
+	c.Index, c.Peers = n.index, n.fleet
 	c.Store, c.Hub, c.Bucket, c.Secret, c.Log = n.Store, n.hub, n.bucket, secret, n.log
 	n.catalog = catalog.New(c)
 

@@ -1,6 +1,9 @@
 package node
 
-import "hfcache/internal/peers"
+import (
+	"hfcache/internal/peers"
+	"hfcache/storage/digest"
+)
 
 // joinFleet returns the cache's fleet, or nil if it runs alone.
 func (n *Node) joinFleet(cfg Config) *peers.Fleet {
@@ -14,5 +17,8 @@ func (n *Node) joinFleet(cfg Config) *peers.Fleet {
 	}
 	p.Secret, p.Log, p.TTL = []byte(cfg.Secret), n.log, max(cfg.Catalog.RefTTL, cfg.Catalog.AuthTTL)
 	p.Has, p.UpstreamBytes = n.Store.Has, n.hub.Total.Bytes.Load
-	return peers.New(p)
+	p.Filling = func(digest.Blob) (int64, bool) { return 0, false }
+	fleet := peers.New(p)
+	n.hub.UseFleet(fleet)
+	return fleet
 }

@@ -30,12 +30,12 @@ const (
 	ConnectPath = Prefix + "connect"
 	Protocol    = "hfcache-peer/1" // the value of Upgrade
 
-	PingPath  = Prefix + "ping"
-	JoinPath  = Prefix + "join"  // a Join, answered by a Placement
-	LeavePath = Prefix + "leave" // a Leave
-	HasPath   = Prefix + "has"   // a digest.Blob, answered by a bool
-	BindPath  = Prefix + "bind"  // a Binding, answered by a commit
-	BlobPath  = Prefix + "blob"  // ?key=&size=, with a Range
+	PingPath     = Prefix + "ping"
+	JoinPath     = Prefix + "join"     // a Join, answered by a Placement
+	LeavePath    = Prefix + "leave"    // a Leave
+	ProgressPath = Prefix + "progress" // a digest.Blob, answered by a Progress
+	BindPath     = Prefix + "bind"     // a Binding, answered by the one that counts
+	BlobPath     = Prefix + "blob"     // ?key=&size=, with a Range
 )
 
 const (
@@ -134,13 +134,17 @@ func (f *Fleet) upgrade(raw net.Conn, addr string) (*tls.Conn, error) {
 	return conn, conn.Handshake()
 }
 
-// call posts JSON to a member and reads its answer. One that fails is marked down.
-func call[T any](ctx context.Context, f *Fleet, addr, path string, question any) (answer T, err error) {
-	defer func() {
-		if err != nil && ctx.Err() == nil {
-			f.markDown(addr, err)
-		}
-	}()
+// call is post, and marks a member that fails as down.
+func call[T any](ctx context.Context, f *Fleet, addr, path string, question any) (T, error) {
+	answer, err := post[T](ctx, f, addr, path, question)
+	if err != nil && ctx.Err() == nil {
+		f.markDown(addr, err)
+	}
+	return answer, err
+}
+
+// post sends JSON to a member and reads its answer.
+func post[T any](ctx context.Context, f *Fleet, addr, path string, question any) (answer T, err error) {
 	limited, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("no answer within %s", callTimeout))
 	defer cancel()
 	body, err := json.Marshal(question)

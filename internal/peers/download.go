@@ -3,32 +3,18 @@ package peers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"hfcache/storage/digest"
 )
 
 const (
-	// A parent is judged by the last window. A new one gets startup on top, in
-	// which the first member of its chain may still be waiting for upstream.
-	window  = 2 * time.Second
-	startup = 700 * time.Millisecond
-	tick    = 100 * time.Millisecond
-
-	// A parent is silent if it sends less than silentBytes in a window. It is slow
-	// if all that this cache receives is less than slowBytes, or than a slowShare
-	// of the most that upstream has sent it. The sum counts, since a parent that
-	// shares this cache's link with many others is not to blame.
-	silentBytes = 4 << 10
-	slowBytes   = 2 << 20
-	slowShare   = 8
-
-	// maxParents are tried for one fill, and maxTrackers for one question.
+	// maxParents are tried for one fill, and maxTrackers for one question. After
+	// maxSlow slow parents, this cache is itself the likelier cause.
 	maxParents  = 8
+	maxSlow     = 2
 	maxTrackers = 3
 
 	avoidSlow    = 30 * time.Second
@@ -37,6 +23,8 @@ const (
 
 var (
 	errLeft     = errors.New("the parent has been given up")
+	errSlow     = errors.New("it is slow or silent")
+	errStarved  = errors.New("it gets too little from upstream")
 	errRejected = errors.New("the parent's bytes were in content that failed its hash")
 )
 
@@ -53,17 +41,6 @@ type download struct {
 	changed chan struct{} // closed and replaced when the two above change
 }
 
-// A parent is a member that this cache is filling from.
-type parent struct {
-	addr  string
-	ctx   context.Context // ends when it is given up
-	leave context.CancelCauseFunc
-
-	bytes atomic.Int64
-	// waiting counts the ranges that wait for it. With none, this cache is the slow one.
-	waiting atomic.Int64
-}
-
 // A rejection is a hash failure of content that parents had a part in.
 type rejection struct {
 	at      time.Time
@@ -73,7 +50,7 @@ type rejection struct {
 // downloadOf returns the download of a blob, or nil if it is not being stored.
 // What only passes through is not checked before it is sent, and can feed no child.
 func (f *Fleet) downloadOf(blob digest.Blob) *download {
-	if !blob.Key.Checkable() || !f.cfg.Filling(blob) {
+	if _, filling := f.cfg.Filling(blob); !filling || !blob.Key.Checkable() {
 		return nil
 	}
 	f.mu.Lock()
@@ -84,6 +61,19 @@ func (f *Fleet) downloadOf(blob digest.Blob) *download {
 		}
 	}
 	return f.downloads[blob]
+}
+
+// parentOf returns the member that this cache is filling a blob from, or nil.
+func (f *Fleet) parentOf(blob digest.Blob) *parent {
+	f.mu.Lock()
+	d := f.downloads[blob]
+	f.mu.Unlock()
+	if d == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.parent
 }
 
 // current waits until it is decided where the bytes come from.
@@ -108,6 +98,7 @@ func (d *download) use(addr string) (p *parent) {
 	if addr != "" {
 		p = &parent{addr: addr}
 		p.ctx, p.leave = context.WithCancelCause(d.fleet.ctx)
+		d.fleet.tasks.Go(func() { d.fleet.follow(p, d.blob) }) // Close still waits for run
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -124,21 +115,23 @@ func (d *download) run() {
 	f := d.fleet
 	var p *parent
 	var tried []string
-	for complaint, running := Complaint(""), true; running; {
-		placement := d.join(complaint, tried)
-		if placement.Stay && p != nil && p.ctx.Err() == nil {
-			complaint, running = d.watch(p, 0)
+	slowOnes := 0
+	for complaint, running := Complaint(""), true; running; complaint, running = d.watch(p) {
+		if complaint == slow {
+			slowOnes++
+			f.avoid(p.addr, avoidSlow, errSlow)
+		}
+		next := d.join(complaint, tried, slowOnes >= maxSlow || len(tried) >= maxParents)
+		if complaint == starved && next == p.addr {
 			continue
+		} else if complaint == starved {
+			f.avoid(p.addr, avoidSlow, errStarved)
 		}
-		if complaint == silent || complaint == slow {
-			f.avoid(p.addr, avoidSlow, fmt.Errorf("it is %s", complaint))
-		}
-		if p = d.use(placement.Parent); p == nil {
+		if p = d.use(next); p == nil {
 			d.measureUpstream()
 			break
 		}
-		tried = append(tried, p.addr)
-		complaint, running = d.watch(p, startup)
+		tried = append(tried, next)
 	}
 	f.mu.Lock()
 	delete(f.downloads, d.blob)
@@ -146,88 +139,44 @@ func (d *download) run() {
 	d.use("")
 	if q := (Leave{d.blob, f.self(f.listed()), f.cfg.Has(d.blob)}); f.IsSelf(d.tracker) {
 		f.Leave(q)
-	} else if d.tracker != "" && !f.isDown(d.tracker) {
+	} else if !f.isDown(d.tracker) {
 		_, _ = call[struct{}](f.ctx, f, d.tracker, LeavePath, q) // else the next child finds out
 	}
 }
 
 // join asks the blob's tracker for a parent. If none answers soon, there is none.
-func (d *download) join(complaint Complaint, tried []string) Placement {
+func (d *download) join(complaint Complaint, tried []string, alone bool) (parent string) {
 	f := d.fleet
-	q := Join{Blob: d.blob, Member: f.self(f.listed()), Complaint: complaint, Alone: len(tried) >= maxParents}
+	members := f.Members()
+	q := Join{Blob: d.blob, Member: f.self(members), Complaint: complaint, Alone: alone}
 	if r, ok := f.rejected.Get(d.blob); ok && time.Since(r.at) < avoidCorrupt {
 		q.Alone, q.Corrupt = true, r.parents
 	}
-	q.Avoid = slices.Concat(tried, f.downMembers(), slices.DeleteFunc(slices.Clone(f.listed()), func(addr string) bool { return !pending(f.badParents, addr) }))
+	q.Avoid = slices.Concat(tried, slices.DeleteFunc(slices.Clone(members), f.isUsable))
+	// A member that is only avoided stays the tracker, or this cache would not find the others.
 	trackers := f.rank(string(d.blob.Key))
 	began := time.Now()
 	for _, d.tracker = range trackers[:min(len(trackers), maxTrackers)] {
 		if f.IsSelf(d.tracker) {
-			return f.Join(q)
+			return f.Join(q).Parent
 		}
-		if placement, err := call[Placement](f.ctx, f, d.tracker, JoinPath, q); err == nil {
-			return placement
-		}
-		if time.Since(began) > 2*callTimeout {
-			break
+		if placement, err := call[Placement](f.ctx, f, d.tracker, JoinPath, q); err == nil || time.Since(began) > 2*callTimeout {
+			return placement.Parent
 		}
 	}
-	return Placement{}
+	return ""
 }
 
-// watch returns a complaint about p, unless the fill ends first.
-func (d *download) watch(p *parent, grace time.Duration) (complaint Complaint, running bool) {
-	f := d.fleet
-	type sample struct{ own, all int64 }
-	var samples []sample // one a tick, since a range was last not waiting for p
-	idle := 0
-	for began := time.Now(); ; {
-		alive := sleep(p.ctx, tick)
-		if f.ctx.Err() != nil || !f.cfg.Filling(d.blob) {
-			return "", false
-		}
-		if !alive {
-			return failed, true
-		}
-		// A range that is being opened again does not wait for a moment.
-		if idle++; p.waiting.Load() > 0 {
-			idle = 0
-		} else if idle > 2 {
-			samples = nil
-		}
-		now := sample{p.bytes.Load(), f.Received.Load() + f.cfg.UpstreamBytes()}
-		if samples = append(samples, now); len(samples) <= int(window/tick) {
-			continue
-		}
-		before := samples[0]
-		switch samples = samples[1:]; {
-		case time.Since(began) < window+grace:
-		case now.own-before.own < silentBytes:
-			return silent, true
-		case now.all-before.all < max(slowBytes, f.upstreamRate.Load()/slowShare):
-			return slow, true
-		}
-	}
-}
+// isUsable reports whether a member may be taken as a parent, or asked about repos.
+func (f *Fleet) isUsable(addr string) bool { return !f.isDown(addr) && !pending(f.avoided, addr) }
 
-// measureUpstream waits for the end of a fill that has no parent, and notes how fast upstream is.
-func (d *download) measureUpstream() {
-	f := d.fleet
-	before := f.cfg.UpstreamBytes()
-	for ticks := 1; sleep(f.ctx, tick) && f.cfg.Filling(d.blob); ticks++ {
-		if ticks%int(window/tick) == 0 {
-			now := f.cfg.UpstreamBytes()
-			f.upstreamRate.Store(max(f.upstreamRate.Load(), now-before))
-			before = now
-		}
-	}
-}
-
-// avoid keeps a member from being this cache's parent for a while.
+// avoid makes a member unusable for a while. Many downloads may find the same fault at once.
 func (f *Fleet) avoid(addr string, d time.Duration, cause error) {
-	if until, _ := f.badParents.Get(addr); time.Until(until) < d {
-		f.badParents.Put(addr, time.Now().Add(d), 1)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if until, _ := f.avoided.Get(addr); time.Until(until) < d/2 {
+		f.avoided.Put(addr, time.Now().Add(d), 1)
+		f.Failures.Add(1)
+		f.log.Warn("not using a peer for a while", "peer", addr, "for", d, "err", cause)
 	}
-	f.Failures.Add(1)
-	f.log.Warn("not filling from a peer for a while", "peer", addr, "for", d, "err", cause)
 }

@@ -12,7 +12,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -34,8 +33,8 @@ const (
 	resolveEvery   = 5 * time.Second
 	resolveTimeout = time.Second
 	pollTimeout    = 300 * time.Millisecond
-	// retryEvery is how often a member that is down is tried, in the background.
-	retryEvery = 10 * time.Second
+	// A member that is down is tried in the background, less and less often.
+	firstRetry, retryEvery = time.Second, 10 * time.Second
 )
 
 // Config configures a Fleet.
@@ -44,8 +43,9 @@ type Config struct {
 	Secret  []byte
 	Listen  netip.AddrPort // where this cache listens
 	TLS     bool           // the members serve HTTPS
-	// Has and Filling report whether this cache holds a blob, or is storing it now.
-	Has, Filling func(digest.Blob) bool
+	// Has reports whether this cache holds a blob, and Filling how much of it has arrived if it is being stored now.
+	Has     func(digest.Blob) bool
+	Filling func(digest.Blob) (bytes int64, ok bool)
 	// UpstreamBytes counts the content that this cache has had from upstream.
 	UpstreamBytes func() int64
 	// TTL is the longest that a member may go by upstream's last answer.
@@ -90,11 +90,12 @@ type Fleet struct {
 	transport *http.Transport
 	tracker   *tracker
 
-	// Until when a member is not taken as a parent, or asked about repos.
-	badParents, slowLookups *lru.Map[string, time.Time]
-	rejected                *lru.Map[digest.Blob, rejection]
-	written                 *lru.Map[string, time.Time] // a repo, or "" for any → when a write passed through
-	upstreamRate            atomic.Int64                // the most bytes that upstream has sent within a window
+	avoided  *lru.Map[string, time.Time] // a member → until when
+	left     *lru.Map[string, bool]      // members that the list no longer has
+	rejected *lru.Map[digest.Blob, rejection]
+	written  *lru.Map[string, time.Time] // a repo's name → until when its member may not know of a write
+	// The most bytes a second that upstream has given this cache, and what its last parent said of that.
+	upstreamRate, toldRate atomic.Int64
 
 	resolveMu  sync.Mutex // held during a lookup, and guards the three below
 	resolvedAt time.Time
@@ -120,7 +121,7 @@ func New(cfg Config) *Fleet {
 	}
 	f := &Fleet{
 		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), identity: newIdentity(cfg.Secret),
-		badParents: lru.New[string, time.Time](maxMembers), slowLookups: lru.New[string, time.Time](maxMembers),
+		avoided: lru.New[string, time.Time](maxMembers), left: lru.New[string, bool](4 * maxMembers),
 		rejected: lru.New[digest.Blob, rejection](1024), written: lru.New[string, time.Time](1024),
 		addresses: make([][]string, len(cfg.Entries)), down: map[string]bool{}, downloads: map[digest.Blob]*download{},
 	}
@@ -190,6 +191,14 @@ func (f *Fleet) listed() []string {
 	if !slices.Contains(members, f.self(members)) {
 		fresh := slices.DeleteFunc(slices.Clone(members), func(addr string) bool { return slices.Contains(f.members, addr) })
 		f.poll(fresh, func(addr string) bool { return f.ping(f.ctx, addr) == nil })
+	}
+	for _, addr := range f.members {
+		if _, stays := slices.BinarySearch(members, addr); !stays {
+			f.left.Put(addr, true, 1)
+		}
+	}
+	for _, addr := range members {
+		f.left.Delete(addr)
 	}
 	f.members, f.resolvedAt = members, time.Now()
 	return f.members
@@ -282,6 +291,11 @@ func (f *Fleet) isDown(addr string) bool {
 	return f.down[addr]
 }
 
+func (f *Fleet) hasLeft(addr string) bool {
+	left, _ := f.left.Get(addr)
+	return left
+}
+
 // Count returns how many members there are, and how many of them are down.
 func (f *Fleet) Count() (members, down int) {
 	all := f.Members()
@@ -304,7 +318,7 @@ func (f *Fleet) markDown(addr string, cause error) {
 }
 
 func (f *Fleet) awaitReturn(addr string) {
-	for sleep(f.ctx, retryEvery) && slices.Contains(f.listed(), addr) {
+	for pause := firstRetry; sleep(f.ctx, pause) && slices.Contains(f.listed(), addr); pause = min(2*pause, retryEvery) {
 		if f.ping(f.ctx, addr) == nil {
 			f.log.Info("a peer is back", "peer", addr)
 			break
@@ -329,10 +343,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 func pending(m *lru.Map[string, time.Time], key string) bool {
 	until, _ := m.Get(key)
 	return time.Now().Before(until)
-}
-
-func (f *Fleet) downMembers() []string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Collect(maps.Keys(f.down))
 }

@@ -2,12 +2,12 @@ package peers
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,38 +38,26 @@ const (
 func (f *Fleet) MemberFor(repo hub.Repo) string {
 	key := repo.Key().String()
 	// The member has not seen a write that passed through here.
-	if pending(f.written, key) || pending(f.written, "") {
+	if pending(f.written, path.Base(repo.Key().ID)) {
 		return ""
 	}
-	if members := f.rank(key); len(members) > 0 && !f.IsSelf(members[0]) && !pending(f.slowLookups, members[0]) {
+	if members := f.rank(key); len(members) > 0 && !f.IsSelf(members[0]) && f.isUsable(members[0]) {
 		return members[0]
 	}
 	return ""
 }
 
-// Wrote notes that a write to repos, or to an unnamed one if there are none, has
-// passed through this cache.
-func (f *Fleet) Wrote(repos []hub.Repo) {
-	until := time.Now().Add(f.cfg.TTL)
-	for _, repo := range repos {
-		f.written.Put(repo.Key().String(), until, 1)
-	}
-	if len(repos) == 0 {
-		f.written.Put("", until, 1)
-	}
+// Wrote notes that a write to a repo has passed through this cache. It may be read under another owner's name.
+func (f *Fleet) Wrote(repo hub.Repo) {
+	f.written.Put(path.Base(repo.Key().ID), time.Now().Add(f.cfg.TTL), 1)
 }
 
-// RoundTrip puts a question to the member that MemberFor has named, and returns
-// its whole answer. It fails soon if the member is dead, frozen or slow.
-func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
-	addr := req.URL.Host
-	errSlow := fmt.Errorf("no answer within %s", lookupTimeout)
-	ctx, cancel := context.WithTimeoutCause(req.Context(), lookupTimeout, errSlow)
-	defer cancel()
+// checkAfter returns a context for a request to a member. It ends if the request
+// takes more than pingAfter and the member turns out to be down.
+func (f *Fleet) checkAfter(ctx context.Context, addr string) (context.Context, context.CancelFunc) {
 	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
 	// The ping outlasts a caller with less patience, or the next would wait again.
-	check := time.AfterFunc(pingAfter, func() {
+	timer := time.AfterFunc(pingAfter, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.start(func() {
@@ -78,7 +66,20 @@ func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
 			}
 		})
 	})
-	defer check.Stop()
+	return ctx, func() {
+		timer.Stop()
+		giveUp(nil)
+	}
+}
+
+// RoundTrip puts a question to the member that MemberFor has named, and returns
+// its whole answer. It fails soon if the member is dead, frozen or slow.
+func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
+	addr := req.URL.Host
+	ctx, cancel := context.WithTimeoutCause(req.Context(), lookupTimeout, errSlow)
+	defer cancel()
+	ctx, done := f.checkAfter(ctx, addr)
+	defer done()
 	resp, err := f.transport.RoundTrip(req.WithContext(ctx))
 	if err == nil {
 		err = readAhead(resp, hub.MaxReply+1)
@@ -87,7 +88,7 @@ func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
 	case err == nil:
 		return resp, nil
 	case errors.Is(context.Cause(ctx), errSlow):
-		f.slowLookups.Put(addr, time.Now().Add(avoidSlow), 1)
+		f.avoid(addr, avoidSlow, errSlow)
 	case ctx.Err() == nil:
 		f.markDown(addr, err)
 	}
@@ -108,38 +109,40 @@ type Binding struct {
 	Repo     hub.Repo `json:"repo"`
 	Revision string   `json:"revision"`
 	Commit   string   `json:"commit,omitempty"`
+	Stale    bool     `json:"stale,omitempty"` // upstream could not confirm the commit
 }
 
-// Bind returns the commit that the fleet holds a job's revision to, which is
-// b.Commit if the job has not used it before. local does for this cache what
-// BindPath does for the others: it stores a binding unless there is one, and
-// returns the commit of the one that counts.
-func (f *Fleet) Bind(ctx context.Context, b Binding, local func(Binding) string) string {
-	at := func(addr string, b Binding) string {
+// Bind returns the binding that the fleet has for a job's revision, which is b if the
+// job has not used it before. local does for this cache what BindPath does for the
+// others: it stores a binding unless there is one, and returns the one that counts.
+func (f *Fleet) Bind(ctx context.Context, b Binding, local func(Binding) Binding) Binding {
+	at := func(addr string, b Binding) Binding {
 		if f.IsSelf(addr) {
 			return local(b)
 		}
-		if commit, err := call[string](ctx, f, addr, BindPath, b); err == nil && hub.IsCommit(commit) {
-			return commit
+		if kept, err := call[Binding](ctx, f, addr, BindPath, b); err == nil && hub.IsCommit(kept.Commit) {
+			return kept
 		}
-		return b.Commit
+		return b
 	}
 	keepers := f.rank("job " + b.Job)
 	keepers = keepers[:min(len(keepers), bindingCopies)]
 	// All are asked first, since the one in charge may be newer than the binding.
-	known := make([]string, len(keepers))
+	known := make([]Binding, len(keepers))
 	var asking sync.WaitGroup
 	for i, addr := range keepers {
 		asking.Go(func() { known[i] = at(addr, Binding{Job: b.Job, Repo: b.Repo, Revision: b.Revision}) })
 	}
 	asking.Wait()
-	b.Commit = cmp.Or(cmp.Or(known...), b.Commit)
+	if i := slices.IndexFunc(known, func(b Binding) bool { return b.Commit != "" }); i >= 0 {
+		b = known[i]
+	}
 	for i, addr := range keepers {
-		if known[i] == "" && !f.isDown(addr) {
-			b.Commit = at(addr, b)
+		if known[i].Commit == "" && !f.isDown(addr) {
+			b = at(addr, b)
 		}
 	}
-	return b.Commit
+	return b
 }
 
 // Answer is what one member said.
@@ -174,6 +177,8 @@ func (f *Fleet) get(ctx context.Context, addr, target, token string, size *atomi
 	if f.isDown(addr) {
 		return Answer{Addr: addr, Err: errors.New("it is down")}
 	}
+	ctx, done := f.checkAfter(ctx, addr)
+	defer done()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+target, nil)
 	if err != nil {
 		return Answer{Addr: addr, Err: err}

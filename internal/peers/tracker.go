@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -15,22 +14,18 @@ type Complaint string
 
 // The complaints.
 const (
-	failed Complaint = "failed" // the parent refused, or broke off
-	silent Complaint = "silent"
-	slow   Complaint = "slow"
+	failed  Complaint = "failed"  // the parent refused, or broke off
+	slow    Complaint = "slow"    // it does not pass on what is there for it
+	starved Complaint = "starved" // it gets too little from upstream
 )
 
 const (
 	// maxTracked bounds the entries of a tracker: one for each blob, and one for each of its members.
 	maxTracked = 1 << 17
-
-	// A member's complaint reaches the tracker within complaintLag of its child's.
-	complaintLag = 400 * time.Millisecond
-	maxDeciding  = time.Second
-	// maxMoves parents that were silent or slow send a member upstream.
-	maxMoves = 2
-	// maxExcuses is how often a member is told to bear with a silent parent.
-	maxExcuses = 2
+	// maxRoots members may go upstream because another gets too little there. More would only add to its load.
+	maxRoots = 2
+	// searchWidth members are asked whether they hold a blob that is new to its tracker.
+	searchWidth = 16
 )
 
 // Join asks a blob's tracker where a member should fill from.
@@ -39,15 +34,14 @@ type Join struct {
 	Member    string      `json:"member"`
 	Complaint Complaint   `json:"complaint,omitempty"` // about its present parent
 	Avoid     []string    `json:"avoid,omitempty"`     // members that it will not take
-	// Alone says that it goes upstream in any case, after Corrupt have sent it bad bytes.
+	// Alone says that it goes upstream in any case, and feeds nobody until it has the blob.
 	Alone   bool     `json:"alone,omitempty"`
-	Corrupt []string `json:"corrupt,omitempty"`
+	Corrupt []string `json:"corrupt,omitempty"` // members that had a part in content that failed its hash
 }
 
-// Placement answers a Join. With neither field set, the member goes on to the bucket or upstream.
+// Placement answers a Join. Without a parent, the member goes on to the bucket or upstream.
 type Placement struct {
 	Parent string `json:"parent,omitempty"`
-	Stay   bool   `json:"stay,omitempty"` // the parent is not the cause, so keep it
 }
 
 // Leave says that a member's fill has ended.
@@ -73,14 +67,11 @@ type tree struct {
 }
 
 type node struct {
-	addr    string
-	holds   bool  // all of the blob
-	parent  *node // nil if it holds the blob, or fills it from elsewhere
-	suspect bool  // it is nobody's next parent
-
-	moves, excuses int
-	deciding       bool      // its complaint has not been answered yet
-	excusedAt      time.Time // when it last complained of a delay that was not its own fault
+	addr   string
+	holds  bool   // all of the blob
+	parent string // "" if it holds the blob, or is a root, which fills from elsewhere
+	// Until then it is nobody's next parent.
+	suspectUntil time.Time
 }
 
 func newTracker(findHolders func(digest.Blob) []string) *tracker {
@@ -94,145 +85,127 @@ func (t *tree) find(addr string) *node {
 	return nil
 }
 
-func (t *tree) remove(addr string) {
-	t.nodes = slices.DeleteFunc(t.nodes, func(n *node) bool { return n.addr == addr })
+// add returns a member's node, which is new if it had none.
+func (t *tree) add(addr string) *node {
+	n := t.find(addr)
+	if n == nil {
+		n = &node{addr: addr}
+		t.nodes = append(t.nodes[max(0, len(t.nodes)+1-maxMembers):], n)
+	}
+	return n
 }
 
-// join places a member. It may take up to maxDeciding.
-func (t *tracker) join(ctx context.Context, q Join) Placement {
-	tr := t.trees.Ensure(q.Blob, func() *tree { return &tree{} })
+func (t *tree) suspect(addr string, d time.Duration) {
+	if n := t.find(addr); n != nil && time.Until(n.suspectUntil) < d {
+		n.suspectUntil = time.Now().Add(d)
+	}
+}
+
+// change runs do on a blob's tree, under the lock.
+func (t *tracker) change(blob digest.Blob, do func(*tree)) {
+	tr := t.trees.Ensure(blob, func() *tree { return &tree{} })
 	tr.searched.Do(func() {
-		holders := t.findHolders(q.Blob)
+		holders := t.findHolders(blob)
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for _, addr := range holders {
-			tr.nodes = append(tr.nodes, &node{addr: addr, holds: true})
+			tr.add(addr).holds = true
 		}
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, addr := range q.Corrupt {
-		if n := tr.find(addr); n != nil {
-			n.suspect = true
-		}
-	}
-	n := tr.find(q.Member)
-	switch {
-	case n == nil || n.parent == nil || q.Complaint == "":
-		tr.remove(q.Member)
-		if n = (&node{addr: q.Member}); len(tr.nodes) < maxMembers {
-			tr.nodes = append(tr.nodes, n)
-		}
-		t.trees.Put(q.Blob, tr, 1+len(tr.nodes))
-	case q.Complaint == failed:
-		n.parent.suspect = true
-	case t.excusesParent(ctx, tr, n, q):
-		n.excusedAt = time.Now()
-		return Placement{Stay: true}
-	default:
-		if n.parent != nil {
-			n.parent.suspect = true
-		}
-		// After two slow parents the member itself is the likelier cause.
-		if n.moves++; n.moves < maxMoves {
-			n.excusedAt = time.Now()
-		} else {
-			n.suspect, q.Alone = true, true
-		}
-	}
-	if n.parent = nil; !q.Alone {
-		n.parent = tr.choose(n, q.Avoid)
-	}
-	if n.parent == nil {
-		return Placement{}
-	}
-	return Placement{Parent: n.parent.addr}
+	do(tr)
+	t.trees.Put(blob, tr, 1+len(tr.nodes))
 }
 
-// choose returns a parent for child, or nil. It is a member that holds the blob or
-// has come earlier, so there is no cycle, and the one with the fewest children, so
-// each sends one copy at a time: members that start together form a chain.
-func (t *tree) choose(child *node, avoid []string) (best *node) {
-	children := map[*node]int{}
+// join places a member below one that is up.
+func (t *tracker) join(q Join, up func(addr string) bool) (placed Placement) {
+	t.change(q.Blob, func(tr *tree) {
+		for _, addr := range q.Corrupt {
+			tr.suspect(addr, avoidCorrupt)
+		}
+		n := tr.add(q.Member)
+		n.holds = false
+		if placed.Parent = n.parent; q.Complaint == starved && n.parent != "" && tr.upstreamIsSlow(up) {
+			return
+		}
+		if q.Complaint != "" {
+			tr.suspect(n.parent, avoidSlow)
+		}
+		if n.parent = ""; q.Alone {
+			tr.suspect(n.addr, avoidSlow)
+		} else {
+			n.parent = tr.choose(n, func(addr string) bool { return up(addr) && !slices.Contains(q.Avoid, addr) })
+		}
+		placed.Parent = n.parent
+	})
+	return placed
+}
+
+// choose returns a parent for child, or "". It is none of those below the child, so
+// there is no cycle. It has the fewest children, so each member sends one copy at a
+// time, and members that start together form a chain. Among equals it is the latest
+// holder, which is the least likely to have evicted the blob.
+func (t *tree) choose(child *node, usable func(addr string) bool) string {
+	now := time.Now()
+	children, load := map[string][]string{}, map[string]int{}
 	for _, n := range t.nodes {
-		if !n.suspect {
-			children[n.parent]++
+		if children[n.parent] = append(children[n.parent], n.addr); !now.Before(n.suspectUntil) {
+			load[n.parent]++
 		}
 	}
-	earlier := true
-	for _, n := range t.nodes {
-		earlier = earlier && n != child
-		if n == child || n.suspect || !n.holds && !earlier || slices.Contains(avoid, n.addr) {
+	below := map[string]bool{}
+	for queue := []string{child.addr}; len(queue) > 0; queue = queue[1:] {
+		below[queue[0]], queue = true, append(queue, children[queue[0]]...)
+	}
+	var best *node
+	for _, n := range slices.Backward(t.nodes) {
+		if below[n.addr] || now.Before(n.suspectUntil) || !usable(n.addr) {
 			continue
 		}
-		if best == nil || children[n] < children[best] || children[n] == children[best] && n.holds && !best.holds {
+		if best == nil || load[n.addr] < load[best.addr] || load[n.addr] == load[best.addr] && n.holds && !best.holds {
 			best = n
 		}
 	}
-	return best
+	if best == nil {
+		return ""
+	}
+	return best.addr
 }
 
-// excusesParent reports whether a delay comes from further up. All who are below
-// a stuck member complain at once, and only its own child should move. It
-// releases mu while it waits to hear from the parent.
-func (t *tracker) excusesParent(ctx context.Context, tr *tree, n *node, q Join) bool {
-	began, parent := time.Now(), n.parent
-	excused := func() bool { return parent.excusedAt.After(began.Add(-maxDeciding)) }
-	n.deciding = true
-	for parent.parent != nil && !excused() && ctx.Err() == nil &&
-		(time.Since(began) < complaintLag || parent.deciding && time.Since(began) < maxDeciding) {
-		t.mu.Unlock()
-		sleep(ctx, 5*time.Millisecond)
-		t.mu.Lock()
-	}
-	n.deciding = false
-	if q.Complaint == silent {
-		n.excuses++
-		return excused() && n.excuses <= maxExcuses
-	}
-	n.excuses = 0
-	return excused() || parent.parent == nil && !parent.holds && tr.upstreamIsSlow()
-}
-
-// upstreamIsSlow reports whether a second member has gone upstream already, with
-// nobody holding the blob. A third would only add to upstream's load.
-func (t *tree) upstreamIsSlow() bool {
+// upstreamIsSlow reports whether enough members have tried upstream, with nobody holding the blob.
+func (t *tree) upstreamIsSlow(up func(addr string) bool) bool {
 	roots := 0
 	for _, n := range t.nodes {
-		if n.holds && !n.suspect {
-			return false
-		} else if !n.holds && n.parent == nil {
+		switch {
+		case n.parent != "" || !up(n.addr):
+		case !n.holds:
 			roots++
+		case time.Now().After(n.suspectUntil):
+			return false
 		}
 	}
-	return roots > 1
+	return roots >= maxRoots
 }
 
 func (t *tracker) leave(q Leave) {
-	tr, ok := t.trees.Get(q.Blob)
-	if !ok {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if n := tr.find(q.Member); n != nil && q.Holds {
-		n.holds, n.parent, n.suspect = true, nil, false
-	} else {
-		tr.remove(q.Member)
-	}
+	t.change(q.Blob, func(tr *tree) {
+		tr.nodes = slices.DeleteFunc(tr.nodes, func(n *node) bool { return n.addr == q.Member })
+		if q.Holds {
+			tr.add(q.Member).holds = true
+		}
+	})
 }
 
 // Join answers JoinPath.
 func (f *Fleet) Join(q Join) Placement {
-	q.Avoid = append(q.Avoid, f.downMembers()...)
-	return f.tracker.join(f.ctx, q)
+	// A member may be too new for this cache's list, so only what has left the list counts as gone.
+	f.listed()
+	return f.tracker.join(q, func(addr string) bool { return !f.isDown(addr) && !f.hasLeft(addr) })
 }
 
 // Leave answers LeavePath.
 func (f *Fleet) Leave(q Leave) { f.tracker.leave(q) }
-
-// searchWidth members are asked whether they hold a blob that is new to its tracker.
-const searchWidth = 16
 
 // findHolders makes up for what a tracker forgets at a restart, or misses when
 // the members change. In a large fleet it takes a sample.
@@ -242,7 +215,7 @@ func (f *Fleet) findHolders(blob digest.Blob) []string {
 		if f.IsSelf(addr) {
 			return f.cfg.Has(blob)
 		}
-		has, _ := call[bool](f.ctx, f, addr, HasPath, blob) // a member that fails has nothing to give
-		return has
+		progress, _ := call[Progress](f.ctx, f, addr, ProgressPath, blob) // a member that fails has nothing to give
+		return progress.Holds
 	})
 }

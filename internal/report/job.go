@@ -58,6 +58,9 @@ func Gaps(r api.Report) string {
 	if r.Truncated {
 		gaps = append(gaps, "The job used more files than a report lists.")
 	}
+	if len(r.SilentPeers) > 0 {
+		gaps = append(gaps, PlainText("What these peers did is missing, since they gave no answer: "+strings.Join(First(r.SilentPeers, listed), ", ")+"."))
+	}
 	return strings.Join(gaps, " ")
 }
 

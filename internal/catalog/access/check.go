@@ -60,7 +60,7 @@ func (c *check) askUpstream(ctx context.Context) error {
 		}
 	}
 	_, c.anonymousErr = c.askAnonymously(ctx, anonymousCheckWait, "auth-check")
-	if deniesRepo(c.anonymousErr) && hub.CodeOf(c.anonymousErr) != codeNotServed {
+	if deniesRepo(c.anonymousErr) && hub.CodeOf(c.anonymousErr) != hub.CodeNotServed {
 		c.closeRepo()
 	}
 	if c.callerErr = c.anonymousErr; c.callerErr != nil && c.Caller.Token != "" {
@@ -196,7 +196,7 @@ func (c *check) conclude() verdict {
 // the README of a gated repo, or files from a mirror that cannot tell.
 func (c *check) endAccess(refusal error) {
 	grant, _ := c.grant(lookups.LastKnown, nil)
-	if code := hub.CodeOf(refusal); code != codeNotServed && (!grant.Whole.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {
+	if code := hub.CodeOf(refusal); code != hub.CodeNotServed && (!grant.Whole.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {
 		c.endGrant()
 	}
 }

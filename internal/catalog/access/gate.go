@@ -113,7 +113,7 @@ func (g *Gate) Admit(r Request) (Pass, error) {
 			return Pass{}, p.failure
 		}
 	}
-	if hub.CodeOf(p.refusal) == codeNotServed {
+	if hub.CodeOf(p.refusal) == hub.CodeNotServed {
 		return Pass{}, p.refusal
 	}
 	if !policy.Restricts() {
@@ -133,7 +133,8 @@ func (g *Gate) newPass(repo hub.Repo, caller hub.Caller) Pass {
 // the lent ones, and has not refused that token.
 func (p *Pass) lend(r Request) (lent bool, err error) {
 	patterns := p.gate.cfg.Policy.Lend
-	if patterns.Empty() || !matches(patterns, p.repo) && !matches(patterns, p.Canonical()) {
+	// A peer lends its own token. It would take a lent repo for a public one.
+	if patterns.Empty() || p.Caller.Member || !matches(patterns, p.repo) && !matches(patterns, p.Canonical()) {
 		return false, nil
 	}
 	borrower := *p

@@ -116,7 +116,7 @@ func (p *Pass) MayReuse(given time.Time, r lookups.Reach) bool { return p.full |
 
 // Refused ends what the caller was granted, if upstream's answer was a refusal.
 func (p *Pass) Refused(err error) {
-	if !hub.IsRefusal(err) || hub.CodeOf(err) == codeNotServed {
+	if !hub.IsRefusal(err) || hub.CodeOf(err) == hub.CodeNotServed {
 		return
 	}
 	if p.provesClosed(err) {
@@ -136,7 +136,7 @@ func (p *Pass) NotFound(commit, item string, err error) {
 // provesClosed reports whether a refusal shows that the repo is not public. A bad
 // token is refused a public repo too.
 func (p *Pass) provesClosed(err error) bool {
-	return deniesRepo(err) && hub.CodeOf(err) != codeNotServed &&
+	return deniesRepo(err) && hub.CodeOf(err) != hub.CodeNotServed &&
 		(p.Caller.Token == "" || hub.CodeOf(err) == hub.CodeGatedRepo || hub.StatusOf(err) != http.StatusUnauthorized)
 }
 

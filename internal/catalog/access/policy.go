@@ -42,11 +42,8 @@ func (p Policy) Permit(canonical hub.Repo) error {
 	return p.Screen(canonical)
 }
 
-// codeNotServed marks the operator's refusals, which say nothing about the caller.
-const codeNotServed = "RepoNotServed"
-
 func notServed(repo hub.Repo) error {
 	e := hub.Errorf(http.StatusForbidden, "this cache does not serve %s: its operator limits repos with --allow and --deny", repo)
-	e.Code = codeNotServed
+	e.Code = hub.CodeNotServed
 	return e
 }

@@ -53,7 +53,7 @@ func newFleet(t *testing.T, n int, flags ...string) *fleet {
 		m := &member{link: newLink(t), dir: t.TempDir()}
 		f.members, list = append(f.members, m), append(list, m.link.addr)
 	}
-	f.flags = append(flags, "--upstream", f.hub.URL, "--peers", strings.Join(list, ", "))
+	f.flags = append(flags, "--peers", strings.Join(list, ", "))
 	return f
 }
 
@@ -67,7 +67,7 @@ func startFleet(t *testing.T, n int, flags ...string) *fleet {
 
 func (f *fleet) start(i int, env ...string) *member {
 	cmd := harness.ServeCommand(f.t, append([]string{"--dir", f.members[i].dir}, f.flags...)...)
-	cmd.Env = append(append(cmd.Env, "HFCACHE_SECRET="+secret), env...)
+	cmd.Env = append(append(cmd.Env, "HFCACHE_SECRET="+secret, "HFCACHE_UPSTREAM="+f.hub.URL), env...)
 	return f.run(i, cmd)
 }
 

@@ -1,0 +1,164 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"hfcache/storage/digest"
+)
+
+const (
+	// A parent is judged by the last window. A root gets startup on top, in which
+	// it may still be waiting for upstream's first byte.
+	window  = 2 * time.Second
+	startup = time.Second
+	tick    = 250 * time.Millisecond
+	// askEvery is how often a parent is asked how far it is.
+	askEvery = 500 * time.Millisecond
+
+	// Rates are in bytes a second. A parent is too slow below silentRate. It also is
+	// if all that this cache receives is below slowRate, or below a share of the most
+	// that upstream has given. The sum counts, since a parent that shares this cache's
+	// link with many others is not to blame. Upstream's own speed varies a lot, so a
+	// root that passes on all that it gets is held to a smaller share.
+	silentRate              = 2 << 10
+	slowRate                = 1 << 20
+	slowShare, starvedShare = 3, 8
+)
+
+// Progress is how far a member is with a blob.
+type Progress struct {
+	Holds bool `json:"holds,omitempty"`
+	Root  bool `json:"root,omitempty"` // it fills from the bucket or upstream
+	// Bytes is what it has, and Above what its own parent had when last asked.
+	Bytes int64 `json:"bytes,omitempty"`
+	Above int64 `json:"above,omitempty"`
+	// UpstreamRate is for a child that has never been upstream itself.
+	UpstreamRate int64 `json:"upstream_rate,omitempty"`
+}
+
+// Progress answers ProgressPath.
+func (f *Fleet) Progress(blob digest.Blob) Progress {
+	p := Progress{UpstreamRate: f.knownRate()}
+	var filling bool
+	if p.Bytes, filling = f.cfg.Filling(blob); !filling {
+		if p.Holds = blob.Key.Valid() && f.cfg.Has(blob); p.Holds {
+			p.Bytes = blob.Size
+		}
+		return p
+	}
+	if own := f.parentOf(blob); own == nil {
+		p.Root = true
+	} else if heard := own.heard.Load(); heard != nil {
+		p.Above = heard.Bytes
+	}
+	return p
+}
+
+func (f *Fleet) knownRate() int64 { return cmp.Or(f.upstreamRate.Load(), f.toldRate.Load()) }
+
+// A parent is a member that this cache is filling from.
+type parent struct {
+	addr  string
+	ctx   context.Context // ends when it is given up
+	leave context.CancelCauseFunc
+
+	bytes atomic.Int64
+	// waiting counts the ranges that wait for it. With none, this cache is the slow one.
+	waiting atomic.Int64
+	heard   atomic.Pointer[heard]
+}
+
+type heard struct {
+	Progress
+	at time.Time
+}
+
+// follow keeps asking p how far it is, until it is given up.
+func (f *Fleet) follow(p *parent, blob digest.Blob) {
+	// A small blob is there before the first question.
+	for pause := tick; sleep(p.ctx, pause); pause = askEvery {
+		// A failure shows as old news. With the link full of content, it proves nothing else.
+		if progress, err := post[Progress](p.ctx, f, p.addr, ProgressPath, blob); err == nil {
+			p.heard.Store(&heard{progress, time.Now()})
+			f.toldRate.Store(cmp.Or(progress.UpstreamRate, f.toldRate.Load()))
+		}
+	}
+}
+
+// A sample is what a child sees at one time.
+type sample struct {
+	at time.Time
+	// have is the bytes of the blob that are here, sent those that the parent has
+	// sent, and received those of all blobs and sources.
+	have, sent, received int64
+	parent               heard
+}
+
+// judge returns the complaint that the time between two samples gives cause for, if any.
+//
+// All who are below a stuck member get too little, but only the nearest should move.
+// So a parent is blamed only for bytes that it had, or could have had from its own parent.
+func judge(before, now sample, upstreamRate int64, isNew bool) Complaint {
+	seconds := now.at.Sub(before.at).Seconds()
+	below := func(share int64) bool {
+		return float64(now.sent-before.sent) < silentRate*seconds ||
+			float64(now.received-before.received) < float64(max(slowRate, upstreamRate/share))*seconds
+	}
+	// With less than a window's worth left to catch up on, moving would gain nothing.
+	behind := max(before.parent.Bytes, before.parent.Above)-now.have > now.sent-before.sent
+	switch answering := now.at.Sub(now.parent.at) < askEvery+callTimeout; {
+	case (behind || !answering) && below(slowShare):
+		return slow
+	case now.parent.Root && !isNew && below(starvedShare):
+		return starved
+	}
+	return ""
+}
+
+// watch returns a complaint about p, unless the fill ends first.
+func (d *download) watch(p *parent) (complaint Complaint, running bool) {
+	f := d.fleet
+	var samples []sample // since this cache was last too busy to wait for p
+	began, idle := time.Now(), 0
+	for {
+		alive := sleep(p.ctx, tick)
+		have, filling := f.cfg.Filling(d.blob)
+		if f.ctx.Err() != nil || !filling {
+			return "", false
+		}
+		if !alive {
+			return failed, true
+		}
+		// A range that is being opened again does not wait for a moment.
+		if idle++; p.waiting.Load() > 0 {
+			idle = 0
+		} else if idle > 1 {
+			samples = nil
+		}
+		now := sample{time.Now(), have, p.bytes.Load(), f.Received.Load() + f.cfg.UpstreamBytes(), heard{at: began}}
+		if latest := p.heard.Load(); latest != nil {
+			now.parent = *latest
+		}
+		for samples = append(samples, now); now.at.Sub(samples[0].at) >= window; samples = samples[1:] {
+			if complaint := judge(samples[0], now, f.knownRate(), time.Since(began) < window+startup); complaint != "" {
+				return complaint, true
+			}
+		}
+	}
+}
+
+// measureUpstream waits for the end of a fill that has no parent, and notes how fast upstream is.
+func (d *download) measureUpstream() {
+	f := d.fleet
+	since, before := time.Now(), f.cfg.UpstreamBytes()
+	for filling := true; filling && sleep(f.ctx, tick); _, filling = f.cfg.Filling(d.blob) {
+		if took := time.Since(since); took >= time.Second {
+			now := f.cfg.UpstreamBytes()
+			f.upstreamRate.Store(max(f.upstreamRate.Load(), int64(float64(now-before)/took.Seconds())))
+			since, before = time.Now(), now
+		}
+	}
+}

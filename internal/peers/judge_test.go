@@ -1,0 +1,42 @@
+package peers
+
+import (
+	"testing"
+	"time"
+)
+
+func TestParentIsBlamedOnlyForWhatItCouldHaveSent(t *testing.T) {
+	const mib = 1 << 20
+	holder, level := Progress{Holds: true, Bytes: 1000 * mib}, Progress{Bytes: 10 * mib}
+	root := Progress{Bytes: 10 * mib, Root: true}
+	for name, c := range map[string]struct {
+		parent              Progress
+		mute, isNew         bool
+		rate, others, known int64 // a second: from the parent, from all else, and upstream's best
+		want                Complaint
+	}{
+		"a holder at a fair speed":              {parent: holder, rate: 40 * mib, known: 100 * mib},
+		"a holder far slower than upstream":     {parent: holder, rate: 30 * mib, known: 100 * mib, want: slow},
+		"a crawling holder, upstream unknown":   {parent: holder, rate: mib / 2, want: slow},
+		"a holder that shares a full link":      {parent: holder, rate: mib / 2, others: 90 * mib, known: 100 * mib},
+		"a silent holder beside a full link":    {parent: holder, others: 90 * mib, want: slow},
+		"a slow holder with little left":        {parent: Progress{Holds: true, Bytes: 11*mib + 1}, rate: mib / 2},
+		"a parent that waits for one above it":  {parent: level},
+		"a parent that does not take its bytes": {parent: Progress{Bytes: 10 * mib, Above: 500 * mib}, want: slow},
+		"a frozen parent":                       {parent: level, mute: true, want: slow},
+		"a parent that is too busy to answer":   {parent: level, mute: true, rate: 50 * mib},
+		"a root that gets nothing":              {parent: root, want: starved},
+		"a root that has just begun":            {parent: root, isNew: true},
+		"a root on a slow day of upstream's":    {parent: root, rate: 20 * mib, known: 100 * mib},
+	} {
+		start, seconds := time.Now(), int64(window/time.Second)
+		before := sample{at: start, have: 10 * mib, parent: heard{c.parent, start}}
+		now := sample{start.Add(window), before.have + seconds*c.rate, seconds * c.rate, seconds * (c.rate + c.others), heard{c.parent, start.Add(window)}}
+		if c.mute {
+			now.parent = before.parent
+		}
+		if got := judge(before, now, c.known, c.isNew); got != c.want {
+			t.Errorf("%s: %q, want %q", name, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package peers
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestAccessIsStillTheHubsDecision(t *testing.T) {
+	f := startFleet(t, 2, "--auth-ttl", "1ms")
+	repo, path, file := f.gatedModel()
+	f.hub.AddToken("hf_bob")
+	for _, m := range f.members {
+		check(t, m.fetch(path, alice, file))
+		wantStatus(t, m.URL+path, "hf_bob", http.StatusForbidden)
+		wantStatus(t, m.URL+path, "", http.StatusUnauthorized)
+		wantStatus(t, fmt.Sprintf("%s/-/peer/blob?key=sha256-%s&size=%d", m.URL, file.SHA256(), mib), alice, http.StatusForbidden)
+	}
+	repo.Revoke(alice)
+	for _, m := range f.members {
+		wantStatus(t, m.URL+path, alice, http.StatusForbidden)
+	}
+	traffic := append(f.members[0].link.traffic(), f.members[1].link.traffic()...)
+	for _, private := range []string{secret, alice, "org/gated", string(file.Range(1000, 32))} {
+		if len(traffic) == 0 || bytes.Contains(traffic, []byte(private)) {
+			t.Errorf("%q is in the %d bytes between the members", private, len(traffic))
+		}
+	}
+}
+
+func TestStrangerIsNoPeer(t *testing.T) {
+	for name, c := range map[string]struct{ secret, says string }{
+		"other-secret": {"the secret of some other fleet", "does not have this cache's HFCACHE_SECRET"},
+		// Like a release that knows no peers, it has none of their routes.
+		"no-secret": {"", "runs without --peers"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, 2)
+			member, stranger := f.start(0), f.start(1, "HFCACHE_SECRET="+c.secret)
+			_, path, file := f.gatedModel()
+			check(t, member.fetch(path, alice, file))
+			check(t, stranger.fetch(path, alice, file))
+			wantStatus(t, member.URL+"/-/repos?repo=org/gated", alice, http.StatusOK) // asks all members
+			if member.WaitLog(c.says); f.hub.FileBytes() != 2*mib {
+				t.Errorf("the Hub sent %d bytes, want a copy for each", f.hub.FileBytes())
+			}
+		})
+	}
+}
+
+func TestLentRepoDoesNotBecomePublic(t *testing.T) {
+	f := newFleet(t, 2, "--lend", "org/gated")
+	_, path, file := f.gatedModel()
+	for i := range f.members {
+		f.start(i, "HFCACHE_LEND_TOKEN="+alice)
+	}
+	for _, m := range f.members {
+		check(t, m.fetch(path, "", file))
+		wantStatus(t, m.URL+"/api/models/org/gated/auth-check", "", http.StatusOK)
+		record, err := os.ReadFile(filepath.Join(m.dir, "records", "repos", "models@org@gated", "access"))
+		if check(t, err); bytes.Contains(record, []byte(`"public":true`)) {
+			t.Errorf("its record is %s", record)
+		}
+	}
+}
+
+// writeCertificate borrows the certificate of Go's test server.
+func writeCertificate(t *testing.T) (cert, key string) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	pair := server.TLS.Certificates[0]
+	private, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	check(t, err)
+	cert, key = filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
+	check(t, os.WriteFile(cert, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), 0o600))
+	check(t, os.WriteFile(key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
+	return cert, key
+}
+
+func TestMembersPolicyIsItsOwn(t *testing.T) {
+	f := newFleet(t, 2)
+	f.start(0, "HFCACHE_DENY=org/*")
+	f.start(1)
+	for seed := range 8 {
+		path, file := f.model(seed, 100)
+		wantStatus(t, f.members[0].URL+path, "", http.StatusForbidden)
+		check(t, f.members[1].fetch(path, "", file))
+	}
+}
+func TestTroubleOnOneMembersWayUpstreamStaysThere(t *testing.T) {
+	for name, status := range map[string]int{"outage": http.StatusServiceUnavailable, "login": http.StatusUnauthorized, "no-route": http.StatusNotFound} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, 2)
+			box := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+			t.Cleanup(box.Close)
+			f.start(0, "HFCACHE_UPSTREAM="+box.URL)
+			good := f.start(1)
+			for seed := range 8 { // so that the first is in charge of some
+				path, file := f.model(seed, 100)
+				check(t, good.fetch(path, "", file))
+			}
+		})
+	}
+}
