@@ -161,11 +161,16 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 	}
 	// What was cached as asked must not wait for a listing that cannot be had now.
 	if _, listed := v.storedListing(v.commit, current); !listed {
-		if _, err := v.recallAsIs(q, current); !errors.Is(err, errUnknown) {
+		if _, err := v.recallAsIs(q, current); !errors.Is(err, errUnknown) && !lacksRoute(err) {
 			return v.asIs(q)
 		}
 	}
 	listing, err := v.listing(pages)
+	if isUnlisted(err) || hub.IsOutage(err) {
+		if known, ok := v.listingOfKnownFiles(); ok {
+			listing, err = known, nil
+		}
+	}
 	if isUnlisted(err) {
 		return v.asIs(q)
 	}

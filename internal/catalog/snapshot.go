@@ -58,7 +58,11 @@ func (v *view) snapshotFiles() (iter.Seq2[api.File, error], error) {
 		}
 	}
 	listing, err := v.listing(maxPages)
-	if siblings := namedFiles(body, err); len(siblings) > 0 {
+	var siblings []sibling
+	if isUnlisted(err) {
+		siblings = namedFiles(body)
+	}
+	if len(siblings) > 0 {
 		// This mirror has no usable tree, so each file is asked about.
 		var files []api.File
 		for _, sibling := range siblings {
@@ -104,19 +108,6 @@ func (v *view) tryLargestFile(listing *records.Listing) (err error) {
 		_, err = v.file(largest.Path)
 	}
 	return err
-}
-
-type sibling struct {
-	Name string `json:"rfilename"`
-}
-
-// namedFiles returns the files that repo info names, if err says that there is no listing.
-func namedFiles(info []byte, err error) []sibling {
-	if !isUnlisted(err) {
-		return nil
-	}
-	named, _ := records.Decode[struct{ Siblings []sibling }](info)
-	return named.Siblings
 }
 
 // resolveByTree finds the commit on a mirror without repo info, by asking about a listed file.

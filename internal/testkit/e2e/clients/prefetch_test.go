@@ -83,3 +83,14 @@ func TestOfflineFromWeightlessHFHome(t *testing.T) {
 		}
 	}
 }
+
+func TestSnapshotAfterPrefetchFromMirrorWithoutTree(t *testing.T) {
+	t.Parallel()
+	for _, etag := range []hubtest.ETagForm{hubtest.HubETag, hubtest.OpaqueETag} {
+		mirror := hubtest.StartMirror(t, hubtest.Mirror{ETag: etag, MissingStatus: 404, MissingRoutes: []string{"tree", "paths-info"}})
+		repo := mirror.AddRepo("org/Model", model)
+		cache := harness.Serve(t, "--upstream", mirror.URL, "--min-free", "0")
+		harness.Run(t, "prefetch", "--endpoint", cache.URL, repo.ID()).OK(t)
+		wantFiles(t, printed[string](t, hub2.run(newJob(t, cache.URL), "snapshot", repo.ID(), "main")), model)
+	}
+}

@@ -1,0 +1,48 @@
+package catalog
+
+import (
+	"cmp"
+	"path"
+
+	"hfcache/internal/catalog/records"
+	"hfcache/internal/hub"
+)
+
+// listingOfKnownFiles stands in for the tree of a mirror that has none, which clients
+// need for a snapshot. It exists once every file that repo info names has been looked
+// up, as a prefetch does, and asks upstream nothing.
+func (v *view) listingOfKnownFiles() (*records.Listing, bool) {
+	info, err := v.recallInfo(lastKnown)
+	if err != nil || !v.pass.Full() {
+		return nil, false
+	}
+	var entries []records.Entry
+	for _, named := range namedFiles(info.body) {
+		found, err := v.recallFile(named.Name, lastKnown)
+		if err != nil {
+			return nil, false
+		}
+		// Clients insist on an id for every entry, and name a small file's copy after it.
+		e := found.entry
+		e.OID, e.ETag, e.Judged = cmp.Or(e.OID, v.fileOf(v.commit, e).ETag), "", false
+		entries = append(entries, e)
+		for folder := path.Dir(e.Path); hub.ValidPath(folder); folder = path.Dir(folder) {
+			entries = append(entries, records.Entry{Type: records.TypeDirectory, Path: folder, OID: v.commit})
+		}
+	}
+	return records.NewListing(entries), entries != nil
+}
+
+type sibling struct {
+	Name string `json:"rfilename"`
+}
+
+// namedFiles returns the files that repo info names, unless they are so many that
+// the Hub may have left some out.
+func namedFiles(info []byte) []sibling {
+	named, _ := records.Decode[struct{ Siblings []sibling }](info)
+	if len(named.Siblings) > maxSiblings {
+		return nil
+	}
+	return named.Siblings
+}
