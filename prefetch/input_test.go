@@ -91,8 +91,10 @@ func TestLists(t *testing.T) {
 		"repo: a/b\nload_format: Dummy":                                   "a/b load=dummy",
 		"- {repo: datasets/a/b, split: test}":                             "datasets/a/b dataset=&{ test false false}",
 		"- {repo: 'https://huggingface.co/a/b/resolve/main/f', dest: x/}": "a/b@main files=[f] dest=x/",
-		"repos: []":                "",
-		"a/b.yaml\nhf://a/b/c.yml": "a/b.yaml; a/b include=[c.yml c.yml/]",
+		"{}":                                 "",
+		`{"repo": "a/b", "revision ": "v1"}`: "a/b@v1",
+		"repos: []":                          "",
+		"a/b.yaml\nhf://a/b/c.yml":           "a/b.yaml; a/b include=[c.yml c.yml/]",
 		"- &e {repo: a/b, files: 010}\n- {<<: *e, repo: c/d}": "a/b files=[010]; c/d files=[010]",
 	} {
 		if in, got := list(text, Defaults{}); got != want || in.Problems != nil {

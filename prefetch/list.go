@@ -157,6 +157,8 @@ func yamlList(file textfile.File) (l listFile) {
 		root, l.named = &repos, true
 	case matrix.IsConfig(root):
 		return listFile{configs: []textfile.File{file}}
+	case fields != nil && len(fields) == 0:
+		return l
 	case fields != nil && !isEntry:
 		return listFile{otherShape: true}
 	}

@@ -27,22 +27,17 @@ func readBenchmarks(file textfile.File, _ *yaml.Node) (tests []test, problems []
 	if err := file.JSON(&document); err != nil {
 		return nil, []error{err}
 	}
-	var suite struct {
-		Defaults object
-		Tests    textfile.List[json.RawMessage]
+	suite := decodeOrZero[object](document)
+	entries := decodeOrZero[textfile.List[json.RawMessage]](suite["tests"])
+	if entries == nil {
+		entries = decodeOrZero[textfile.List[json.RawMessage]](document)
 	}
-	if _ = json.Unmarshal(document, &suite); suite.Tests == nil { // a plain list is no such object
-		_ = json.Unmarshal(document, &suite.Tests) // any valid JSON is one test or a list
-	}
-	shaped := false
-	for i, raw := range suite.Tests {
-		var entry object
-		var name textfile.Text
-		_, _ = json.Unmarshal(raw, &entry), json.Unmarshal(raw, &struct { // readBlocks refuses what is no object
-			Name *textfile.Text `json:"test_name"`
-		}{&name})
+	defaults, shaped := decodeOrZero[object](suite["defaults"]), false
+	for i, raw := range entries {
+		entry := decodeOrZero[object](raw) // readBlocks refuses what is no object
+		name := decodeOrZero[textfile.Text](entry["test_name"])
 		t := test{file: file.Name, name: cmp.Or(string(name), fmt.Sprintf("number %d", i+1))}
-		blocks, err := t.readBlocks(suite.Defaults, entry)
+		blocks, err := t.readBlocks(defaults, entry)
 		if shaped = shaped || len(blocks) > 0; err != nil {
 			problems = append(problems, err)
 		} else {
@@ -54,6 +49,12 @@ func readBenchmarks(file textfile.File, _ *yaml.Node) (tests []test, problems []
 		return nil, []error{UnknownShape(file.Name, nil)}
 	}
 	return tests, problems
+}
+
+// decodeOrZero gives the zero value for JSON that is absent or of another kind.
+func decodeOrZero[T any](raw json.RawMessage) (v T) {
+	_ = json.Unmarshal(raw, &v)
+	return v
 }
 
 // readBlocks returns, by name, the block of the defaults and then the test's.

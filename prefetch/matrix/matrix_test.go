@@ -152,7 +152,7 @@ func TestNeedsByKey(t *testing.T) {
 
 func TestDefaultsMergeOneLevelDeep(t *testing.T) {
 	c := open(t, write(t, map[string]string{"t.json": `{
-		"defaults": {"server_parameters": {"model": "a/M", "load_format": "dummy", "speculative_config": {"model": "a/D"}}},
+		"defaults ": {"server_parameters": {"model": "a/M", "load_format": "dummy", "speculative_config": {"model": "a/D"}}},
 		"tests": [{"server_parameters": {"load-format": "auto", "speculative_config": {"method": "mtp"}}}]}`}), "")
 	expect(t, "needs", describe(c.Needs(Filter{})), []string{"model a/M auto mtp", "tokenizer a/M"})
 }

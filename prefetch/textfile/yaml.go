@@ -47,7 +47,7 @@ func (f File) YAML() (*yaml.Node, error) {
 			return nil, f.Errorf(next.Line, "a second YAML document starts here: keep to one")
 		}
 	}
-	if budget := maxYAMLNodes; !expandAliases(root, &budget, 0) {
+	if budget := maxYAMLNodes; !normalize(root, &budget, 0) {
 		return nil, f.Errorf(root.Line, "the file expands to more than %d values", maxYAMLNodes)
 	}
 	return root, nil
@@ -70,15 +70,18 @@ func jsonAsYAML(text string) string {
 	})
 }
 
-// expandAliases puts their values in the place of aliases, so that callers meet
-// none. It reports false for a cycle, or more nodes than budget.
-func expandAliases(n *yaml.Node, budget *int, depth int) bool {
+// normalize puts their values in the place of aliases, so that callers meet
+// none, and trims keys. It reports false for a cycle, or more nodes than budget.
+func normalize(n *yaml.Node, budget *int, depth int) bool {
 	if *budget--; *budget < 0 || depth > maxYAMLDepth {
 		return false
 	}
 	for i, child := range n.Content {
-		if n.Content[i] = cmp.Or(child.Alias, child); !expandAliases(n.Content[i], budget, depth+1) {
+		if n.Content[i] = cmp.Or(child.Alias, child); !normalize(n.Content[i], budget, depth+1) {
 			return false
+		}
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
+			n.Content[i].Value = strings.TrimSpace(n.Content[i].Value)
 		}
 	}
 	return true
@@ -179,7 +182,7 @@ func (m *Map[T]) UnmarshalYAML(n *yaml.Node) error {
 			err = pair[1].Decode(&merged)
 		} else {
 			err = pair[1].Decode(&value)
-			own[strings.TrimSpace(pair[0].Value)] = value
+			own[pair[0].Value] = value
 		}
 		if err != nil {
 			return err
