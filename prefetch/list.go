@@ -20,6 +20,10 @@ type Input struct {
 	Needs    []pick.Need
 	Problems []error  // each makes the run fail, after it has done the rest
 	Warnings []string // each says that a job may load more than Needs
+	// Unread names the parts of configs, such as lm-eval tasks, whose datasets cannot be known.
+	Unread []string
+	// Strict makes it an error that a job may load something that is not cached.
+	Strict bool
 }
 
 // Defaults is the selection for names and list entries that make none.
@@ -73,8 +77,20 @@ func (in *Input) AddList(file textfile.File, defaults Defaults) {
 
 // AddConfigs adds needs that configs gave, with what went wrong in that.
 func (in *Input) AddConfigs(configs *matrix.Configs, needs []pick.Need) {
-	in.Needs = append(in.Needs, needs...)
+	in.Needs, in.Unread = append(in.Needs, needs...), append(in.Unread, configs.Unread...)
 	in.Problems, in.Warnings = append(in.Problems, configs.Problems...), append(in.Warnings, configs.Warnings...)
+}
+
+// doubts lists the warnings, and one for all that is Unread unless the user has named
+// a dataset, which is the way to answer it.
+func (in *Input) doubts() []string {
+	answered := slices.ContainsFunc(in.Needs, func(n pick.Need) bool { return n.Repo.Kind == hub.Dataset && n.Origin.Role == pick.RoleListed })
+	if answered || len(in.Unread) == 0 {
+		return in.Warnings
+	}
+	unread := slices.Compact(slices.Sorted(slices.Values(in.Unread)))
+	return append(slices.Clone(in.Warnings), "the datasets of "+strings.Join(unread, ", ")+
+		" are not known, so they are left out: name them as datasets/owner/name on the command line or in a list")
 }
 
 func (in *Input) add(need pick.Need, place string, defaults Defaults) {

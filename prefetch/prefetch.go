@@ -58,6 +58,9 @@ type run struct {
 	targets []*target
 	kept    time.Duration
 
+	doubts []string // about the input
+	strict bool
+
 	// Only Run's own goroutine sets these.
 	problems []error
 	warnings []string
@@ -67,7 +70,7 @@ type run struct {
 
 // Run prefetches. One bad repo stops no other: what failed is in the Result.
 func Run(ctx context.Context, in Input, opts Options) *Result {
-	r := &run{Options: opts, started: time.Now(), problems: in.Problems, warnings: in.Warnings}
+	r := &run{Options: opts, started: time.Now(), problems: in.Problems, doubts: in.doubts(), strict: in.Strict}
 	if err := r.do(ctx, in); ctx.Err() != nil {
 		r.problems = append(r.problems, errors.New("interrupted: run it again to go on from here"))
 	} else if err != nil {

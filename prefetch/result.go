@@ -77,6 +77,12 @@ func (r *run) result(elapsed time.Duration) *Result {
 	}
 	// A doubt says that a job may load something that is not cached.
 	doubt := func(text string) { res.Warnings = append(res.Warnings, text) }
+	if r.strict {
+		doubt = func(text string) { res.Errors = append(res.Errors, text+" (an error with --strict)") }
+	}
+	for _, text := range r.doubts {
+		doubt(text)
+	}
 	distinct := map[content]*file{}
 	for _, t := range r.targets {
 		repo := t.result()

@@ -23,6 +23,7 @@ type prefetchInput struct {
 	configs  matrixFlags
 	matrix   string
 	engine   string
+	strict   bool
 }
 
 func (f *prefetchInput) register(cmd *cobra.Command) {
@@ -35,6 +36,7 @@ func (f *prefetchInput) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.defaults.Exclude, "exclude", nil, "no files that match this fnmatch `pattern`; repeatable")
 	flags.StringVar(&f.defaults.LoadFormat, "load-format", "", "only what the engine loads with this `format`: auto, dummy, safetensors, mistral, gguf, ...")
 	flags.StringVar(&f.engine, "engine", "", "select weights as this `engine` does: vllm or sglang (default: as each test looks, else vllm)")
+	flags.BoolVar(&f.strict, "strict", false, "fail instead of warning when a job may load something that is not fetched")
 }
 
 func (f *prefetchInput) check(names []string) error {
@@ -62,6 +64,7 @@ func (f *prefetchInput) read(cmd *cobra.Command, names []string) (in prefetch.In
 	if err := f.check(names); err != nil {
 		return in, err
 	}
+	in.Strict = f.strict
 	for _, name := range names {
 		if err := in.AddName(name, f.defaults); err != nil {
 			in.Problems = append(in.Problems, err)

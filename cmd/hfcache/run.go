@@ -79,6 +79,9 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil && input != nil && f.warm.lock != "" {
 		return fmt.Errorf("the command was not started, since --lock cannot hold without the cache: %w", err)
 	}
+	if err != nil && input != nil && input.Strict {
+		return fmt.Errorf("the command was not started, since --strict cannot hold without the cache: %w", err)
+	}
 	if err != nil {
 		printWarning(stderr, fmt.Errorf("running without the cache: %w", err))
 		return outcome(stderr, runChild(args, directEnvironment(cmd, &f.target)), f.reporting.absent())

@@ -60,7 +60,7 @@ func (f *warmFlags) read(cmd *cobra.Command) (*prefetch.Input, error) {
 }
 
 // run fetches the input into the job's scope. What it cannot fetch is left to
-// the command, unless there is a lock file: the job might get other commits.
+// the command, unless the input is strict, or there is a lock file: the job might get other commits.
 // The caller must call release, also after an error.
 func (f *warmFlags) run(cmd *cobra.Command, input prefetch.Input, t *target) (release func(), err error) {
 	keep := rand.Text()
@@ -85,6 +85,8 @@ func (f *warmFlags) run(cmd *cobra.Command, input prefetch.Input, t *target) (re
 		return release, errors.New("interrupted before the command was started")
 	case !result.OK && f.lock != "":
 		return release, errors.New("the command was not started, since not all that --lock names could be fetched")
+	case !result.OK && input.Strict:
+		return release, errors.New("the command was not started, since --strict asks that everything is fetched first")
 	case !result.OK:
 		tell(cmd, slog.LevelWarn, "not everything could be fetched beforehand: the command asks for the rest itself")
 	}

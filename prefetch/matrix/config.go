@@ -22,7 +22,7 @@ type test struct {
 	// engines has each server's engine, as far as the config says.
 	engines []pick.Engine
 	gpu     string   // the hardware that a workload names
-	tasks   []string // lm-eval's
+	unread  []string // its parts whose datasets cannot be known
 }
 
 func (t *test) addServer(engine pick.Engine, f flags) {

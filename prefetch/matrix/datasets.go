@@ -32,10 +32,13 @@ var benchDatasets = map[string]benchDataset{
 }
 
 func (g *gatherer) dataset(f flags) {
+	if name := f.text(publicDataset); name != "" {
+		g.test.unread = append(g.test.unread, "aiperf's public dataset "+name)
+	}
 	id := f.text(datasetID)
 	switch kind := f.text(datasetKind); {
 	case kind == speedBench && id == speedBenchID:
-		g.configs.warnf("the prompts of %s are put together from further datasets, which are not known and are left out", id)
+		g.test.unread = append(g.test.unread, "the prompts of "+id)
 	case kind != "hf":
 		return
 	}

@@ -2,7 +2,9 @@ package matrix
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -20,6 +22,8 @@ type task struct {
 	modelArgs block
 }
 
+func (t *task) String() string { return strings.TrimSpace("the lm-eval task " + t.name) }
+
 func (t *task) UnmarshalYAML(n *yaml.Node) error {
 	fields := textfile.Fields(n)
 	t.name = cmp.Or(scalar(*n), scalar(fields["name"]))
@@ -30,9 +34,9 @@ func (t *task) UnmarshalYAML(n *yaml.Node) error {
 // decodeFields is File.Decode for a mapping in which, as for the Python that reads
 // these files, the last of equal keys counts.
 func decodeFields(file textfile.File, fields textfile.Map[yaml.Node], into map[string]any) []error {
-	for key, v := range into {
+	for _, key := range slices.Sorted(maps.Keys(into)) {
 		if field := fields[key]; !textfile.IsNull(&field) {
-			if err := file.Decode(&field, v); err != nil {
+			if err := file.Decode(&field, into[key]); err != nil {
 				return []error{err}
 			}
 		}
@@ -64,7 +68,7 @@ func readEvalConfig(file textfile.File, root *yaml.Node) ([]test, []error) {
 	}
 	t.addServer(pick.VLLM, newFlags(keys, commandLine(args)))
 	for _, task := range tasks {
-		t.tasks = append(t.tasks, task.name)
+		t.unread = append(t.unread, task.String())
 	}
 	return []test{t}, nil
 }
@@ -89,6 +93,9 @@ type workload struct {
 	vllmBench, sglangBench, aiperf struct{ Configs []benchConfig }
 }
 
+// sectionsWithoutData load nothing from the Hub: BFCL's questions come with its package.
+var sectionsWithoutData = []string{"bfcl", "retry", "env"}
+
 // benchConfig is one run of a load generator.
 type benchConfig struct {
 	Backend, Dataset textfile.Text
@@ -99,14 +106,20 @@ type benchConfig struct {
 func readWorkload(file textfile.File, root *yaml.Node) ([]test, []error) {
 	var w workload
 	fields := textfile.Fields(root)
-	if errs := decodeFields(file, fields, map[string]any{
+	sections := map[string]any{
 		"vllm": &w.vllm, "sglang": &w.sglang, "serving": &w.serving,
 		"lm_eval": &w.lmEval, "vllm_bench": &w.vllmBench, "sglang_bench": &w.sglangBench, "aiperf": &w.aiperf,
-	}); errs != nil {
+	}
+	if errs := decodeFields(file, fields, sections); errs != nil {
 		return nil, errs
 	}
 	t := fileTest(file, scalar(fields["name"]))
 	t.gpu = scalar(fields["gpu"])
+	for name, section := range fields {
+		if section.Kind == yaml.MappingNode && sections[name] == nil && !slices.Contains(sectionsWithoutData, name) {
+			t.unread = append(t.unread, "the workloads' section "+name)
+		}
+	}
 	engine, server := pick.VLLM, w.vllm
 	if w.sglang.Model != "" {
 		engine, server = pick.SGLang, w.sglang
@@ -120,7 +133,7 @@ func readWorkload(file textfile.File, root *yaml.Node) ([]test, []error) {
 	}
 
 	for _, task := range w.lmEval.Tasks {
-		t.tasks, t.clients = append(t.tasks, task.name), append(t.clients, newFlags(w.lmEval.ModelArgs, task.modelArgs))
+		t.unread, t.clients = append(t.unread, task.String()), append(t.clients, newFlags(w.lmEval.ModelArgs, task.modelArgs))
 	}
 	for _, config := range append(w.vllmBench.Configs, w.aiperf.Configs...) {
 		t.clients = append(t.clients, config.flags(""))

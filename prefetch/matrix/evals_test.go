@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,21 +53,24 @@ func TestWorkloads(t *testing.T) {
 		},
 		{
 			"vllm: {model: /m}\nlm_eval:\n  model_args: {tokenizer: a/T, tokenizer_backend: null}\n  tasks: [{name: sums}, {name: sums, model_args: {tokenizer: a/U}}]",
-			"client-tokenizer a/T; client-tokenizer a/U", "the lm-eval tasks sums are not known",
+			"client-tokenizer a/T; client-tokenizer a/U", "the lm-eval task sums",
 		},
 		{
 			"vllm: {model: /m}\nvllm_bench: {configs: [{dataset: speed_bench, speed_bench_dataset_subset: long}]}",
-			"dataset datasets/" + speedBenchID + " long test", "further datasets",
+			"dataset datasets/" + speedBenchID + " long test", "the prompts of " + speedBenchID,
 		},
 		{"sglang: {model: /m}\nsglang_bench: {configs: [{dataset: random}]}", "dataset datasets/" + shareGPTID, ""},
 		{"vllm: {model: /m, serve_args: --config more.yaml}", "", "the flags in more.yaml are not read"},
+		{"vllm: {model: /m}\nbfcl: {num_threads: 8}\nverifier: {jobs: [long]}", "", "the workloads' section verifier"},
+		{"vllm: {model: /m}\naiperf: {configs: [{args: {public-dataset: chats}}]}", "", "public dataset chats"},
 		{"vllm: {serve_args: -tp 2}", "", "no model is named"},
 	} {
 		configs, got := needsOfYAML(c.text)
 		expect(t, c.text, got, c.want)
 		expect(t, c.text, configs.Problems, nil)
-		expect(t, c.text, len(configs.Warnings), min(len(c.warning), 1))
-		expectText(t, configs.Warnings, c.warning)
+		doubts := slices.Compact(append(configs.Warnings, configs.Unread...))
+		expect(t, c.text, len(doubts), min(len(c.warning), 1))
+		expectText(t, doubts, c.warning)
 	}
 	c, _ := needsOfYAML("sglang: {model: a/M}")
 	expect(t, "engine", c.Needs(Filter{})[0].Model.Engine, pick.SGLang)
@@ -103,7 +107,7 @@ func TestFoldersAndListsOfYAML(t *testing.T) {
 	list := open(t, filepath.Join(dir, "models.txt"), "")
 	expect(t, "listed", models(list, Filter{}), []string{"a/Small", "a/Big"})
 	expectText(t, list.Problems, "models.txt:5: a config is named relative to its list")
-	expectText(t, list.Warnings, "sums")
+	expectText(t, list.Unread, "sums")
 }
 
 func TestConfigOfAnotherShapeGetsOneError(t *testing.T) {

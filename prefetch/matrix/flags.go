@@ -45,6 +45,7 @@ const (
 	datasetSubset
 	datasetSplit
 	datasetUnstreamed
+	publicDataset
 	flagsFile
 	sglangOnly // what only SGLang takes, and so tells the engine
 	noRepo     // what may look like a repo id and is none
@@ -79,6 +80,7 @@ var spellings = map[setting][]string{
 	datasetSubset:      {"hf_subset"},
 	datasetSplit:       {"hf_split"},
 	datasetUnstreamed:  {"no_stream"},
+	publicDataset:      {"public_dataset"},
 	flagsFile:          {"config"},
 	sglangOnly: {
 		"model_path", "tokenizer_path", "tp_size", "context_length", "mem_fraction_static", "disable_radix_cache",

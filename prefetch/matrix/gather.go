@@ -22,7 +22,6 @@ var (
 
 func (c *Configs) needsOf(tests []test) []pick.Need {
 	g := gatherer{configs: c}
-	tasks := map[string]bool{}
 	for _, g.test = range tests {
 		if !g.test.namesModel() {
 			c.warnf("%v", g.test.errorf("no model is named"))
@@ -38,13 +37,7 @@ func (c *Configs) needsOf(tests []test) []pick.Need {
 			g.dataset(client)
 			g.unknown(client)
 		}
-		for _, task := range g.test.tasks {
-			tasks[task] = true
-		}
-	}
-	if delete(tasks, ""); len(tasks) > 0 {
-		c.warnf("the datasets of the lm-eval tasks %s are not known, so they are left out: name them on the command line or in a list",
-			strings.Join(slices.Sorted(maps.Keys(tasks)), ", "))
+		c.Unread = append(c.Unread, g.test.unread...)
 	}
 	return g.needs
 }

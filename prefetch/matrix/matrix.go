@@ -55,6 +55,7 @@ func splitList(lists ...string) []string {
 type Configs struct {
 	Problems []error  // configs and tests that were passed over
 	Warnings []string // what looks unintended, or cannot be known
+	Unread   []string // the parts of tests whose datasets cannot be known
 	// Engine, if set, is the engine of all tests, whatever they look like.
 	Engine pick.Engine
 

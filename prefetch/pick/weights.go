@@ -34,7 +34,7 @@ var formatExtensions = map[string][]string{
 	"runai_streamer_sharded": {safetensors},
 	"sharded_state":          {safetensors},
 	"pt":                     {".pt"},
-	"npcache":                {".bin"},
+	"npcache":                {".bin", ".pt"},
 }
 
 // defaultIgnore is ignore_patterns in both engines. It does not match the files
@@ -55,7 +55,7 @@ func (ch *chooser) model(m Model) {
 	ch.remoteCode(m)
 	ch.otherModels(m)
 	if strings.Contains(strings.ToLower(ch.need.Repo.ID), "gpt-oss") {
-		ch.doubtf("gpt-oss also loads a tiktoken vocabulary from outside the Hub, which is not cached")
+		ch.Choice.Notes = append(ch.Choice.Notes, "gpt-oss also loads a tiktoken vocabulary from outside the Hub, which is not cached")
 	}
 	ch.Choice.Headers = ch.headers()
 	ch.denseLayers()

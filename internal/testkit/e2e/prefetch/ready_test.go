@@ -2,6 +2,7 @@ package prefetch_test
 
 import (
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,7 @@ func TestListsOfEvaluationsAndWorkloads(t *testing.T) {
 		if !maps.Equal(got.selected(), map[string]string{"org/small": allLoaded, "org/large": allLoaded, "org/draft": allLoaded, "org/words": smallFiles}) {
 			t.Errorf("%q: %q", args, got.selected())
 		}
-		w.contains(strings.Join(got.Warnings, "\n"), "lm-eval tasks sums are not known")
+		w.contains(strings.Join(got.Warnings, "\n"), "the datasets of the lm-eval task sums are not known")
 	}
 }
 
@@ -48,4 +49,61 @@ func TestEngineFlag(t *testing.T) {
 	w.hub.AddRepo("org/m", model("m"))
 	w.contains(w.report(0, "org/m", "--load-format=auto", "--engine=SGLang").selected()["org/m"], shard1, "original/model.safetensors")
 	w.contains(w.prefetch(2, "org/m", "--engine=tgi").Stderr, "use vllm or sglang")
+}
+
+func TestStrictMakesEachDoubtAnError(t *testing.T) {
+	w := newWorld(t)
+	large, small := hubtest.Stated(1, 300<<20, strings.Repeat("a", 64)), hubtest.Text("x")
+	heads := model("heads")
+	heads["vision/tower.pt"] = large
+	w.hub.AddRepo("org/heads", heads)
+	w.hub.AddRepo("org/gpt-oss", model("plain"))
+	w.hub.AddRepo("org/large", hubtest.Files{"model.pt": large})
+	w.hub.AddRepo("org/small", hubtest.Files{"model.pt": small})
+	w.hub.AddRepo("datasets/org/large", hubtest.Files{"rows.parquet": large})
+	w.hub.AddRepo("datasets/org/small", hubtest.Files{"rows.parquet": small})
+	const plain = "model_name: org/gpt-oss\n"
+	for _, c := range []struct{ doubtful, doubt, settled string }{
+		{"model_name: org/heads", "outside its main set", "model_name: org/heads\nignore_patterns: vision/*"},
+		{plain + "judge: org/large", "the unknown key judge", plain + "judge: org/small\nlabel: no/repo"},
+		{plain + "dataset_name: hf\ndataset_path: org/large", "its data is left out", plain + "dataset_name: hf\ndataset_path: org/small"},
+		{plain + "load_format: plugin", `"plugin" is unknown`, plain},
+		{plain + "server_args: --config more.yaml", "more.yaml are not read", plain},
+	} {
+		w.write("c.yaml", c.doubtful)
+		w.contains(strings.Join(w.report(0, "--from", "c.yaml").Warnings, "\n"), c.doubt)
+		got := w.report(1, "--from", "c.yaml", "--strict")
+		if w.contains(strings.Join(got.Errors, "\n"), c.doubt, "--strict"); got.OK || got.Repos[0].Status != "cached" {
+			t.Errorf("%q: a doubt must fail the run and stop no download: %+v", c.doubtful, got)
+		}
+		w.write("c.yaml", c.settled)
+		w.prefetch(0, "--from", "c.yaml", "--strict")
+	}
+
+	w.write("c.yaml", plain+"tasks: [sums]")
+	w.contains(w.prefetch(1, "--from", "c.yaml", "--strict").Stderr, "lm-eval task sums")
+	w.prefetch(0, "--from", "c.yaml", "--strict", "datasets/org/small")
+}
+
+func TestStrictRunStartsOnlyWhenReady(t *testing.T) {
+	w := newWorld(t)
+	w.hub.AddRepo("org/m", model("m"))
+	w.write("ready.yaml", "model_name: org/m")
+	w.write("doubtful.yaml", "model_name: org/m\ntasks: [sums]")
+	noCache := []string{"--upstream", w.hub.URL, "--dir", "ready.yaml/cache"}
+	for _, c := range []struct {
+		args    []string
+		started bool
+	}{
+		{append([]string{"--from=doubtful.yaml"}, w.target...), true},
+		{append([]string{"--from=doubtful.yaml", "--strict"}, w.target...), false},
+		{append([]string{"--from=ready.yaml", "--strict"}, w.target...), true},
+		{append([]string{"--from=ready.yaml"}, noCache...), true},
+		{append([]string{"--from=ready.yaml", "--strict"}, noCache...), false},
+	} {
+		result := w.run(slices.Concat([]string{"run"}, c.args, []string{"--", "echo", "started"})...)
+		if (result.Stdout == "started\n") != c.started || (result.Code == 0) != c.started {
+			t.Errorf("want started %t: %s", c.started, result)
+		}
+	}
 }
