@@ -1,12 +1,12 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD := -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
-TAGS := clients,allclients,live,browser,bucket,deploy,bench,cluster
+TAGS := clients,allclients,live,browser,bucket,deploy,bench,cluster,vllm
 
 # Programs that the slower checks install for themselves.
 export TOOLS_DIR ?= $(CURDIR)/.tools
 
 .PHONY: build install dist test lint fuzz chaos bench \
-	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick test-cluster
+	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick test-cluster test-vllm
 
 build:
 	CGO_ENABLED=0 go build $(BUILD) -o bin/hfcache ./cmd/hfcache
@@ -50,6 +50,10 @@ test-deploy:
 # Two real kubelets in namespaces of their own. Needs root, cgroup v1 and apt.
 test-cluster:
 	go test -count=1 -timeout 60m -tags cluster -v ./internal/testkit/e2e/cluster $(TESTFLAGS)
+
+# Installs vLLM and SGLang, which takes 7 GB. Choose cases as in TESTFLAGS='-run TestJobs/offline'.
+test-vllm:
+	go test -count=1 -timeout 60m -tags vllm -v ./internal/testkit/e2e/vllm $(TESTFLAGS)
 
 CHAOS_TIME ?= 2m
 CHAOS_SEED ?= 1
