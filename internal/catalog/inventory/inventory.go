@@ -50,7 +50,6 @@ type Holding struct {
 	key hub.Repo
 	// Blobs holds the cached content of the commit, each once.
 	Blobs []digest.Blob
-	keys  []digest.Key // of all its known files, cached or not
 }
 
 // Complete reports whether every file of the commit is cached.
@@ -128,40 +127,54 @@ func (inv *Inventory) holdingsOf(key hub.Repo, kept map[string]time.Time) ([]Hol
 	return holdings, err
 }
 
-// knownFiles returns a commit's files by path, and how many it has, if that is
-// known.
-func (inv *Inventory) knownFiles(h Holding) (entries map[string]records.Entry, total int) {
-	key, entries := records.RevisionKey{Repo: h.key, Revision: h.Commit}, map[string]records.Entry{}
+// eachFile visits a commit's known files until visit returns false. It reports
+// whether they were all that the commit has.
+func (inv *Inventory) eachFile(h Holding, visit func(records.Entry) bool) (all bool) {
+	unlisted := map[string]records.Entry{}
 	for _, e := range inv.tables.FilesOf(h.key, h.Commit) {
-		entries[e.Path] = e
+		unlisted[e.Path] = e
 	}
-	if listing, ok := inv.tables.Listings.Read(key); ok {
+	listing, all := inv.tables.Listings.Read(records.RevisionKey{Repo: h.key, Revision: h.Commit})
+	if all {
 		for e, err := range listing.Files {
-			if err != nil {
-				return entries, 0
+			if all = err == nil; all && !visit(e) {
+				return false
 			}
-			entries[e.Path] = e
+			delete(unlisted, e.Path)
 		}
-		total = len(entries)
-	} else if info, ok := inv.tables.Infos.Read(key); ok {
-		total = info.FileCount()
 	}
-	return entries, total
+	for _, e := range unlisted {
+		if !visit(e) {
+			return false
+		}
+	}
+	return all
+}
+
+// keys returns those of a commit's known files and of their headers, cached or not.
+func (inv *Inventory) keys(h Holding) (keys []digest.Key) {
+	inv.eachFile(h, func(e records.Entry) bool {
+		blob := e.Blob(h.key, h.Commit)
+		if keys = append(keys, blob.Key); e.Size > fill.ProbeSize && !inv.store.Has(blob) {
+			keys = append(keys, blob.Key.Head())
+		}
+		return true
+	})
+	return keys
 }
 
 func (inv *Inventory) count(h *Holding) {
-	entries, total := inv.knownFiles(*h)
-	h.Total = total
-	seen := map[digest.Key]bool{}
-	for _, e := range entries {
-		inv.countFile(h, e, seen)
+	seen, known := map[digest.Key]bool{}, 0
+	if inv.eachFile(*h, func(e records.Entry) bool { known++; inv.countFile(h, e, seen); return true }) {
+		h.Total = known
+	} else if info, ok := inv.tables.Infos.Read(records.RevisionKey{Repo: h.key, Revision: h.Commit}); ok {
+		h.Total = info.FileCount()
 	}
 }
 
 // countFile adds a file to h. seen holds the content that h has counted.
 func (inv *Inventory) countFile(h *Holding, e records.Entry, seen map[digest.Key]bool) {
 	blob := e.Blob(h.key, h.Commit)
-	h.keys = append(h.keys, blob.Key)
 	info, cached := inv.store.Info(blob.Key)
 	// Clients never download an empty file.
 	if cached || e.Size == 0 {
@@ -169,7 +182,6 @@ func (inv *Inventory) countFile(h *Holding, e records.Entry, seen map[digest.Key
 			h.LinkedFiles++
 		}
 	} else if e.Size > fill.ProbeSize {
-		h.keys = append(h.keys, blob.Key.Head())
 		info, cached = inv.store.Info(blob.Key.Head())
 	}
 	if cached && !seen[info.Key] {
@@ -203,7 +215,7 @@ func (inv *Inventory) Find(repo hub.Repo, revision string) ([]Holding, error) {
 }
 
 // Pin shields a commit's known files from eviction, now and once they are cached.
-func (inv *Inventory) Pin(h Holding) error { return inv.store.Pin(h.pinOwner(), h.keys) }
+func (inv *Inventory) Pin(h Holding) error { return inv.store.Pin(h.pinOwner(), inv.keys(h)) }
 
 // Unpin undoes Pin.
 func (inv *Inventory) Unpin(h Holding) error { return inv.store.Unpin(h.pinOwner()) }
@@ -222,21 +234,21 @@ func (inv *Inventory) Remove(holdings []Holding) (freed int64, err error) {
 	}
 	orphans, released := map[digest.Blob]bool{}, map[digest.Key]bool{}
 	for _, h := range holdings {
+		for _, key := range inv.keys(h) {
+			released[key] = true
+		}
 		if err := inv.forget(h); err != nil {
 			return 0, err
 		}
 		for _, blob := range h.Blobs {
 			orphans[blob] = true
 		}
-		for _, key := range h.keys {
-			released[key] = true
-		}
 	}
 	err = inv.Holdings(func(other Holding) {
 		for _, blob := range other.Blobs {
 			delete(orphans, blob)
 		}
-		for _, key := range other.keys {
+		for _, key := range inv.keys(other) {
 			delete(released, key)
 		}
 	})

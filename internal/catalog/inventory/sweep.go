@@ -67,12 +67,10 @@ func (inv *Inventory) Sweep(ctx context.Context, authGrace time.Duration, dryRun
 // holdsAny reports whether any content of a commit is cached, be it only the
 // start of a file. It stops at the first, since a sweep visits every commit.
 func (inv *Inventory) holdsAny(h Holding) bool {
-	entries, _ := inv.knownFiles(h)
 	seen := map[digest.Key]bool{}
-	for _, e := range entries {
-		if inv.countFile(&h, e, seen); len(h.Blobs) > 0 {
-			return true
-		}
-	}
-	return false
+	inv.eachFile(h, func(e records.Entry) bool {
+		inv.countFile(&h, e, seen)
+		return len(seen) == 0
+	})
+	return len(seen) > 0
 }
