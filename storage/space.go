@@ -15,9 +15,9 @@ import (
 const (
 	defaultFreePercent = 5
 	maxDefaultFree     = 10 << 30
-	// The same share of the volume's inodes stays free as of its space, within these bounds.
-	leastFreeInodes = 32
-	mostFreeInodes  = 100_000
+	// The same share of the volume's inodes stays free as of its space.
+	leastFreeInodes      = 32
+	maxDefaultFreeInodes = 100_000
 )
 
 // Space is the directory's use of its volume, in bytes.
@@ -48,9 +48,19 @@ func (s *Store) limits() limits {
 	if s.cfg.MinFree != nil {
 		l.minFree = s.cfg.MinFree.of(total)
 	}
-	share := min(1, float64(l.minFree)/float64(total))
-	l.spareInodes = volume.FreeInodes - min(max(int64(share*float64(volume.Inodes)), leastFreeInodes), mostFreeInodes)
+	l.spareInodes = volume.FreeInodes - minFreeInodes(volume, l.minFree, s.cfg.MinFree == nil)
 	return l
+}
+
+func minFreeInodes(volume dir.Volume, minFree int64, isDefault bool) int64 {
+	if volume.Inodes == dir.Unlimited {
+		return 0
+	}
+	n := max(int64(min(1, float64(minFree)/float64(volume.Size))*float64(volume.Inodes)), leastFreeInodes)
+	if isDefault {
+		return min(n, maxDefaultFreeInodes)
+	}
+	return n
 }
 
 // excess is how much must go, if used is to hold unallocated bytes more on disk.
