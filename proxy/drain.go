@@ -26,11 +26,12 @@ func (s *Server) Drain(ctx context.Context) bool {
 
 // holdDrain keeps a drain waiting while a request is handled. A reply during a drain ends
 // its connection, so that the client's next request can go to the process that takes over.
+// So does one from a crowded server, to let a waiting client in.
 func (s *Server) holdDrain(c fiber.Ctx) error {
 	s.transfers.Add(1)
 	defer s.transfers.Add(-1)
 	err := c.Next()
-	if s.draining.Load() {
+	if s.draining.Load() || s.crowded() {
 		c.RequestCtx().SetConnectionClose()
 	}
 	return err

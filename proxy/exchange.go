@@ -34,19 +34,27 @@ type exchange struct {
 	// counted is unset for a prefetch, which is no part of a job's usage.
 	counted bool
 
-	about     hub.Route // what was looked up
-	broken    error     // why the body ended early, unless the client left
-	result    result
-	own       bool // one of hfcache's routes that serves no file
-	streaming bool // the body calls finish
-	firstByte time.Duration
-	waited    time.Duration // for upstream
+	about        hub.Route // what was looked up
+	broken       error     // why the body ended early, unless the client left
+	result       result
+	own          bool // one of hfcache's routes that serves no file
+	streaming    bool // the body calls finish
+	admitted     bool // it holds a token of Server.capacity
+	hasLargeBody bool // it holds Server.largeBody
+	firstByte    time.Duration
+	waited       time.Duration // for upstream
 }
 
 // handle is where every request starts.
 func (s *Server) handle(c fiber.Ctx) error {
 	x := &exchange{Server: s, fiber: c, wire: c.RequestCtx(), method: c.Method()}
 	x.wire.Response.Header.DisableNormalizing() // every name that we set is well formed
+	handled := false
+	defer func() {
+		if !handled {
+			x.leave() // it has panicked
+		}
+	}()
 	err := x.parse()
 	if err == nil {
 		err = x.route()
@@ -61,6 +69,7 @@ func (s *Server) handle(c fiber.Ctx) error {
 		}
 		x.finish(sent, err)
 	}
+	handled = true
 	return nil
 }
 
@@ -132,6 +141,9 @@ func (x *exchange) route() error {
 		return handler()
 	}
 	x.joinJob()
+	if err := x.admit(); err != nil {
+		return err
+	}
 	if strings.HasPrefix(x.path, xetPrefix) {
 		return x.serveXet()
 	}
@@ -222,6 +234,7 @@ func (x *exchange) lookedUp(route hub.Route) {
 
 // finish counts and logs the request, once its body has been sent or has failed.
 func (x *exchange) finish(sent int64, err error) {
+	x.leave()
 	status, took := x.wire.Response.StatusCode(), time.Duration(0)
 	if x.cfg.AccessLog || x.firstByte == 0 {
 		took = time.Since(x.req.Start)

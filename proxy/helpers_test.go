@@ -43,6 +43,7 @@ type options struct {
 	publicURL                  string
 	connections                int
 	maxSize                    int64
+	maxFiles                   int
 	secret                     string
 	bucket                     string
 	listener                   net.Listener
@@ -102,7 +103,7 @@ func start(t *testing.T, upstream string, o options) *cache {
 			Policy: o.policy, RefTTL: cmp.Or(o.refTTL, time.Hour), AuthTTL: cmp.Or(o.authTTL, time.Hour), AuthGrace: cmp.Or(o.authGrace, time.Hour),
 		},
 		Fetch:  fetch.Config{MaxKeep: time.Hour},
-		Proxy:  proxy.Config{Xet: !o.noXet, AccessLog: true},
+		Proxy:  proxy.Config{Xet: !o.noXet, AccessLog: true, MaxPrefetchFiles: o.maxFiles},
 		Bucket: o.bucket, Secret: o.secret, Log: log,
 	}
 	if o.publicURL != "" {

@@ -1,9 +1,12 @@
 package proxy_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -84,4 +87,56 @@ func TestACommitBeyondTheLongestListingIsRefused(t *testing.T) {
 		t.Errorf("the second refusal took %d requests", n)
 	}
 	c.get(repo.ResolvePath("main", "7")).is(200)
+}
+
+func (c *cache) postJSON(route, body string) response {
+	c.t.Helper()
+	return c.do("POST", route, body, "Content-Type", "application/json")
+}
+
+func TestOversizedPrefetchRequestsAreRefusedBeforeTheyAreDecoded(t *testing.T) {
+	_, _, c := setup(t, options{maxFiles: 30_000}, nil)
+	many := func(item string, n int) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
+	names := many(`""`, 20_000)
+	for _, bad := range []struct{ route, body, want string }{
+		{api.PlanPath, `{"selections":` + many("{}", 4*mib/3) + "}", "the limit is 20000"},
+		{api.PlanPath, `{"selections":` + many("null", 50_000) + `,"selections":[]}`, "the limit is 20000"},
+		{api.PlanPath, `{"selections":[{"files":` + names + `},{"HEADERS":` + names + `}]}`, "--max-prefetch-files"},
+		{api.WarmPath, `{"files":` + names + `,"files":` + names + `}`, "--max-prefetch-files"},
+		{api.PlanPath, strings.Repeat(" ", 6*mib), "larger than 4 MiB"},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		c.postJSON(bad.route, bad.body).is(413).says(bad.want)
+		runtime.ReadMemStats(&after)
+		// This counts garbage too, and the test's own copies. Decoding the first would take 700 MiB.
+		if took := after.TotalAlloc - before.TotalAlloc; took > 150*mib {
+			t.Errorf("%.30s… took %d MiB", bad.body, took/mib)
+		}
+	}
+	if left, _ := os.ReadDir(filepath.Join(c.dir, "tmp")); len(left) > 0 {
+		t.Errorf("the requests have left %v", left)
+	}
+}
+
+func TestASlowUploadHoldsUpNoOtherPlan(t *testing.T) {
+	_, _, c := setup(t, options{}, nil)
+	padding := strings.Repeat(" ", 2*mib)
+	body, upload := io.Pipe()
+	defer upload.Close()
+	status := make(chan string, 1)
+	go func() {
+		response, err := c.client.Post(c.URL+api.PlanPath, "application/json", body)
+		if err == nil {
+			err = errors.Join(errors.New(response.Status), response.Body.Close())
+		}
+		status <- err.Error()
+	}()
+	must(io.WriteString(upload, padding))
+	eventually(t, "the upload to be under way", func() bool { return len(must(filepath.Glob(filepath.Join(c.dir, "tmp", "*")))) > 0 })
+	c.postJSON(api.PlanPath, padding+"{}").is(200)
+	must(io.WriteString(upload, "{}"))
+	if _ = upload.Close(); <-status != "200 OK" {
+		t.Error("the slow plan failed, or had timed out before the other went on")
+	}
 }

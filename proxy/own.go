@@ -61,15 +61,11 @@ func (x *exchange) notFound() error {
 }
 
 func (x *exchange) only(method string, handler func() error) func() error {
-	if length := x.wire.Request.Header.ContentLength(); x.method == method && (length > maxQueryBody || length == -1) {
+	if x.method == method || method == http.MethodGet && x.reading() {
 		return func() error {
-			x.largeBody.Lock()
-			defer x.largeBody.Unlock()
+			defer x.releaseLargeBody()
 			return handler()
 		}
-	}
-	if x.method == method || method == http.MethodGet && x.reading() {
-		return handler
 	}
 	return func() error {
 		x.set("Allow", method)

@@ -23,7 +23,10 @@ func (x *exchange) readJSON(value any) error {
 	if !strings.HasPrefix(x.header("Content-Type"), "application/json") {
 		return hub.Errorf(http.StatusUnsupportedMediaType, "this route takes Content-Type: application/json")
 	}
-	body, err := x.readBody(maxOwnBody)
+	body, err := x.readOwnBody()
+	if err == nil {
+		err = x.checkCounts(body)
+	}
 	if err != nil {
 		return err
 	}

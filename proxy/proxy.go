@@ -39,7 +39,6 @@ const (
 	maxPathBytes   = 4096
 	maxTokenBytes  = 4096
 	maxQueryBody   = 1 << 20
-	maxOwnBody     = 64 << 20
 	maxConnections = 16384
 
 	headerTimeout = 30 * time.Second
@@ -64,8 +63,10 @@ type Config struct {
 	Xet       bool   // offer Xet; its routes work either way
 	Secret    []byte // seals Xet tokens and download URLs
 	AccessLog bool
-	Version   string
-	Log       *slog.Logger
+	// MaxPrefetchFiles is the most files that one plan may name; 0 for no limit.
+	MaxPrefetchFiles int
+	Version          string
+	Log              *slog.Logger
 }
 
 // Server serves the Hub's routes and hfcache's own.
@@ -85,6 +86,8 @@ type Server struct {
 	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.
 	staleWarning occasion
+	busyWarning  occasion
+	capacity     capacity
 	peerWarning  occasion
 
 	// ctx ends what is still running when the drain is over.
@@ -108,6 +111,7 @@ func New(cfg Config) *Server {
 		tickets:   newTicketer(cfg.Secret),
 		started:   time.Now(),
 		sockets:   newSockets(stallTimeout),
+		capacity:  processCapacity(),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.links = link.New(cfg.Store, s.log)
@@ -147,7 +151,7 @@ func refuseUnreadable(wire *fasthttp.RequestCtx, err error) {
 
 // Serve serves on ln until Close. Wrapping TCP connections, as TLS must, turns sendfile off.
 func (s *Server) Serve(ln net.Listener) error {
-	return s.app.Listener(socketListener{ln, s.sockets}, fiber.ListenConfig{DisableStartupMessage: true})
+	return s.app.Listener(patientListener{socketListener{ln, s.sockets}, s}, fiber.ListenConfig{DisableStartupMessage: true})
 }
 
 // Close stops serving. Short requests get a moment to finish.

@@ -85,6 +85,8 @@ func describe(err error) (api.Error, *hub.Error) {
 			e.Status = http.StatusConflict
 		case errors.Is(err, digest.ErrCorrupt):
 			e.Status, e.Message = http.StatusBadGateway, "upstream's copy of this file does not match its hash"
+		case dir.IsExhausted(err):
+			e.Status, e.Message = http.StatusServiceUnavailable, "hfcache is out of descriptors or memory for now: try again"
 		case errors.Is(err, dir.ErrNoSpace):
 			e.Status = http.StatusInsufficientStorage
 		case errors.Is(err, io.ErrUnexpectedEOF):

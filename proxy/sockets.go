@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,11 +20,14 @@ type sockets struct {
 
 	mu   sync.Mutex
 	open map[*net.TCPConn]struct{}
+	size atomic.Int64 // of open, for every request to read
 }
 
 func newSockets(patience time.Duration) *sockets {
 	return &sockets{patience: patience, open: map[*net.TCPConn]struct{}{}}
 }
+
+func (s *sockets) count() int { return int(s.size.Load()) }
 
 // awaited reports whether conn has undelivered bytes that its client is still taking.
 func (s *sockets) awaited(conn *net.TCPConn) bool {
@@ -51,6 +55,7 @@ func (s *sockets) release(conn *net.TCPConn) error {
 	}
 	s.mu.Lock()
 	delete(s.open, conn)
+	s.size.Store(int64(len(s.open)))
 	s.mu.Unlock()
 	return closeNow(conn)
 }
@@ -93,6 +98,7 @@ func (l socketListener) Accept() (net.Conn, error) {
 		l.sockets.mu.Lock()
 		defer l.sockets.mu.Unlock()
 		l.sockets.open[tcp] = struct{}{}
+		l.sockets.size.Add(1)
 	}
 	return conn, err
 }

@@ -77,6 +77,7 @@ type cacheFlags struct {
 	allow, deny, lend                   []string
 	xet                                 *choice
 	fleet                               peers.Config // only serve has one
+	maxPrefetchFiles                    int          // likewise
 }
 
 func (f *cacheFlags) register(cmd *cobra.Command) {
@@ -158,7 +159,7 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 		Hub:     hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion()},
 		Catalog: catalog.Config{Policy: policy, RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace},
 		Fetch:   fetch.Config{MaxKeep: f.maxKeep},
-		Proxy:   proxy.Config{PublicURL: publicURL, Xet: f.xet.value == "on", AccessLog: accessLog, Version: currentVersion()},
+		Proxy:   proxy.Config{PublicURL: publicURL, Xet: f.xet.value == "on", AccessLog: accessLog, Version: currentVersion(), MaxPrefetchFiles: f.maxPrefetchFiles},
 		Peers:   f.fleet,
 		Bucket:  f.bucket, Secret: secret, Log: log,
 	}

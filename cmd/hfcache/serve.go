@@ -56,6 +56,7 @@ SIGTERM lets running downloads finish for up to --drain; a second signal stops a
 	flags.StringVar(&f.tlsKey, "tls-key", "", "PEM `file` with the certificate's key")
 	flags.StringVar(&f.endpointFile, "endpoint-file", "", "`file` to write the cache's URL to once it is ready")
 	flags.StringArrayVar(&f.peers, "peers", nil, "`host:port` of the caches to fill from, separated by commas; a name stands for all its addresses (needs HFCACHE_SECRET)")
+	flags.IntVar(&f.maxPrefetchFiles, "max-prefetch-files", 200_000, "most files that one prefetch may select, which bounds its memory; 0 for no limit")
 	durationVar(cmd, &f.drain, "drain", 5*time.Minute, "how long running downloads get after SIGTERM")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
@@ -64,6 +65,9 @@ SIGTERM lets running downloads finish for up to --drain; a second signal stops a
 func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err := f.sidecar.check(); err != nil {
 		return err
+	}
+	if f.maxPrefetchFiles < 0 || f.maxPrefetchFiles > 100_000_000 {
+		return usagef("--max-prefetch-files must be between 0 and 100000000")
 	}
 	var publicURL *url.URL
 	if f.publicURL != "" {

@@ -42,6 +42,9 @@ func serveInfo(x *exchange, v view) {
 	x.json(info)
 }
 
+// maxSiblings is about where the Hub cuts the files in repo info short, without a word.
+const maxSiblings = 100_000
+
 func siblings(v view, blobs bool) any {
 	type sibling struct {
 		Name   string `json:"rfilename"`
@@ -49,7 +52,7 @@ func siblings(v view, blobs bool) any {
 		Size   *int64 `json:"size,omitempty"`
 		LFS    object `json:"lfs,omitempty"`
 	}
-	list := make([]sibling, 0, len(v.commit.files))
+	list := make([]sibling, 0, min(len(v.commit.files), maxSiblings))
 	for _, name := range v.commit.tree().all {
 		f := v.commit.files[name]
 		if f == nil || f.oddType != "" {
@@ -62,7 +65,9 @@ func siblings(v view, blobs bool) any {
 				s.LFS = object{"sha256": v.mask(f.SHA256()), "size": f.size, "pointerSize": len(f.Pointer())}
 			}
 		}
-		list = append(list, s)
+		if list = append(list, s); len(list) == maxSiblings {
+			break
+		}
 	}
 	return list
 }
