@@ -6,12 +6,15 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io/fs"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"hfcache/internal/api"
 	"hfcache/internal/testkit/e2e/harness"
@@ -54,27 +57,45 @@ func sizeOf(files hubtest.Files) (size int64) {
 	return size
 }
 
-// diskBlocks is what a tree takes on the disk.
-func diskBlocks(root string) (bytes int64) {
-	check(filepath.Walk(root, func(_ string, info fs.FileInfo, err error) error {
-		if err == nil {
-			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+// relay passes connections on to a server. It counts the bytes that come back, whatever the server reports.
+func (b *bench) relay(to *server) (url string, received *atomic.Int64) {
+	ln, received := must(net.Listen("tcp", "127.0.0.1:0")), new(atomic.Int64)
+	b.Cleanup(func() { _ = ln.Close() })
+	go func() {
+		for client, err := ln.Accept(); err == nil; client, err = ln.Accept() {
+			server := must(net.Dial("tcp", strings.TrimPrefix(to.url, "http://")))
+			go func() {
+				defer server.Close()
+				_, _ = io.Copy(server, client)
+			}()
+			go func() {
+				defer client.Close()
+				_, _ = io.Copy(io.MultiWriter(byteCounter{received}, client), server)
+			}()
 		}
-		return err
-	}))
-	return bytes
+	}()
+	return "http://" + ln.Addr().String(), received
 }
 
-// snapshot runs timedSnapshot, and returns the time of the call and what went to standard error.
-func snapshot(cmd *exec.Cmd, files hubtest.Files) (seconds float64, log string) {
+type byteCounter struct{ total *atomic.Int64 }
+
+func (c byteCounter) Write(p []byte) (int, error) {
+	c.total.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// snapshot runs timedSnapshot, and returns the seconds of the call and of the command, and what went to standard error.
+func snapshot(cmd *exec.Cmd, files hubtest.Files) (seconds, whole float64, log string) {
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	var size int64
+	start := time.Now()
 	output, err := cmd.Output()
+	whole = time.Since(start).Seconds()
 	if _, scanErr := fmt.Sscan(string(output), &seconds, &size); err != nil || scanErr != nil || size != sizeOf(files) {
 		panic(fmt.Sprintf("%s: %v, with %d bytes of %d\n%s", cmd, err, size, sizeOf(files), &stderr))
 	}
-	return seconds, stderr.String()
+	return seconds, whole, stderr.String()
 }
 
 func (b *bench) links() {
@@ -98,16 +119,17 @@ func (b *bench) links() {
 		return cmd
 	}
 	var served int64
-	linked := func(repo string, files hubtest.Files) float64 {
-		seconds, log := snapshot(run(call(repo)), files)
+	// linked returns the seconds of the call, and of the whole command.
+	linked := func(cmd *exec.Cmd, files hubtest.Files) (call, whole float64) {
+		call, whole, log := snapshot(run(cmd), files)
 		var report api.Report
 		check(json.Unmarshal([]byte(log[strings.Index(log, "{\n"):]), &report))
 		if served += report.BytesServed; report.BytesLinked != sizeOf(files) {
 			panic("not all was linked: " + log)
 		}
-		return seconds
+		return call, whole
 	}
-	// A sidecar's folder stays, so it can be the full client cache, and be measured.
+	// A sidecar's folder stays, so it can be the full client cache.
 	full := b.dir()
 	sidecar := b.hfcacheIn(dir, nil, "--upstream", hub.URL, "--link-into", full)
 	for _, client := range [][]string{{"0.36.2"}, {"2.8.0", "hf_xet==1.8.2"}} {
@@ -117,24 +139,36 @@ func (b *bench) links() {
 		}
 		python = filepath.Join(must(harness.Venv(name, append([]string{"huggingface_hub==" + version}, client[1:]...)...)), "python")
 		snapshot(call(repoName, "HF_ENDPOINT="+sidecar.url, "HF_HUB_CACHE="+full), files)
-		t := medians(3*b.rounds,
-			func() float64 { return linked(repoName, files) },
-			func() float64 { seconds, _ := snapshot(call(repoName, "HF_HUB_CACHE="+full), files); return seconds })
-		b.record("`snapshot_download` "+version+" of a warm 20 GiB model by links: against a full client cache", t[0]/t[1], "×", atMost(1.5),
-			"%.0f ms against %.0f ms; 5 sparse shards and 10 small files", t[0]*1000, t[1]*1000)
+		var calls, wholes [2][]float64
+		for range 3 * b.rounds {
+			linkedCall, linkedWhole := linked(call(repoName), files)
+			fullCall, fullWhole, _ := snapshot(call(repoName, "HF_HUB_CACHE="+full), files)
+			calls[0], calls[1] = append(calls[0], linkedCall), append(calls[1], fullCall)
+			wholes[0], wholes[1] = append(wholes[0], linkedWhole), append(wholes[1], fullWhole)
+		}
+		b.record("`run --link` with `snapshot_download` "+version+" of a warm 20 GiB model: against Python on a full client cache",
+			medianRatio(wholes[0], wholes[1]), "×", atMost(1.5), "%.0f ms against %.0f ms; 5 sparse shards and 10 small files", median(wholes[0])*1000, median(wholes[1])*1000)
+		b.record("The call alone, without the start of Python and hfcache",
+			medianRatio(calls[0], calls[1]), "×", atMost(1.5), "%.0f ms against %.0f ms; the client sends a HEAD for each file", median(calls[0])*1000, median(calls[1])*1000)
 	}
-	t := medians(b.rounds,
-		func() float64 { return timed(run(call(repoName))) },
-		func() float64 { return timed(call(repoName, "HF_HUB_CACHE="+full)) })
-	b.record("The same as whole commands, with `hfcache run --link` and Python's start", t[0]/t[1], "×", atMost(1.5), "%.2f s against %.2f s", t[0], t[1])
-	b.record("File bytes on the socket for those", float64(served), " B", atMost(0), "")
-	b.record("Disk taken in the job's cache", float64(diskBlocks(full))/mib, " MiB", atMost(1), "")
 
-	t = medians(min(3, b.rounds), func() float64 { return linked(small, smallFiles) }, func() float64 {
+	url, received := b.relay(s)
+	cmd := call(repoName, "HF_ENDPOINT="+url)
+	settle() // a page that is dirty already would not count again
+	before := s.counter("io", "write_bytes")
+	linked(cmd, files)
+	written := s.counter("io", "write_bytes") - before + float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Oublock)*512
+	b.record("File bytes on the socket for those jobs", float64(served), " B", atMost(0), "all answers to one job are %.0f KiB", float64(received.Load())/1024)
+	b.record("Written to the disk for one, by the client and the cache", written/mib, " MiB", atMost(1), "")
+
+	t := medians(min(3, b.rounds), func() float64 {
+		seconds, _ := linked(call(small), smallFiles)
+		return seconds
+	}, func() float64 {
 		home := b.dir()
 		defer settle()
 		defer os.RemoveAll(home)
-		seconds, _ := snapshot(call(small, "HF_HOME="+home), smallFiles)
+		seconds, _, _ := snapshot(call(small, "HF_HOME="+home), smallFiles)
 		return seconds
 	})
 	b.record("`snapshot_download` of a warm 2 GiB model: copying against links", t[1]/t[0], "×", target{}, "%.1f s against %.0f ms", t[1], t[0]*1000)
