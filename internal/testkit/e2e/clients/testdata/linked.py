@@ -42,10 +42,19 @@ def try_to_change(path: Path) -> list[str]:
     return worked
 
 
+def load_with_transformers(repo: str) -> bool:
+    """Loads the config and the tokenizer, and gets the shards as from_pretrained does, without torch."""
+    from transformers.utils.hub import cached_file, get_checkpoint_shard_files
+
+    shards, _ = get_checkpoint_shard_files(repo, cached_file(repo, "model.safetensors.index.json"))
+    linked = [shard for shard in shards if os.path.realpath(shard).startswith(os.environ["HFCACHE_VIEW"])]
+    return drive.transformers(repo)["hidden_size"] == 64 and len(linked) == 2
+
+
 def main(repo: str, *actions: str) -> dict[str, Any]:
     result: dict[str, Any] = {}
     if "transformers" in actions:
-        result["Loaded"] = drive.transformers(repo)["hidden_size"] == 64
+        result["Loaded"] = load_with_transformers(repo)
     hub.hf_hub_download(repo, "config.json")
     folder = Path(hub.snapshot_download(repo))
     deadline = time.monotonic() + 60
