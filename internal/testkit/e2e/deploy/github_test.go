@@ -45,7 +45,7 @@ func TestGitHubFilesLint(t *testing.T) {
 	// actionlint checks an action's inputs and outputs, but not its script.
 	script := filepath.Join(repo, "action.sh")
 	writeFile(t, script, "#!/bin/bash\n"+decode[action](t, actionText).Runs.Steps[0].Run)
-	harness.Exec(t, tool(t, "shellcheck", script, inRepo(t, "deploy/dist.sh"))).OK(t)
+	harness.Exec(t, tool(t, "shellcheck", script, inRepo(t, "deploy/dist.sh"), inRepo(t, "deploy/docker-run.sh"))).OK(t)
 }
 
 // A runner runs the scripts of one job of the workflow, and of the action that it uses.
