@@ -71,7 +71,7 @@ func (c cluster) in(t *testing.T) cluster {
 	c.hub.Reset()
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(output("sh", "-c", `kubectl get pods -A -o wide; kubectl events -A --types=Warning | tail -n 15
+			t.Log(output("sh", "-c", `kubectl get pods -A -o wide --field-selector=status.phase!=Succeeded; kubectl events -A --types=Warning | tail -n 15
 				kubectl logs -n cache -l app.kubernetes.io/name=hfcache --all-containers --prefix --tail=200 --max-log-requests=20 | grep -v ' status=20' | tail -n 30`))
 		}
 	})

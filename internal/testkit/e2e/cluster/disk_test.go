@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -60,6 +61,19 @@ func testDiskPressure(c cluster) {
 		if time.Since(start) > 30*time.Second {
 			c.Error("that is more than 30 s")
 		}
+	}
+
+	// Other data takes more than the cache can give. The kubelet must leave the cache running, and it must still serve.
+	c.await("DiskPressure", func() bool {
+		if free, _ := c.space("node1"); free > 6 {
+			c.crowd("node1", 5)
+		}
+		return c.kubectl("", "get", "node", "node1", `-o=jsonpath={.status.conditions[?(@.type=="DiskPressure")].status}`) == "True"
+	})
+	time.Sleep(25 * time.Second) // the kubelet looks for a pod to evict every 10 s
+	m := c.addModel("org/no-room", 4*percent)
+	if got := c.get(plain, cache.url()+m.path(), token); !bytes.Equal(got, m.weights.Bytes()) {
+		c.Errorf("under DiskPressure, got %d bytes that are not %s", len(got), m.name)
 	}
 	if now := c.cacheOn("node1"); now.Metadata.UID != cache.Metadata.UID || strings.Contains(c.kubectl("", "-n", "cache", "get", "events"), "Evicted") {
 		c.Error("the cache's pod was evicted")

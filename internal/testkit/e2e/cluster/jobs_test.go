@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"net/http"
 	"strings"
+	"time"
 
 	"hfcache/internal/api"
 	"hfcache/internal/testkit/hubtest"
@@ -25,7 +26,7 @@ type model struct {
 
 func (c cluster) addModel(name string, size int64) model {
 	m := model{name, hubtest.Generated(uint64(crc32.ChecksumIEEE([]byte(name))), size)}
-	c.hub.AddRepo(name, hubtest.Files{"config.json": hubtest.Text("{}"), "model.safetensors": m.weights}).SetVisibility(hubtest.Gated).Grant(token)
+	c.hub.AddRepo(name, hubtest.Files{"config.json": hubtest.Text(fmt.Sprintf(`{"name": %q}`, name)), "model.safetensors": m.weights}).SetVisibility(hubtest.Gated).Grant(token)
 	return m
 }
 
@@ -60,6 +61,8 @@ spec:
 type result struct {
 	pod
 	Endpoint, SHA256, Path string
+	Writable               bool     // whether the job could change its weights
+	Visible                []string // what it sees of the node's cache
 }
 
 // id is that of the job's scope.
@@ -104,19 +107,13 @@ func (c cluster) report(cache pod, id string) (report api.Report) {
 // wantReport waits for a job's figures, since other processes see them a moment late.
 func (c cluster) wantReport(cache pod, id string, hits, misses int64) {
 	c.Helper()
-	var report api.Report
-	defer func() {
-		if c.Failed() {
-			c.Logf("the report: %+v", report)
-		}
-	}()
-	c.await(fmt.Sprintf("%d hits and %d misses of %s", hits, misses, id), func() bool {
-		report = c.report(cache, id)
-		if report.Hits > hits || report.Misses > misses {
-			c.Fatalf("want %d hits and %d misses", hits, misses)
-		}
-		return report.Hits == hits && report.Misses == misses
-	})
+	report := c.report(cache, id)
+	for deadline := time.Now().Add(30 * time.Second); report.Hits+report.Misses < hits+misses && time.Now().Before(deadline); report = c.report(cache, id) {
+		time.Sleep(time.Second)
+	}
+	if report.Hits != hits || report.Misses != misses {
+		c.Errorf("%s has %d hits and %d misses of %s, want %d and %d", cache.Metadata.Name, report.Hits, report.Misses, id, hits, misses)
+	}
 }
 
 // wantFromHub checks how many copies of the model the Hub has sent since the last check.

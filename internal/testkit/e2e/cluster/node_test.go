@@ -119,11 +119,13 @@ func testUpgradeDuringDownloads(c cluster) {
 		c.Errorf("the upgrade has displaced a job: %+v", filler)
 	}
 
-	// One report has what two processes served.
+	// One report has what two processes served, and a third still has it.
 	c.startJob("node", "node1", before, id).wait()
-	if report := c.report(c.cacheOn("node1"), "across"); len(report.Used) != 4 || report.BytesServed < 2*before.weights.Size()+during.weights.Size() {
-		c.Errorf("the report after the upgrade: %+v", report)
-	}
+	c.wantReport(c.cacheOn("node1"), "across", 2, 4)
+	c.kubectl("", "-n", "cache", "delete", "pod", c.cacheOn("node1").Metadata.Name)
+	c.await("the next pod", func() bool { return len(c.caches("node")) == 2 })
+	c.awaitRollout()
+	c.wantReport(c.cacheOn("node1"), "across", 2, 4)
 }
 
 func closed(signal <-chan struct{}) bool {

@@ -4,10 +4,13 @@ package cluster
 
 import (
 	"encoding/json"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"hfcache/internal/testkit/e2e/harness"
 )
 
 // recipe reads a file under deploy/, and fits it to this cluster: its images, its Hub, and nodes with two CPUs and no GPU.
@@ -29,17 +32,21 @@ func (c cluster) recipe(path, image string, m model) string {
 	return text
 }
 
-// wantLinked checks that a job read its weights through a link, and not from a copy.
+// wantLinked checks that a job read its weights through a link, could not change them,
+// and saw only its model's two files of all that the node has.
 func (c cluster) wantLinked(r result) {
 	c.Helper()
 	if !strings.HasPrefix(r.Path, "/hfcache/view/") {
 		c.Errorf("the job read %s; its sidecar says:\n%s", r.Path, c.log(r.pod, "hfcache"))
+	} else if r.Writable || len(r.Visible) != 2 {
+		c.Errorf("the job sees %v; its weights are writable: %v", r.Visible, r.Writable)
 	}
 }
 
-// wantNoViews checks that the sidecars have let go of the files of their jobs, which have ended.
+// wantNoViews checks that the links of jobs that have ended go with the next collection.
 func (c cluster) wantNoViews(node string) {
 	c.Helper()
+	harness.Exec(c, exec.Command("bin/hfcache", "gc", "--dir="+node+"/cache/hfcache")).OK(c)
 	if left, err := filepath.Glob(node + "/cache/hfcache/views/*/files/*"); err != nil || len(left) > 0 {
 		c.Errorf("%s still has links: %v %v", node, left, err)
 	}

@@ -16,4 +16,11 @@ if "CA" in os.environ:
     os.environ["SSL_CERT_FILE"] = "/tmp/ca.crt"
 weights = Path(snapshot_download(sys.argv[-1])) / "model.safetensors"
 digest = hashlib.sha256(weights.read_bytes()).hexdigest()
-print("\nloaded", json.dumps({"endpoint": endpoint, "sha256": digest, "path": str(weights.resolve())}))
+result = {
+    "endpoint": endpoint,
+    "sha256": digest,
+    "path": str(weights.resolve()),
+    "writable": os.access(weights, os.W_OK),
+    "visible": [path.name for path in Path("/hfcache/view").rglob("*")],
+}
+print("\nloaded", json.dumps(result))
