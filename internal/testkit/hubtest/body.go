@@ -1,6 +1,7 @@
 package hubtest
 
 import (
+	"crypto/sha256"
 	"io"
 	"net/http"
 	"slices"
@@ -90,7 +91,7 @@ func (x *exchange) bodyFaults(status int, b body) (traps []trap, rate int64) {
 		e := f.effect
 		switch e.kind {
 		case throttle:
-			if f.claim(x.seen) {
+			if lot := sha256.Sum256([]byte(x.r.RemoteAddr)); float64(lot[0])/256 < e.share && f.claim(x.seen) {
 				rate = e.amount
 				f.reach()
 			}

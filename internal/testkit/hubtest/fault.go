@@ -36,6 +36,7 @@ type Effect struct {
 	kind     effectKind
 	amount   int64 // a status, an offset or bytes a second
 	relative bool
+	share    float64 // of the connections that are throttled
 	duration time.Duration
 	headers  []string
 	answer   func(*exchange) // if set, it sends the answer of a Status
@@ -67,7 +68,12 @@ func RateLimited(reset time.Duration) Effect { return Effect{kind: rateLimited, 
 func IgnoreRange() Effect { return Effect{kind: ignoreRange} }
 
 // Throttle holds each response, and so each connection, to a speed.
-func Throttle(bytesPerSecond int64) Effect { return Effect{kind: throttle, amount: bytesPerSecond} }
+func Throttle(bytesPerSecond int64) Effect { return ThrottleSome(1, bytesPerSecond) }
+
+// ThrottleSome throttles a share of the connections, each for all its life.
+func ThrottleSome(share float64, bytesPerSecond int64) Effect {
+	return Effect{kind: throttle, amount: bytesPerSecond, share: share}
+}
 
 // CutAt closes the connection just before a file's byte at offset.
 func CutAt(offset int64) Effect { return Effect{kind: cut, amount: offset} }

@@ -48,7 +48,7 @@ func (h *Hub) serveResolve(x *exchange, v view) {
 	case f.lfs:
 		h.linkXet(header, v, f)
 		header.Set("Cache-Control", "no-store")
-		x.redirect(http.StatusFound, h.signURL("/objects/"+f.SHA256()+"/"+name))
+		x.redirect(http.StatusFound, h.signRange("/objects/"+f.SHA256()+"/"+name, x.seen.Range))
 	default:
 		x.redirect(http.StatusTemporaryRedirect, fmt.Sprintf("%s/api/resolve-cache/%s/%s/%s/%s?%s=&etag=%s",
 			h.mirror.Prefix, v.kind, v.id, v.commit.id, escapePath(name), url.QueryEscape(x.path), url.QueryEscape(etag)))
@@ -92,11 +92,15 @@ func (h *Hub) serveCAS(x *exchange) {
 	x.fail(http.StatusBadRequest, "", "The fake Xet store holds nothing.")
 }
 
-func (h *Hub) signURL(path string) string {
+func (h *Hub) signURL(path string) string { return h.signRange(path, "") }
+
+// signRange signs a URL that serves only span, unless that is "". Seven projects
+// report this of the Hub's CDN, for a file that was resolved with a Range.
+func (h *Hub) signRange(path, span string) string {
 	h.mu.RLock()
 	expires := time.Now().Add(h.urlLife + time.Second - 1).Unix()
 	h.mu.RUnlock()
-	return fmt.Sprintf("%s%s?Expires=%d&Signature=%s", h.CDNURL, escapePath(path), expires, h.signature(path, expires))
+	return fmt.Sprintf("%s%s?Expires=%d&Range=%s&Signature=%s", h.CDNURL, escapePath(path), expires, url.QueryEscape(span), h.signature(path+span, expires))
 }
 
 func (h *Hub) signature(path string, expires int64) string {
@@ -110,8 +114,12 @@ func (h *Hub) signature(path string, expires int64) string {
 func (h *Hub) serveCDN(x *exchange) {
 	query := x.r.URL.Query()
 	expires, _ := strconv.ParseInt(query.Get("Expires"), 10, 64) // 0 has expired
-	if time.Now().Unix() >= expires || query.Get("Signature") != h.signature(x.r.URL.Path, expires) {
+	if time.Now().Unix() >= expires || query.Get("Signature") != h.signature(x.r.URL.Path+query.Get("Range"), expires) {
 		x.send(http.StatusForbidden, "application/xml", []byte("<Error><Code>AccessDenied</Code><Message>Request has expired</Message></Error>"))
+		return
+	}
+	if span := query.Get("Range"); span != "" && span != x.seen.Range {
+		x.send(http.StatusForbidden, "text/plain", []byte("Auth failed: invalid range"))
 		return
 	}
 	segments := strings.Split(x.r.URL.Path, "/") // signed, so "", the area, the digest, ...
