@@ -164,10 +164,11 @@ func TestAFillWaitsOutARateLimitAndKeepsItsClientAlive(t *testing.T) {
 func TestAProbeLeavesTheRestAlone(t *testing.T) {
 	f := hubtest.Generated(1, 40*mib)
 	upstream, _, c := setup(t, options{}, one(f))
+	const block = 128 << 10
 	var asked int64
 	for _, r := range [][2]int64{{0, 100001}, {0, 100001}, {0, 8}, {8, 5000}, {20 * mib, mib}, {39 * mib, mib}, {10 * mib, mib}} {
 		c.get(weights, "Range", fmt.Sprintf("bytes=%d-%d", r[0], r[0]+r[1]-1)).is(206).holds(f.Range(r[0], r[1]))
-		asked += r[1]
+		asked += (r[1] + block - 1) / block * block
 	}
 	if got := upstream.FileBytes(); got != asked || c.blobs() != 0 {
 		t.Errorf("fetched %d bytes for probes of %d, and stored %d blobs", got, asked, c.blobs())

@@ -14,6 +14,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/stall"
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
@@ -89,6 +90,8 @@ func describe(err error) (api.Error, *hub.Error) {
 			e.Status, e.Message = http.StatusServiceUnavailable, "hfcache is out of descriptors or memory for now: try again"
 		case errors.Is(err, dir.ErrNoSpace):
 			e.Status = http.StatusInsufficientStorage
+		case errors.Is(err, stall.ErrStalled):
+			e.Status, e.Message = http.StatusGatewayTimeout, "upstream's download has made "+e.Message
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			e.Status = http.StatusBadGateway
 		case errors.Is(err, fill.ErrClosed), errors.Is(err, context.Canceled):

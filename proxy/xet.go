@@ -27,7 +27,7 @@ const (
 var reconstructionPath = regexp.MustCompile(`^` + xetPrefix + `(?:v([12])/)?reconstructions?/([0-9a-f]{64})$`)
 
 // offersXet reports whether a client should be led to Xet for a file. One that
-// cannot be stored is verified only when it is read in one piece.
+// cannot be stored is fetched twice unless it is read in order.
 func (x *exchange) offersXet(f catalog.File) bool {
 	// A peer keeps the hash, and decides for itself.
 	return x.req.Caller.Member && f.XetHash != "" || x.cfg.Xet && f.XetHash != "" && f.Size >= minXetSize && (f.Size > maxPlainSize || x.store.Fits(f.Blob))

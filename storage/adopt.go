@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -70,7 +72,7 @@ func (s *Store) adoptLink(temp string, b digest.Blob) error {
 	if err != nil || info.Size() != b.Size {
 		return errors.Join(digest.ErrCorrupt, err)
 	}
-	if dir.IsLinked(info) {
+	if s.CheckHead(b.Key, f); dir.IsLinked(info) {
 		return s.publish(temp, info, b.Key, key)
 	}
 	// A reflink is a file of our own, and counts in full.
@@ -81,12 +83,32 @@ func (s *Store) adoptLink(temp string, b digest.Blob) error {
 }
 
 // PutHead keeps the first bytes of k's content, so that ranges within them are
-// served without the rest. They cannot be verified.
+// served without the rest. They can be verified only once the rest is there.
 func (s *Store) PutHead(k digest.Key, head io.Reader, size int64) error {
 	if err := s.Remove(k.Head()); err != nil {
 		return err
 	}
 	return s.put(digest.Blob{Key: k.Head(), Size: size}, head)
+}
+
+// CheckHead compares the kept first bytes of k, if any, with its verified content.
+// A head that differs is removed, and k is tainted, since a client may have had it.
+func (s *Store) CheckHead(k digest.Key, content io.ReaderAt) (agrees bool) {
+	head, err := s.OpenBlob(digest.Blob{Key: k.Head(), Size: anySize})
+	if err != nil {
+		return true
+	}
+	defer head.Close()
+	kept, right := sha256.New(), sha256.New()
+	n, err := io.Copy(kept, head)
+	if _, rightErr := io.Copy(right, io.NewSectionReader(content, 0, n)); err == nil && rightErr == nil && bytes.Equal(kept.Sum(nil), right.Sum(nil)) {
+		return true
+	}
+	s.Counters.HashFailures.Add(1)
+	s.log.Warn("a kept header differs from its file and is dropped", "blob", k)
+	s.Taint(k)
+	_ = s.Remove(k.Head()) // the file is served in its place anyway
+	return false
 }
 
 // HeadSize is how many first bytes of k's content are kept.
@@ -116,6 +138,7 @@ func (s *Store) put(b digest.Blob, content io.Reader) error {
 		if key, err = d.Verdict(); err != nil {
 			return err
 		}
+		s.CheckHead(b.Key, f)
 	}
 	return s.Publish(f, b.Key, key)
 }

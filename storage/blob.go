@@ -249,14 +249,28 @@ func (s *Store) rehash(k digest.Key) (fileState, error) {
 	return stateOf(info), nil
 }
 
-// Verify hashes a stored blob again. A bad one is removed and reported as ErrCorrupt.
+// ErrBadHead is digest.ErrCorrupt for the kept header of a blob that is itself good.
+var ErrBadHead = fmt.Errorf("its kept header: %w", digest.ErrCorrupt)
+
+// Verify hashes a stored blob again, and compares its kept header. What is bad is
+// removed, and reported as digest.ErrCorrupt or ErrBadHead.
 func (s *Store) Verify(k digest.Key) error {
-	if k.Checkable() {
-		_, err := s.rehash(k)
+	if !k.Checkable() {
+		_, err := s.load(k)
 		return err
 	}
-	_, err := s.load(k)
-	return err
+	if _, err := s.rehash(k); err != nil {
+		return err
+	}
+	f, err := os.Open(blobPath(s.cfg.Dir, k))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if !s.CheckHead(k, f) {
+		return ErrBadHead
+	}
+	return nil
 }
 
 func (s *Store) noteChecked(path string, info fs.FileInfo) error {

@@ -90,7 +90,7 @@ func (f *cacheFlags) register(cmd *cobra.Command) {
 	durationVar(cmd, &f.maxKeep, "max-keep", 24*time.Hour, "longest time that a prefetch may shield its files from eviction")
 	f.maxKeepSize = amountFlag{storage.Amount{Percent: 90}, "90%"}
 	flags.Var(&f.maxKeepSize, "max-keep-size", "most that prefetches may shield together, as a size or a share of the capacity")
-	flags.IntVar(&f.connections, "connections", 16, "parallel connections to upstream for each file")
+	flags.IntVar(&f.connections, "connections", 0, "parallel connections for each file (default 16, and up to 64 while more help)")
 	flags.BoolVar(&f.offline, "offline", false, "never contact upstream")
 	flags.StringVar(&f.bucket, "bucket", "", "`s3://name/prefix` of a bucket that caches share")
 	flags.StringVar(&f.secretFile, "secret-file", "", "`file` with the secret that a fleet shares (or set HFCACHE_SECRET)")
@@ -131,8 +131,8 @@ func (f *cacheFlags) policy() (policy catalog.Policy, err error) {
 }
 
 func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) (*node.Node, error) {
-	if f.connections < 1 || f.connections > maxConnections {
-		return nil, usagef("--connections must be between 1 and %d", maxConnections)
+	if f.connections < 0 || f.connections > maxConnections {
+		return nil, usagef("--connections must be between 1 and %d, or 0 to let hfcache choose", maxConnections)
 	}
 	policy, err := f.policy()
 	if err != nil {

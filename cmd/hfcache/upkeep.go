@@ -94,6 +94,9 @@ func newVerifyCommand() *cobra.Command {
 		scanErr := d.store.EachBlob(func(blob storage.BlobInfo) error {
 			group.Go(func() error {
 				err := d.store.Verify(blob.Key)
+				if errors.Is(err, storage.ErrBadHead) {
+					blob.Key = blob.Key.Head()
+				}
 				mu.Lock()
 				defer mu.Unlock()
 				if errors.Is(err, digest.ErrCorrupt) {

@@ -3,127 +3,104 @@ package fetch
 import (
 	"context"
 	"errors"
-	"io"
+	"io/fs"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
+	"hfcache/internal/stall"
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/fill"
 	"hfcache/storage/s3"
 )
 
-// Read serves a range that the store does not have, from the bucket or upstream.
+// Read serves a range that the store does not have.
 func (c *Fetcher) Read(req *catalog.Request, f catalog.File, r storage.Request) (storage.Body, error) {
 	c.catalog.Restore(f)
 	c.readAhead(f)
-	deadline := req.Start.Add(catalog.RetryFor)
-	source := c.source(f)
-	if r.Len <= fill.ProbeSize && r.Off < probeLength {
-		source = c.withSharedHead(f, source)
+	if r.Len <= fill.ProbeSize && r.Off <= probeLength && c.restoreHead(req.Ctx, f) {
+		if cached, err := c.store.ReadCached(r); cached.Body != nil || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return cached.Body, err
+		}
 	}
-	// The fill may be another caller's, held up by a limit that is not this one's.
-	var troubled atomic.Bool
-	open := source.Open
-	source.Open = func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
-		return open(ctx, off, n, func(err error) {
-			troubled.Store(true)
-			trouble(err)
-		})
-	}
-	return c.cfg.Filler.Read(req.Ctx, r, fill.Miss{
-		Source:   source,
-		Patience: time.Until(deadline),
-		GiveUp: func(trouble error) bool {
-			if !troubled.Load() && time.Since(req.Start) < time.Second {
-				return false
-			}
-			// Headers at the deadline buy as long again, which is worth it only
-			// if upstream has said that it will be back by then.
-			if wait, _ := hub.RetryWait(trouble); wait > 0 {
-				return time.Now().Add(wait).After(deadline.Add(catalog.RetryFor))
-			}
-			return time.Until(deadline) < time.Second/4
-		},
-	})
+	return c.cfg.Filler.Read(req.Ctx, r, fill.Miss{Sources: c.sources(f), Deadline: req.Start.Add(catalog.RetryFor), Grace: catalog.RetryFor})
 }
 
-// source fetches a file from the bucket where it can, and else from upstream.
-func (c *Fetcher) source(f catalog.File) fill.Source {
+// sources lists where f's caller can get it. A new kind of source is added here.
+func (c *Fetcher) sources(f catalog.File) fill.Sources {
 	if !f.Key.Checkable() {
 		c.unverifiable.Do(func() {
 			c.log.Warn("upstream gives no digest for some files, so only their length is checked", "first", f.Name)
 		})
 	}
+	c.fetches.Add(1)
+	sources := fill.Sources{Name: f.Name, Caller: f.Caller.Token + " " + f.Name.String(), Stored: func() { c.upload(f.Blob) }}
+	if c.cfg.Bucket != nil {
+		sources.List = append(sources.List, &bucketSource{bucket: c.cfg.Bucket, blob: f.Blob})
+	}
+	sources.List = append(sources.List, upstreamSource{c, f})
+	return sources
+}
+
+// upstreamSource asks the upstreams, with one caller's token.
+type upstreamSource struct {
+	fetcher *Fetcher
+	file    catalog.File
+}
+
+func (s upstreamSource) Open(ctx context.Context, off, n int64) (fill.Part, error) {
+	f := s.file
 	file := hub.File{Caller: f.Caller, Repo: f.Repo, Commit: f.Commit, Path: f.Path, Size: f.Size}
 	if f.IsLFSObject {
 		file.LFS = f.Path
 	}
-	c.fetches.Add(1)
-	c.takers.Put(f.Blob, file, 1)
-	file.Relief = func() (hub.File, bool) { return c.takers.Get(f.Blob) }
-	upstream := func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
-		body, whole, err := c.hub.Open(ctx, file, off, n, trouble)
-		c.catalog.Refused(f, err)
-		return body, whole, err
+	body, err := s.fetcher.hub.Open(ctx, file, off, n)
+	if err != nil {
+		s.fetcher.catalog.Refused(f, err)
+		return fill.Part{}, err
 	}
-	bucket := c.cfg.Bucket
-	if bucket == nil {
-		return fill.Source{Name: f.Name, Open: upstream}
-	}
-	object := sync.OnceValues(func() (*s3.Object, error) { return bucket.Blob(c.ctx, string(f.Key), f.Size) })
-	return fill.Source{
-		Name: f.Name,
-		Open: func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
-			o, err := object()
-			var body io.ReadCloser
-			if err == nil {
-				body, err = o.Open(ctx, off, n)
-			}
-			if err != nil {
-				return upstream(ctx, off, n, trouble)
-			}
-			return &fallbackBody{ReadCloser: body, off: off, rest: func(at int64) (io.ReadCloser, bool, error) {
-				return upstream(ctx, at, off+n-at, trouble)
-			}}, false, nil
-		},
-		Done: func(err error) {
-			if errors.Is(err, digest.ErrCorrupt) {
-				bucket.Distrust(string(f.Key))
-			} else if err == nil {
-				c.upload(f.Blob)
-			}
-		},
-	}
+	return fill.Part{ReadCloser: body, Off: body.Off, Len: body.Len}, nil
 }
 
-// fallbackBody reads from the bucket, and from upstream once the bucket fails.
-type fallbackBody struct {
-	io.ReadCloser
-	off  int64
-	rest func(off int64) (body io.ReadCloser, whole bool, err error) // nil once used
+// Reject does nothing, since there is no better source to turn to.
+func (upstreamSource) Reject() {}
+
+// bucketSilence is how long the bucket may take to answer for a range.
+const bucketSilence = 4 * time.Second
+
+// bucketSource reads the copy that some cache has put into the bucket.
+type bucketSource struct {
+	bucket *s3.Bucket
+	blob   digest.Blob
+
+	mu     sync.Mutex
+	object *s3.Object // once it has been found
 }
 
-func (b *fallbackBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.off += int64(n)
-	if err == nil || err == io.EOF || b.rest == nil { //nolint:errorlint // a wrapped EOF is a short object
-		return n, err
+func (s *bucketSource) find(ctx context.Context) (_ *s3.Object, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.object == nil {
+		s.object, err = s.bucket.Blob(ctx, string(s.blob.Key), s.blob.Size)
 	}
-	body, whole, err := b.rest(b.off)
-	if b.rest = nil; err != nil {
-		return n, err
-	}
-	_ = b.Close()
-	if b.ReadCloser = body; whole {
-		_, err = io.CopyN(io.Discard, body, b.off)
-	}
-	return n, err
+	return s.object, err
 }
+
+func (s *bucketSource) Open(ctx context.Context, off, n int64) (fill.Part, error) {
+	object, err := s.find(ctx)
+	if err != nil {
+		return fill.Part{}, err
+	}
+	ctx, timer := stall.Start(ctx, bucketSilence) // the fill ends it with the Part
+	defer timer.Pause()
+	body, err := object.Open(ctx, off, n)
+	return fill.Part{ReadCloser: body, Off: off, Len: n}, err
+}
+
+func (s *bucketSource) Reject() { s.bucket.Distrust(string(s.blob.Key)) }
 
 // upload queues a cached blob for the bucket, if there is one.
 func (c *Fetcher) upload(b digest.Blob) {

@@ -5,7 +5,6 @@ package fetch
 
 import (
 	"cmp"
-	"context"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -15,7 +14,6 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
 	"hfcache/storage"
-	"hfcache/storage/digest"
 	"hfcache/storage/fill"
 	"hfcache/storage/s3"
 )
@@ -39,28 +37,19 @@ type Fetcher struct {
 	hub     *hub.Client
 	log     *slog.Logger
 
-	takers       *lru.Map[digest.Blob, hub.File] // who last asked for a blob that is not cached
-	runs         *lru.Map[catalog.Name, *run]    // by commit
+	runs         *lru.Map[catalog.Name, *run] // by commit
 	fetches      atomic.Int64
-	warmSlots    chan struct{}
+	small, large chan struct{} // places for prefetches' files; see warmFiles
 	unverifiable sync.Once
-
-	ctx  context.Context // ends lookups in the bucket at Close
-	stop context.CancelFunc
 }
 
-// New returns a Fetcher. The caller closes it before the store.
+// New returns a Fetcher.
 func New(cfg Config) *Fetcher {
-	c := &Fetcher{
+	return &Fetcher{
 		cfg: cfg, store: cfg.Store, catalog: cfg.Catalog, hub: cfg.Hub,
-		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		takers:    lru.New[digest.Blob, hub.File](1024),
-		runs:      lru.New[catalog.Name, *run](256),
-		warmSlots: make(chan struct{}, warmFiles),
+		log:   cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		runs:  lru.New[catalog.Name, *run](256),
+		small: make(chan struct{}, warmFiles),
+		large: make(chan struct{}, warmFiles),
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	return c
 }
-
-// Close ends the lookups that are still running.
-func (c *Fetcher) Close() { c.stop() }

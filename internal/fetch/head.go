@@ -30,14 +30,17 @@ func (c *Fetcher) keepHeader(ctx context.Context, f catalog.File) (hit bool, err
 	if c.store.Has(f.Blob) || c.store.HeadSize(f.Key) > 0 {
 		return true, c.shareHead(f)
 	}
-	source := c.withSharedHead(f, c.source(f))
-	head, err := readRange(ctx, source, 0, probeLength)
+	if c.restoreHead(ctx, f) {
+		return false, nil
+	}
+	sources := c.sources(f)
+	head, err := c.cfg.Filler.ReadRange(ctx, sources, 0, probeLength)
 	if err != nil {
 		return false, err
 	}
 	// An implausible length is the file's problem: the job will read no more either.
 	if length := binary.LittleEndian.Uint64(head); length <= uint64(min(maxHeader, f.Size-lengthSize-1)) && lengthSize+length > probeLength {
-		rest, err := readRange(ctx, source, probeLength, lengthSize+int64(length)-probeLength)
+		rest, err := c.cfg.Filler.ReadRange(ctx, sources, probeLength, lengthSize+int64(length)-probeLength)
 		if err != nil {
 			return false, err
 		}
@@ -47,22 +50,6 @@ func (c *Fetcher) keepHeader(ctx context.Context, f catalog.File) (hit bool, err
 		return false, err
 	}
 	return false, c.shareHead(f)
-}
-
-func readRange(ctx context.Context, source fill.Source, off, n int64) ([]byte, error) {
-	body, whole, err := source.Open(ctx, off, n, func(error) {})
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	if whole {
-		if _, err := io.CopyN(io.Discard, body, off); err != nil {
-			return nil, err
-		}
-	}
-	data := make([]byte, n)
-	_, err = io.ReadFull(body, data)
-	return data, err
 }
 
 // shareHead puts a kept header, or else the whole file, into the bucket.
@@ -84,21 +71,20 @@ func (c *Fetcher) shareHead(f catalog.File) error {
 	return err
 }
 
-// withSharedHead serves ranges within a header that another cache has put into the bucket.
-func (c *Fetcher) withSharedHead(f catalog.File, source fill.Source) fill.Source {
-	if c.cfg.Bucket == nil || f.Size <= fill.ProbeSize || !strings.HasSuffix(f.Path, ".safetensors") {
-		return source
+// restoreHead keeps the header that another cache has put into the bucket, and reports
+// whether there is one. A file that the bucket has whole needs none, and has been verified.
+func (c *Fetcher) restoreHead(ctx context.Context, f catalog.File) bool {
+	bucket := c.cfg.Bucket
+	if bucket == nil || f.Size <= fill.ProbeSize || !strings.HasSuffix(f.Path, ".safetensors") || c.store.HeadSize(f.Key) > 0 {
+		return false
 	}
-	open := source.Open
-	source.Open = func(ctx context.Context, off, n int64, trouble func(error)) (io.ReadCloser, bool, error) {
-		if off <= probeLength && n < f.Size {
-			data, _ := c.cfg.Bucket.Record(ctx, headRecord(f)) // without one, upstream is asked
-			size := int64(len(data) - crc32.Size)
-			if off+n <= size && binary.LittleEndian.Uint32(data[size:]) == crc32.ChecksumIEEE(data[:size]) {
-				return io.NopCloser(bytes.NewReader(data[off : off+n])), false, nil
-			}
-		}
-		return open(ctx, off, n, trouble)
+	data, _ := bucket.Record(ctx, headRecord(f)) // without one, the sources are asked
+	size := len(data) - crc32.Size
+	if size < probeLength || int64(size) >= f.Size || binary.LittleEndian.Uint32(data[size:]) != crc32.ChecksumIEEE(data[:size]) {
+		return false
 	}
-	return source
+	if _, err := bucket.Blob(ctx, string(f.Key), f.Size); err == nil {
+		return false
+	}
+	return c.store.PutHead(f.Key, bytes.NewReader(data[:size]), int64(size)) == nil
 }

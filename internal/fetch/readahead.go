@@ -61,7 +61,7 @@ func (c *Fetcher) readAhead(f catalog.File) {
 	from, to := c.runs.Ensure(catalog.Name{Repo: f.Repo.Key(), Commit: f.Commit}, func() *run { return &run{} }).extend(index)
 	for _, next := range c.catalog.Neighbours(f, from, to) {
 		if next.Size <= aheadSize && !c.store.Has(next.Blob) {
-			c.cfg.Filler.Start(next.Blob, c.source(next))
+			c.cfg.Filler.Start(next.Blob, c.sources(next))
 		}
 	}
 }

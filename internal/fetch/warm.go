@@ -14,7 +14,8 @@ import (
 	"hfcache/storage/fill"
 )
 
-// warmFiles are fetched at a time, for all prefetches together.
+// warmFiles small files, and as many large ones, are fetched at a time for all
+// prefetches together. Each prefetch has one more place of each kind to itself.
 const warmFiles = 32
 
 // headerOnly reports whether the ith of a selection's files is kept as a header.
@@ -71,45 +72,61 @@ func (c *Fetcher) Warm(req *catalog.Request, sel api.Selection) (*Warming, error
 // Run caches the files, the largest first, until ctx ends. It calls tell from
 // many goroutines.
 func (w *Warming) Run(ctx context.Context, tell func(event api.WarmEvent, failure error)) {
-	c := w.fetcher
-	order := make([]int, len(w.files))
-	for i := range order {
-		order[i] = i
+	var small, large []int
+	for i, f := range w.files {
+		if f.Size < fill.SmallSize || headerOnly(w.selection, i, f) {
+			small = append(small, i)
+		} else {
+			large = append(large, i)
+		}
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(w.files[b].Size, w.files[a].Size) })
+	var group sync.WaitGroup
+	group.Go(func() { w.runAll(ctx, large, w.fetcher.large, tell) })
+	w.runAll(ctx, small, w.fetcher.small, tell)
+	group.Wait()
+}
+
+// runAll caches the files at some indexes, each in its own place or one of shared.
+func (w *Warming) runAll(ctx context.Context, indexes []int, shared chan struct{}, tell func(api.WarmEvent, error)) {
+	slices.SortStableFunc(indexes, func(a, b int) int { return cmp.Compare(w.files[b].Size, w.files[a].Size) })
+	own := make(chan struct{}, 1)
 	var group sync.WaitGroup
 	defer group.Wait()
-	for _, i := range order {
-		f := w.files[i]
-		fetch := func() {
-			event := api.WarmEvent{Path: f.Path, Done: true}
-			var err error
-			if headerOnly(w.selection, i, f) {
-				event.Hit, err = c.keepHeader(ctx, f)
-				event.Bytes = c.store.HeadSize(f.Key)
-			} else {
-				var key digest.Key
-				key, event.Hit, err = c.cfg.Filler.Fetch(ctx, f.Blob, c.source(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
-				if event.Blob = string(key); err == nil {
-					event.Bytes = f.Size
-					c.upload(f.Blob)
-				}
-			}
-			tell(event, err)
-		}
-		// What is cached does not queue behind other prefetches' downloads.
-		if c.store.Has(f.Blob) {
-			fetch()
+	for _, i := range indexes {
+		// What is cached does not queue behind downloads.
+		if ctx.Err() == nil && w.fetcher.store.Has(w.files[i].Blob) {
+			w.runOne(ctx, i, tell)
 			continue
 		}
+		place := own
 		select {
-		case c.warmSlots <- struct{}{}:
+		case own <- struct{}{}:
+		case shared <- struct{}{}:
+			place = shared
 		case <-ctx.Done():
 			return
 		}
 		group.Go(func() {
-			defer func() { <-c.warmSlots }()
-			fetch()
+			defer func() { <-place }()
+			w.runOne(ctx, i, tell)
 		})
 	}
+}
+
+func (w *Warming) runOne(ctx context.Context, i int, tell func(api.WarmEvent, error)) {
+	c, f := w.fetcher, w.files[i]
+	event := api.WarmEvent{Path: f.Path, Done: true}
+	var err error
+	if headerOnly(w.selection, i, f) {
+		event.Hit, err = c.keepHeader(ctx, f)
+		event.Bytes = c.store.HeadSize(f.Key)
+	} else {
+		var key digest.Key
+		key, event.Hit, err = c.cfg.Filler.Fetch(ctx, f.Blob, c.sources(f), func(n int64) { tell(api.WarmEvent{Path: f.Path, Bytes: n}, nil) })
+		if event.Blob = string(key); err == nil {
+			event.Bytes = f.Size
+			c.upload(f.Blob)
+		}
+	}
+	tell(event, err)
 }

@@ -75,7 +75,7 @@ type Client struct {
 	transport *http.Transport
 	limits    limits
 	failures  [len(failureCauses)]atomic.Int64
-	locations *lru.Map[locationKey, location]
+	places    *lru.Map[placeKey, *place]
 
 	fleet       Fleet        // nil for a lone cache
 	unconfirmed atomic.Int64 // when upstream last failed to better a member's old answer, in Unix nanoseconds
@@ -84,11 +84,11 @@ type Client struct {
 // New returns a Client. It sends nothing yet.
 func New(cfg Config) (*Client, error) {
 	c := &Client{
-		cfg:       cfg,
-		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		id:        rand.Text()[:12],
-		limits:    newLimits(),
-		locations: lru.New[locationKey, location](1024),
+		cfg:    cfg,
+		log:    cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		id:     rand.Text()[:12],
+		limits: newLimits(),
+		places: lru.New[placeKey, *place](2048),
 		// HTTP/1 only: over HTTP/2 parallel ranges would share one connection.
 		transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,

@@ -69,20 +69,9 @@ func (c *Client) ConfirmLFS(ctx context.Context, caller Caller, repo Repo, batch
 			o.Error = &LFSError{http.StatusNotFound, "upstream offers no download of this object"}
 		}
 		if o.Error == nil {
-			c.locations.Put(File{Caller: caller, LFS: o.OID}.locationKey(), location{href, action.Header, time.Now().Add(locationTTL)}, 1)
+			c.placeOf(File{Caller: caller, LFS: o.OID}).location.Store(&location{url: href, header: action.Header, found: time.Now()})
 		}
 		answer.Objects[i] = LFSObject{OID: o.OID, Size: o.Size, Error: o.Error}
 	}
 	return answer.Objects, reply.Origin, nil
-}
-
-func (c *Client) locateLFS(ctx context.Context, f File) (location, error) {
-	if _, _, err := c.ConfirmLFS(ctx, f.Caller, f.Repo, LFSBatch{Objects: []LFSObject{{OID: f.LFS, Size: f.Size}}}); err != nil {
-		return location{}, err
-	}
-	found, ok := c.locations.Get(f.locationKey())
-	if !ok {
-		return found, Errorf(http.StatusNotFound, "upstream does not offer the LFS object %s in %s", f.LFS, f.Repo)
-	}
-	return found, nil
 }

@@ -131,7 +131,6 @@ func (n *Node) Close(ctx context.Context) {
 	if err := n.fetcher.Flush(ctx); err != nil {
 		n.log.Warn("not everything has reached the bucket", "err", err)
 	}
-	n.fetcher.Close()
 	n.catalog.Close()
 	n.Filler.Close()
 	if n.fleet != nil {

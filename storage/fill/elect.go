@@ -43,7 +43,7 @@ func (f *fill) dataPath(id uint64) string {
 }
 
 // drive leads or follows until the blob is verified or cannot be had.
-func (f *fill) drive(ctx context.Context, src Source) error {
+func (f *fill) drive(ctx context.Context) error {
 	for ctx.Err() == nil {
 		if data, err := f.filler.store.OpenBlob(f.blob); err == nil {
 			return f.switchToPublished(data)
@@ -60,7 +60,7 @@ func (f *fill) drive(ctx context.Context, src Source) error {
 			err = f.follow(ctx, current)
 		default:
 			current.close()
-			err = f.lead(ctx, term+1, src)
+			err = f.lead(ctx, term+1)
 		}
 		if !errors.Is(err, errSuperseded) {
 			return err

@@ -2,11 +2,8 @@ package fill
 
 import (
 	"bytes"
-	"context"
 	"errors"
-	"io"
 	"testing"
-	"time"
 
 	"hfcache/storage"
 	"hfcache/storage/digest"
@@ -15,7 +12,7 @@ import (
 func TestLastByteWaitsForTheHash(t *testing.T) {
 	s, good := open(t, storage.Config{}), newContent(1, 2*mib)
 	bad := newContent(2, 2*mib)
-	body, err := s.Read(t.Context(), storage.Request{Blob: good.Blob, Len: good.Size}, Miss{Source: bad.source(), Patience: time.Minute})
+	body, err := s.Read(t.Context(), storage.Request{Blob: good.Blob, Len: good.Size}, missOf(bad.source()))
 	var got []byte
 	if err == nil {
 		got, err = drain(body)
@@ -28,9 +25,9 @@ func TestLastByteWaitsForTheHash(t *testing.T) {
 
 func TestVerifiedFillIsAHit(t *testing.T) {
 	s, c := open(t, storage.Config{}), newContent(1, 2*mib)
-	// Done holds the fill open, and removing the blob makes it as yet unpublished.
+	// Stored holds the fill open, and removing the blob makes it as yet unpublished.
 	src, hit := c.source(), make(chan error, 1)
-	src.Done = func(error) {
+	src.Stored = func() {
 		err := s.store.Remove(c.Key)
 		cached, readErr := s.ReadCached(storage.Request{Blob: c.Blob, Off: 1, Len: c.Size - 1})
 		if err = errors.Join(err, readErr); err == nil {
@@ -46,10 +43,8 @@ func TestVerifiedFillIsAHit(t *testing.T) {
 
 func TestFailedFillGivesBackItsSpace(t *testing.T) {
 	s, c := open(t, storage.Config{}), newContent(1, 8*mib)
-	refusal, src := errors.New("refused"), c.source()
-	src.Open = func(context.Context, int64, int64, func(error)) (io.ReadCloser, bool, error) {
-		return nil, false, refusal
-	}
+	refusal := errors.New("refused")
+	src := sourcesOf("", failing(refusal))
 	if err := c.read(t.Context(), s, src, 0, c.Size); !errors.Is(err, refusal) || s.store.Space().Used > mib {
 		t.Errorf("%v, with %+v", err, s.store.Space())
 	}

@@ -6,25 +6,18 @@ import (
 	"time"
 
 	"hfcache/storage"
-	"hfcache/storage/digest"
-)
-
-// Clients give up after 10 s of silence. So a reader of a fill stays a few
-// bytes behind it, and when it has to wait, for a stalled source or for the
-// hash, it lets one of them go now and then.
-const (
-	reserveBytes = 4096
-	trickleEvery = 2 * time.Second
 )
 
 // fillBody reads from a running fill.
 type fillBody struct {
-	fill     *fill
-	ctx      context.Context
-	req      storage.Request
-	source   Source
-	off, end int64
-	lastSent time.Time
+	fill      *fill
+	caller    *caller
+	sources   Sources
+	ctx       context.Context
+	req       storage.Request
+	off, end  int64
+	completes bool // its last byte waits for the hash; see mayComplete
+	lastSent  time.Time
 	// rest takes over if the disk fails in the middle.
 	rest storage.Body
 }
@@ -41,7 +34,7 @@ func (b *fillBody) look(limit int64) (end int64, complete bool, change <-chan st
 			w.urgent = time.Now()
 		}
 		return end, false, w.wake
-	case end == f.size && !f.verified:
+	case (end == f.size || end == b.end && b.completes) && !f.verified:
 		return max(b.off, end-1), false, f.waitFor(verdictSlot).wake
 	}
 	return end, true, nil
@@ -49,42 +42,36 @@ func (b *fillBody) look(limit int64) (end int64, complete bool, change <-chan st
 
 // failure is why the reader cannot finish. The caller holds the fill's lock.
 func (b *fillBody) failure() error {
-	if b.fill.spoiled && b.req.Off > 0 {
+	switch f := b.fill; {
+	case f.spoiled && b.req.Len < f.size:
 		return storage.ErrTainted
-	}
-	if b.fill.verified {
+	case f.verified:
 		return nil
+	case f.err != nil:
+		return b.caller.explain(f.err)
 	}
-	return b.fill.err
+	return b.caller.failure()
 }
 
-// awaitStart waits until a byte can be sent. A small blob is waited for in
+// started reports whether a byte can be sent. A small blob is waited for in
 // full, so that its failure is an error status rather than a broken body.
-func (b *fillBody) awaitStart(giveUp func(error) bool, deadline time.Time) error {
+func (b *fillBody) started() (bool, error) {
 	f := b.fill
-	small := f.size <= ProbeSize
-	for {
+	limit := min(b.end, b.off+1)
+	if f.size <= ProbeSize {
+		limit = f.size
+	}
+	for until := time.Now().Add(startPoll); ; {
 		f.mu.Lock()
 		f.ranged = f.ranged || b.req.Len < f.size
-		limit := min(b.end, b.off+1)
-		if small {
-			limit = f.size
-		}
-		end, complete, change := b.look(limit)
-		err, trouble := b.failure(), f.trouble
+		_, complete, change := b.look(limit)
+		err := b.failure()
 		f.mu.Unlock()
-		switch late := time.Now().After(deadline); {
-		case err != nil:
-			return err
-		case complete, late && end > b.off:
-			return nil
-		case trouble != nil && giveUp(trouble):
-			return trouble
-		case late && b.end > b.off:
-			return nil
+		if complete || err != nil || time.Now().After(until) {
+			return complete, err
 		}
-		if err := b.wait(change, 100*time.Millisecond); err != nil {
-			return err
+		if err := b.wait(change, time.Until(until)); err != nil {
+			return false, err
 		}
 	}
 }
@@ -108,11 +95,13 @@ func (b *fillBody) Next(limit int64) (storage.Piece, error) {
 		}
 		piece, change, err := b.take(limit)
 		if cannotStore(err) {
-			b.rest, err = b.passRest()
+			rest := b.req
+			rest.Off, rest.Len = b.off, b.end-b.off
+			b.rest, err = b.fill.filler.pass(b.ctx, rest, b.sources, false), nil
 		} else if err == nil && piece.Len > 0 {
 			// The fill that has been verified may not be the one that gave this
 			// client its earlier bytes.
-			if b.off == b.fill.size && b.req.Off > 0 {
+			if b.off == b.end && b.completes {
 				return piece, b.fill.filler.store.CheckTaint(b.req)
 			}
 			return piece, nil
@@ -141,10 +130,7 @@ func (b *fillBody) take(limit int64) (storage.Piece, <-chan struct{}, error) {
 	end, complete, change := b.look(min(b.end, b.off+limit+reserveBytes))
 	n := end - b.off
 	if !complete {
-		n = max(0, n-reserveBytes)
-	}
-	if n == 0 && end > b.off && time.Since(b.lastSent) >= trickleEvery {
-		n = 1
+		n = sendable(n, b.lastSent)
 	}
 	if n == 0 {
 		return storage.Piece{}, change, nil
@@ -158,25 +144,6 @@ func (b *fillBody) take(limit int64) (storage.Piece, <-chan struct{}, error) {
 	piece := storage.Piece{File: f.data, Off: b.off, Len: min(n, limit)}
 	b.off, b.lastSent = b.off+piece.Len, time.Now()
 	return piece, nil, nil
-}
-
-// passRest goes on without the disk. What the client has so far is hashed from
-// the abandoned data file, so that the whole is still verified.
-func (b *fillBody) passRest() (storage.Body, error) {
-	f, rest := b.fill, b.req
-	rest.Off, rest.Len = b.off, b.end-b.off
-	body, err := f.filler.openDirect(b.ctx, rest, Miss{Source: b.source, GiveUp: func(error) bool { return false }}, true)
-	if err != nil {
-		return nil, err
-	}
-	if b.req.Len == f.size {
-		body.digester = digest.NewHasher(f.blob)
-		if _, err := io.Copy(body.digester, io.NewSectionReader(f.data, 0, b.off)); err != nil {
-			body.Close()
-			return nil, err
-		}
-	}
-	return body, nil
 }
 
 func (b *fillBody) Close() {

@@ -56,8 +56,8 @@ func open(t *testing.T, cfg storage.Config) *Filler {
 // content is a blob with its bytes, and a source of them.
 type content struct {
 	digest.Blob
-	bytes   []byte
-	fetched atomic.Int64
+	bytes             []byte
+	fetched, rejected atomic.Int64
 }
 
 func newContent(seed byte, size int) *content {
@@ -67,11 +67,39 @@ func newContent(seed byte, size int) *content {
 	return c
 }
 
-func (c *content) source() Source {
-	return Source{Name: &url.URL{Path: "test"}, Open: func(_ context.Context, off, n int64, _ func(error)) (io.ReadCloser, bool, error) {
-		c.fetched.Add(n)
-		return io.NopCloser(bytes.NewReader(c.bytes[off : off+n])), false, nil
-	}}
+func (c *content) Open(_ context.Context, off, n int64) (Part, error) {
+	c.fetched.Add(n)
+	return Part{io.NopCloser(bytes.NewReader(c.bytes[off : off+n])), off, n}, nil
+}
+
+func (c *content) Reject() { c.rejected.Add(1) }
+
+func (c *content) source() Sources { return sourcesOf("", c) }
+
+func sourcesOf(caller string, list ...Source) Sources {
+	return Sources{Name: &url.URL{Path: "test"}, Caller: caller, List: list}
+}
+
+// opener is a Source made of a function.
+type opener func(ctx context.Context, off, n int64) (Part, error)
+
+func (o opener) Open(ctx context.Context, off, n int64) (Part, error) { return o(ctx, off, n) }
+
+func (opener) Reject() {}
+
+func failing(err error) opener {
+	return func(context.Context, int64, int64) (Part, error) { return Part{}, err }
+}
+
+// passing is a fault that asks for a wait.
+type passing time.Duration
+
+func (passing) Error() string { return "a passing fault" }
+
+func (p passing) Retry() (time.Duration, bool) { return time.Duration(p), true }
+
+func missOf(src Sources) Miss {
+	return Miss{Sources: src, Deadline: time.Now().Add(8 * time.Second), Grace: 8 * time.Second}
 }
 
 func (c *content) fetch(t *testing.T, s *Filler) {
@@ -83,11 +111,11 @@ func (c *content) fetch(t *testing.T, s *Filler) {
 var errWrongBytes = errors.New("a read succeeded with wrong bytes")
 
 // read gets a range as the proxy does, and compares it.
-func (c *content) read(ctx context.Context, s *Filler, src Source, off, n int64) error {
+func (c *content) read(ctx context.Context, s *Filler, src Sources, off, n int64) error {
 	req := storage.Request{Blob: c.Blob, Off: off, Len: n, Resume: true}
 	cached, err := s.ReadCached(req)
 	if err != nil {
-		cached.Body, err = s.Read(ctx, req, Miss{Source: src, Patience: time.Minute, GiveUp: func(error) bool { return false }})
+		cached.Body, err = s.Read(ctx, req, missOf(src))
 	}
 	if err == nil && cached.Body != nil {
 		cached.Bytes, err = drain(cached.Body)

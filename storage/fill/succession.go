@@ -19,7 +19,7 @@ import (
 // least one knows of the other, however long either was frozen in between.
 
 // lead stands for a term and, if it wins, downloads the blob.
-func (f *fill) lead(ctx context.Context, term int, src Source) error {
+func (f *fill) lead(ctx context.Context, term int) error {
 	file, err := f.filler.dir.Create(f.journalPath(term), dir.SharedMode)
 	if errors.Is(err, fs.ErrExist) {
 		return errSuperseded
@@ -27,9 +27,15 @@ func (f *fill) lead(ctx context.Context, term int, src Source) error {
 	if err != nil {
 		return err
 	}
-	l := &leader{fill: f, term: term, journal: &journal{file: file}, source: src, digester: digest.NewHasher(f.blob), entered: make([]int64, f.chunks())}
-	defer func() { l.predecessor.close() }()
-	// Making room can take long, and nobody may think us dead meanwhile.
+	l := &leader{fill: f, term: term, journal: &journal{file: file}, digester: digest.NewHasher(f.blob), entered: make([]int64, f.chunks())}
+	l.ctx, l.cancel = context.WithCancelCause(ctx)
+	l.own = &rangeReader{ctx: l.ctx, list: f.sources}
+	defer func() {
+		l.cancel(nil)
+		l.own.close()
+		l.predecessor.close()
+	}()
+	// A source and making room can take long, and nobody may think us dead meanwhile.
 	stop := every(heartbeatEvery, func() { _ = l.journal.beat() })
 	defer stop()
 	if err := l.setUp(); err != nil {
@@ -38,7 +44,7 @@ func (f *fill) lead(ctx context.Context, term int, src Source) error {
 		return err
 	}
 	f.own(file, l.file)
-	return l.run(ctx)
+	return l.run()
 }
 
 // setUp sets up the leader's files with all that its predecessor entered.
@@ -107,6 +113,11 @@ func (l *leader) takeOver() (exposed bool) {
 }
 
 func (l *leader) createData() (err error) {
+	if l.predecessor == nil {
+		if err := l.awaitSource(); err != nil {
+			return err
+		}
+	}
 	s, path := l.filler, l.dataPath(l.journal.Data)
 	l.file, err = s.store.CreateSized(path, l.size)
 	if dir.IsFull(err) && l.predecessor != nil {

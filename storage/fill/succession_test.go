@@ -79,9 +79,10 @@ func TestSuccession(t *testing.T) {
 func TestStaleCandidateStandsDown(t *testing.T) {
 	s, c := open(t, storage.Config{}), newContent(1, mib)
 	leave(t, s, c, remains{}, remains{entered: 1})
-	f := &fill{filler: s, blob: c.Blob, layout: layoutOf(c.Size)}
+	f := newFill(s, c.Blob, nil)
+	f.sources.add(c.source())
 	must(t, os.Remove(f.journalPath(1)))
-	if err := f.lead(t.Context(), 1, c.source()); !errors.Is(err, errSuperseded) || c.fetched.Load() > 0 {
+	if err := f.lead(t.Context(), 1); !errors.Is(err, errSuperseded) || c.fetched.Load() > 0 {
 		t.Errorf("it led beside a later term: %v", err)
 	}
 	if files, _ := filepath.Glob(filepath.Join(s.fillFolder(c.Blob), "*.journal")); !slices.Equal(files, []string{f.journalPath(2)}) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -203,4 +204,35 @@ func TestBadRecordsAreIgnoredAndRepaired(t *testing.T) {
 	f.prefetch().OK(t)
 	f.hub.Down()
 	f.wantModel(f.serve(), "")
+}
+
+func TestPassingFaultCostsARetryAndNotTheFile(t *testing.T) {
+	for name, fault := range map[string]func(http.ResponseWriter){
+		"cut": func(w http.ResponseWriter) {
+			w.Header().Set("Content-Length", "4194304")
+			w.Header().Set("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
+			w.WriteHeader(http.StatusPartialContent)
+			_ = http.NewResponseController(w).Flush()
+			panic(http.ErrAbortHandler)
+		},
+		"slow-down": func(w http.ResponseWriter) {
+			http.Error(w, "<Error><Code>SlowDown</Code></Error>", http.StatusServiceUnavailable)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			f.prefetch().OK(t)
+			var met atomic.Bool
+			f.front.Set(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if r.Header.Get("Range") == "bytes=4194304-8388607" && !met.Swap(true) {
+					fault(w)
+					return
+				}
+				next.ServeHTTP(w, r)
+			})
+			if f.wantModelFromBucket(""); !met.Load() {
+				t.Error("the fault was not met")
+			}
+		})
+	}
 }

@@ -57,12 +57,12 @@ func TestDiskFullBeforeTheFirstStart(t *testing.T) {
 	s.Run("ls").OK(t)
 
 	flip := s.Hub.Inject(cdnGets, hubtest.CorruptAt(5))
-	bad := m.Get(server.URL)
+	bad := m.Get(s.Serve().URL)
 	if err := bad.Finish(); err == nil || errors.Is(err, site.ErrWrong) {
 		t.Fatalf("a corrupt download ended with %v", err)
 	}
 	flip.Remove()
-	if d := m.Resume(s.Serve().URL, bad.Off); d.Status != http.StatusConflict {
+	if d := m.Resume(server.URL, bad.Off); d.Status != http.StatusConflict {
 		t.Errorf("another process resumed it with status %d", d.Status)
 	}
 

@@ -197,13 +197,19 @@ func TestTooLargeIsStreamedVerified(t *testing.T) {
 	s.WantCached(true, small)
 	s.WantCached(false, large)
 
+	// A process that has verified the file can check each block before it is sent.
+	once := s.Hub.Inject(hubtest.Match{Class: hubtest.CDN, Count: 1}, hubtest.CorruptAt(mib))
+	if err := large.Get(server.URL).Finish(); err != nil || once.Hits() != 1 {
+		t.Errorf("%v, after %d bad answers", err, once.Hits())
+	}
+
 	flip := s.Hub.Inject(cdnGets, hubtest.CorruptAt(mib))
-	bad := large.Get(server.URL)
+	bad := large.Get(other.URL)
 	if err := bad.Finish(); err == nil || errors.Is(err, site.ErrWrong) {
 		t.Fatalf("a corrupt download ended with %v", err)
 	}
 	flip.Remove()
-	if d := large.Resume(other.URL, bad.Off); d.Status != http.StatusConflict {
+	if d := large.Resume(server.URL, bad.Off); d.Status != http.StatusConflict {
 		t.Errorf("its resumption got status %d", d.Status)
 	}
 	site.Must(t, large.Get(other.URL).Finish())

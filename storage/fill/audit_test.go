@@ -1,0 +1,97 @@
+package fill
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
+)
+
+// A client covers a blob with ranges in any order, and one answer of the source has
+// a wrong byte. The client must fail or be right, and must not fail without cause.
+func TestNoClientCompletesAWrongBlobThatIsNotStored(t *testing.T) {
+	s, c := open(t, storage.Config{MaxSize: storage.Amount{Bytes: mib}}), newContent(1, 3*mib+77)
+	rapid.Check(t, func(t *rapid.T) {
+		s.audits.Clear()
+		cuts := append(rapid.SliceOfN(rapid.Int64Range(1, c.Size-1), 0, 3).Draw(t, "cuts"), 0, c.Size)
+		cuts = append(cuts, c.Size-rapid.Int64Range(0, 2000).Draw(t, "tail"))
+		slices.Sort(cuts)
+		cuts = slices.Compact(cuts)
+		badAt, badAnswer := rapid.Int64Range(0, c.Size-1).Draw(t, "bad byte"), rapid.Int64Range(1, 3).Draw(t, "bad answer")
+		var answers atomic.Int64
+		src := sourcesOf("", opener(func(_ context.Context, off, n int64) (Part, error) {
+			data := c.bytes[off : off+n]
+			if off <= badAt && badAt < off+n && answers.Add(1) == badAnswer {
+				data = slices.Clone(data)
+				data[badAt-off] ^= 1
+			}
+			return Part{io.NopCloser(bytes.NewReader(data)), off, n}, nil
+		}))
+		got := make([]byte, c.Size)
+		for _, start := range rapid.Permutation(cuts[:len(cuts)-1]).Draw(t, "order") {
+			req := storage.Request{Blob: c.Blob, Off: start, Len: cuts[slices.Index(cuts, start)+1] - start}
+			// Past Read, whose taints would outlast this round.
+			body, err := s.read(context.Background(), req, missOf(src))
+			var part []byte
+			if err == nil {
+				part, err = drain(body)
+			}
+			if copy(got[start:], part); errors.Is(err, digest.ErrCorrupt) && answers.Load() >= badAnswer || errors.Is(err, storage.ErrTainted) {
+				return
+			}
+			must(t, err)
+		}
+		if !bytes.Equal(got, c.bytes) {
+			t.Fatal(errWrongBytes)
+		}
+	})
+}
+
+func TestWhatAFailedFillHasSentIsCheckedWithTheRest(t *testing.T) {
+	const sent = mib + 12345
+	for _, badAt := range []int{-1, 5, sent - 5} {
+		s, c := open(t, storage.Config{}), newContent(1, 3*mib)
+		first := slices.Clone(c.bytes[:sent])
+		if badAt >= 0 {
+			first[badAt] ^= 1
+		}
+		var opened atomic.Bool
+		reader, writer := io.Pipe()
+		src := sourcesOf("", opener(func(ctx context.Context, off, n int64) (Part, error) {
+			if opened.Swap(true) {
+				return c.Open(ctx, off, n)
+			}
+			return Part{reader, off, n}, nil
+		}))
+		go func() {
+			for rest := first; len(rest) > 0; rest = rest[min(len(rest), 50_000):] {
+				_, _ = writer.Write(rest[:min(len(rest), 50_000)])
+				_ = pause(t.Context(), flushAfter)
+			}
+		}()
+		body, err := s.Read(t.Context(), storage.Request{Blob: c.Blob, Len: sent}, missOf(src))
+		must(t, err)
+		_, err = drain(body)
+		must(t, err)
+
+		// This is how a fill ends whose disk has failed.
+		f := s.running(c.Blob)
+		f.handOver()
+		f.leave()
+		s.auditOf(c.Blob).foundNoRoom()
+		err = c.read(t.Context(), s, src, sent, c.Size-sent)
+		if badAt < 0 && err != nil || badAt >= 0 && !isBadContent(err) {
+			t.Errorf("with a bad byte at %d, the rest ends with %v", badAt, err)
+		}
+		_ = writer.CloseWithError(fs.ErrNotExist)
+	}
+}

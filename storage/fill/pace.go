@@ -1,0 +1,153 @@
+package fill
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// How long to look at a connection follows from the source's latency, which is the
+// shortest time that it has taken to answer.
+const (
+	warmUpTrips = 10 // that a new connection may need to reach its speed
+	windowTrips = 4
+	minWindow   = 30 * time.Millisecond
+	// Bytes that come in bursts say little, unless they do so for maxWindow.
+	maxWindow = 2 * time.Second
+
+	// A connection crawls if one in fastShare of its siblings is crawlRatio times as
+	// fast, and it would need more than crawlTime for the rest.
+	fastShare  = 10
+	crawlRatio = 4
+	crawlTime  = time.Second
+	pastRates  = 64
+)
+
+// pace knows the speeds of one source's connections.
+type pace struct {
+	mu      sync.Mutex
+	latency time.Duration
+	live    map[*meter]bool
+	past    []float64 // bytes a second, of the latest that have ended
+}
+
+// meter measures one connection. Only total is shared with other goroutines.
+type meter struct {
+	pace         *pace
+	began        time.Time
+	warm         time.Time
+	window       time.Duration
+	total        atomic.Int64
+	bytes        int64 // in this window, as are the next two
+	waited, most time.Duration
+}
+
+// start measures a connection that was asked at began, and has just answered.
+func (p *pace) start(began time.Time) *meter {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	took := time.Since(began)
+	if p.live == nil {
+		p.live, p.latency = map[*meter]bool{}, took
+	}
+	p.latency = min(p.latency, took)
+	m := &meter{pace: p, began: began, warm: time.Now().Add(min(warmUpTrips*p.latency, maxWindow)), window: windowOf(p.latency)}
+	p.live[m] = true
+	return m
+}
+
+func windowOf(latency time.Duration) time.Duration {
+	return min(max(minWindow, windowTrips*latency), maxWindow)
+}
+
+func (p *pace) leastLatency() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.latency
+}
+
+func (m *meter) average() float64 { return float64(m.total.Load()) / time.Since(m.began).Seconds() }
+
+func (m *meter) stop() {
+	p := m.pace
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if delete(p.live, m); m.total.Load() > 0 {
+		p.past = append(p.past[max(0, len(p.past)+1-pastRates):], m.average())
+	}
+}
+
+// crawls notes a read of n bytes, and reports whether to replace the connection.
+// Only the wait for the source counts against it, and not the longest such wait:
+// a slow disk or client is not its fault, and silence has a timer of its own.
+func (m *meter) crawls(n int, waited time.Duration, left int64) bool {
+	if m.total.Add(int64(n)); time.Now().Before(m.warm) {
+		return false
+	}
+	m.bytes, m.waited, m.most = m.bytes+int64(n), m.waited+waited, max(m.most, waited)
+	if even := m.most <= m.waited/4; m.waited-m.most < m.window || !even && m.waited < maxWindow {
+		return false
+	}
+	rate := float64(m.bytes) / (m.waited - m.most).Seconds()
+	m.bytes, m.waited, m.most = 0, 0, 0
+	return float64(left) > rate*crawlTime.Seconds() && m.pace.outruns(m, crawlRatio*rate)
+}
+
+// outruns reports whether enough of a connection's siblings are faster than rate.
+func (p *pace) outruns(m *meter, rate float64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all, faster := 0, 0
+	count := func(average float64) {
+		if all++; average > rate {
+			faster++
+		}
+	}
+	for _, average := range p.past {
+		count(average)
+	}
+	for other := range p.live {
+		if other != m && time.Since(other.began) >= m.window {
+			count(other.average())
+		}
+	}
+	return faster > 0 && faster*fastShare >= all
+}
+
+const (
+	// More connections help if twice as many are this much faster.
+	helpfulGain = 1.3
+	minSample   = 80 * time.Millisecond
+	firstRetry  = time.Second
+)
+
+// width is how many connections a fill may use. It doubles while that helps, and
+// tries again now and then, less often each time.
+type width struct {
+	n, most int
+	before  float64 // bytes a second at half of n, while n is on trial
+	retry   time.Duration
+
+	from, began time.Time // a sample may begin, and has begun
+	bytes       int64     // when it did
+}
+
+// observe takes the bytes that have arrived so far, and whether all n connections are in use.
+func (w *width) observe(now time.Time, bytes int64, full bool, latency time.Duration) {
+	took := now.Sub(w.began)
+	sampling := full && !w.began.IsZero() && !w.began.Before(w.from)
+	if sampling && took < max(minSample, windowOf(latency)) {
+		return
+	}
+	switch rate := float64(bytes-w.bytes) / took.Seconds(); {
+	case !sampling:
+	case rate < helpfulGain*w.before:
+		w.retry = max(firstRetry, 2*w.retry)
+		w.n, w.before, w.from = w.n/2, 0, now.Add(w.retry)
+	case rate > 0 && w.n < w.most:
+		w.n, w.before, w.from = 2*w.n, rate, now.Add(min(warmUpTrips*latency, maxWindow))
+	default:
+		w.before = 0
+	}
+	w.began, w.bytes = now, bytes
+}

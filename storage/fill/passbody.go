@@ -1,0 +1,191 @@
+package fill
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"hfcache/storage"
+	"hfcache/storage/digest"
+)
+
+// passBody reads a range past the disk, under its blob's audit.
+type passBody struct {
+	audit  *audit
+	caller *caller
+	req    storage.Request
+	probe  bool
+	cancel context.CancelFunc
+
+	arrived chan block // closed when all is there and may be sent, or err is set
+	err     error
+
+	held     []byte // has arrived, and has not been sent
+	room     []byte // backs held
+	complete bool
+	lastSent time.Time
+}
+
+// pass starts to read a range. Unless it is a probe, a range that may complete the
+// client's file ends only after the hash has matched, whatever must be fetched for that.
+func (s *Filler) pass(ctx context.Context, req storage.Request, from Sources, probe bool) *passBody {
+	ctx, cancel := context.WithCancel(ctx)
+	b := &passBody{
+		audit: s.auditOf(req.Blob), caller: newSourceList(s.log, from.Name).add(from),
+		req: req, probe: probe, cancel: cancel, arrived: make(chan block, 1),
+	}
+	go func() {
+		defer close(b.arrived)
+		// To skip through a whole blob for each probe would cost more than its fill.
+		own := &rangeReader{ctx: ctx, list: b.caller.list, onlyRanges: probe && req.Off >= blockSize}
+		err := b.fetch(own)
+		if err == nil && !probe && req.Key.Checkable() && (req.Size <= ProbeSize || s.mayComplete(req)) {
+			err = b.finishAudit(own)
+		}
+		if errors.Is(err, digest.ErrCorrupt) {
+			own.list.reject()
+		}
+		b.err = b.caller.explain(err)
+	}()
+	return b
+}
+
+// fetch brings the blocks that hold the range.
+func (b *passBody) fetch(own *rangeReader) error {
+	off, end := b.req.Off, b.req.Off+b.req.Len
+	if !b.probe {
+		if err := b.audit.beginPassing(); err != nil {
+			return err
+		}
+	}
+	if off == end {
+		return nil
+	}
+	for block, err := range b.audit.filler.blocks(own, off/blockSize*blockSize, min((end+blockSize-1)/blockSize*blockSize, b.req.Size)) {
+		if err == nil {
+			err = b.audit.note(block.off, block.data)
+		}
+		for try := 1; errors.Is(err, errBadBlock) && try < fetchAttempts; try++ {
+			again := &rangeReader{ctx: own.ctx, list: own.list, off: block.off, end: block.off + int64(len(block.data))}
+			if _, err = io.ReadFull(again, block.data); err == nil {
+				err = b.audit.note(block.off, block.data)
+			}
+			again.close()
+		}
+		if err != nil {
+			return err
+		}
+		block.data = block.data[max(0, off-block.off):min(int64(len(block.data)), end-block.off)]
+		select {
+		case b.arrived <- block:
+		case <-own.ctx.Done():
+			return context.Cause(own.ctx)
+		}
+	}
+	return nil
+}
+
+// beginPassing notes that more than a probe passes through. The first time, the
+// audit also takes on the header that a prefetch has kept, which clients are served.
+func (a *audit) beginPassing() error {
+	if a.touch() {
+		return nil
+	}
+	store := a.filler.store
+	head := digest.Blob{Key: a.blob.Key.Head(), Size: store.HeadSize(a.blob.Key)}
+	file, err := store.OpenBlob(head)
+	if err != nil {
+		return nil //nolint:nilerr // none is kept
+	}
+	defer file.Close()
+	return a.absorb(file, 0, head.Size)
+}
+
+func (a *audit) touch() (passedBefore bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	passedBefore, a.passed = !a.passed.IsZero(), time.Now()
+	return passedBefore
+}
+
+// finishAudit fetches what the hash lacks: the blocks that no client has asked
+// for, and again those that passed out of order.
+func (b *passBody) finishAudit(own *rangeReader) error {
+	a := b.audit
+	select {
+	case a.finishing <- struct{}{}:
+		defer func() { <-a.finishing }()
+	case <-own.ctx.Done():
+		return context.Cause(own.ctx)
+	}
+	from, failure := a.unchecked()
+	if failure != nil {
+		return failure
+	}
+	for block, err := range a.filler.blocks(own, from, a.blob.Size) {
+		if err == nil {
+			err = a.note(block.off, block.data)
+		}
+		putBuffer(block.buf)
+		if left, _ := a.unchecked(); err != nil || left == a.blob.Size {
+			failure = err
+			break
+		}
+	}
+	if failure != nil {
+		return failure
+	}
+	return a.filler.store.CheckTaint(b.req) // earlier ranges may have had another audit
+}
+
+// receive waits briefly for more.
+func (b *passBody) receive(limit time.Duration) error {
+	select {
+	case block, ok := <-b.arrived:
+		if !ok {
+			b.complete = b.err == nil
+			return b.err
+		}
+		b.room = append(append(b.room[:0], b.held...), block.data...)
+		b.held = b.room
+		putBuffer(block.buf)
+	case <-time.After(limit):
+	}
+	return nil
+}
+
+func (b *passBody) started() (bool, error) {
+	err := b.receive(startPoll)
+	return b.complete || len(b.held) > 1 && b.req.Size > ProbeSize, err
+}
+
+func (b *passBody) Next(limit int64) (storage.Piece, error) {
+	for {
+		n := int64(len(b.held))
+		if !b.complete {
+			n = sendable(n-1, b.lastSent)
+		}
+		if n = min(n, limit); n > 0 {
+			piece := storage.Piece{Bytes: b.held[:n], Len: n}
+			b.held, b.lastSent = b.held[n:], time.Now()
+			return piece, b.audit.expose()
+		}
+		if b.complete {
+			return storage.Piece{}, io.EOF
+		}
+		if err := b.receive(trickleEvery / 4); err != nil {
+			return storage.Piece{}, err
+		}
+	}
+}
+
+func (b *passBody) Close() {
+	b.cancel()
+	for block := range b.arrived {
+		putBuffer(block.buf)
+	}
+	if !b.probe {
+		b.audit.touch()
+	}
+}

@@ -1,0 +1,98 @@
+package fill
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"hfcache/storage"
+)
+
+// ProbeSize is the largest range that is fetched by itself, without the rest of its blob.
+const ProbeSize = 1 << 20
+
+const (
+	// maxProbes of one blob are remembered; more than that start its fill.
+	maxProbes = 64
+	// tailDelay lets the other ranges of a parallel download arrive first.
+	tailDelay = 25 * time.Millisecond
+)
+
+// isProbe reports whether a request should leave the rest of its blob alone.
+func (s *Filler) isProbe(req storage.Request) bool {
+	if req.Len > ProbeSize || req.Size <= ProbeSize || !req.Began.IsZero() {
+		return false
+	}
+	// The tail may be the last part of a download in ranges, or of a broken one.
+	// That must wait for the hash, or the client would succeed unchecked.
+	end := req.Off + req.Len
+	tail := end == req.Size
+	if tail {
+		time.Sleep(tailDelay)
+	}
+	if f := s.running(req.Blob); f != nil {
+		defer f.leave()
+		f.mu.Lock()
+		partOfFill := f.frontier(req.Off, end) == end
+		if tail && !f.verified {
+			partOfFill = req.Resume || f.ranged
+		}
+		f.mu.Unlock()
+		if partOfFill {
+			return false
+		}
+	} else if _, err := os.Stat(s.fillFolder(req.Blob)); err == nil && tail {
+		return false
+	}
+	return s.auditOf(req.Blob).admitProbe(req)
+}
+
+// admitProbe notes a small range, unless it is part of reading the blob: as one of
+// very many, of a run, or as the end of a download that is passing through.
+func (a *audit) admitProbe(req storage.Request) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if tail := req.Off+req.Len == req.Size; tail && !a.passed.IsZero() && (req.Resume || time.Since(a.passed) < storage.TaintWindow) {
+		return false
+	}
+	if slices.Contains(a.probes, span{req.Off, req.Len}) {
+		return true
+	}
+	total, run, steps := req.Len, req.Len, 1
+	for _, p := range a.probes {
+		total += p.len
+	}
+	for off := req.Off; ; steps++ {
+		i := slices.IndexFunc(a.probes, func(p span) bool { return p.len > 0 && p.off+p.len == off })
+		if i < 0 {
+			break
+		}
+		off, run = a.probes[i].off, run+a.probes[i].len
+	}
+	a.walking = a.walking || len(a.probes) == maxProbes || len(a.probes) > 0 && total > req.Size/2 || steps >= 3 && run > ProbeSize
+	if !a.walking {
+		a.probes = append(a.probes, span{req.Off, req.Len})
+	}
+	return !a.walking
+}
+
+// mayComplete reports whether a request may be the last that a client needs: it
+// reaches the blob's end, or probes have covered all that follows it. The last byte
+// of such a request waits for the hash.
+func (s *Filler) mayComplete(req storage.Request) bool {
+	end := req.Off + req.Len
+	a, ok := s.audits.Get(req.Blob)
+	if !ok {
+		return end == req.Size
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for end < req.Size {
+		i := slices.IndexFunc(a.probes, func(p span) bool { return p.off <= end && end < p.off+p.len })
+		if i < 0 {
+			return false
+		}
+		end = a.probes[i].off + a.probes[i].len
+	}
+	return true
+}
