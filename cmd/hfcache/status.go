@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -75,6 +77,9 @@ func askCache[T any](cmd *cobra.Command, endpoint string, ask func(context.Conte
 	defer cancel()
 	if _, err = client.Info(ctx); err == nil {
 		answer, err = ask(ctx, client)
+	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
+		return answer, fmt.Errorf("the cache at %s is of an older release, which cannot answer this: upgrade it, or pass --dir on its machine", endpoint)
 	}
 	if err != nil {
 		err = fmt.Errorf("no answer from %s: %w", endpoint, err)

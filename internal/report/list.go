@@ -48,6 +48,7 @@ func List(r api.Report, own OwnCopies) (list string, doubts []string) {
 	}
 	var out strings.Builder
 	out.WriteString("# What a job used. Warm it with: hfcache prefetch --from FILE\n")
+	out.WriteString("# It lacks any repo that the job read from its HF_HOME without a request: offline, or by commit hash.\n")
 	for _, doubt := range doubts {
 		fmt.Fprintf(&out, "# %s\n", doubt)
 	}

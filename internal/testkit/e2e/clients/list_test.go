@@ -12,8 +12,8 @@ import (
 
 // recordAndReplay writes the list of a job whose HF_HOME is warm. It then runs the
 // job on an empty HF_HOME, with the Hub down, through a new cache that has only that list.
-func recordAndReplay(t *testing.T, job func(*job, *hubtest.Repo)) {
-	r := newRig(t)
+func recordAndReplay(r *rig, job func(*job, *hubtest.Repo)) {
+	t := r.t
 	j := r.job()
 	job(j, r.repo)
 	j.endpoint += "/-/jobs/warm"
@@ -36,13 +36,13 @@ func TestAListFromAWarmHomeReplaysTheJob(t *testing.T) {
 	for _, p := range []python{hub0, hub2} {
 		t.Run(string(p), func(t *testing.T) {
 			t.Parallel()
-			recordAndReplay(t, func(j *job, repo *hubtest.Repo) {
+			recordAndReplay(newRig(t), func(j *job, repo *hubtest.Repo) {
 				wantFiles(t, printed[string](t, p.run(j, "snapshot", repo.ID())), repo.Files("main"))
 			})
 		})
 	}
 	t.Run("transformers", func(t *testing.T) {
 		t.Parallel()
-		recordAndReplay(t, func(j *job, repo *hubtest.Repo) { wantTransformers(j, hub2, repo.ID()) })
+		recordAndReplay(newRig(t), func(j *job, repo *hubtest.Repo) { wantTransformers(j, hub2, repo.ID()) })
 	})
 }
