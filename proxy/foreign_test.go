@@ -62,7 +62,7 @@ func TestAForeignAnswerGrantsKeepsAndReplacesNothing(t *testing.T) {
 				if c.blobs() != blobs {
 					t.Error("something was stored")
 				}
-				if !strings.Contains(c.log.String(), "in upstream's place") && name != "304" {
+				if !strings.Contains(c.log.String(), "in upstream's place") {
 					t.Error("the log does not tell")
 				}
 

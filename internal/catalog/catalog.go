@@ -38,6 +38,8 @@ type Config struct {
 	AuthGrace time.Duration // how long a grant holds while upstream cannot be asked
 	Secret    []byte        // keys the hashes of tokens
 	Log       *slog.Logger
+	// Now is the clock by which answers age, as in hub.Config; time.Now if nil.
+	Now func() time.Time
 }
 
 // Catalog is safe for concurrent use.
@@ -71,7 +73,7 @@ func New(cfg Config) *Catalog {
 		store:      cfg.Store,
 		hub:        cfg.Hub,
 		log:        cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
-		clock:      lookups.NewClock(time.Now),
+		clock:      lookups.NewClock(cfg.Now),
 		unlisted:   lru.New[records.RevisionKey, time.Time](1024),
 		unanswered: lru.New[lookups.Question, *lookups.Lookup](1024),
 		promises:   lru.New[promiseKey, *promise](2048),
@@ -84,7 +86,7 @@ func New(cfg Config) *Catalog {
 		where.Bucket = cfg.Bucket
 	}
 	c.records = records.Open(ctx, where)
-	c.lookups = lookups.NewGroup(ctx, func() time.Duration { return max(lookups.MinPause, c.hub.DownFor()/4) })
+	c.lookups = lookups.NewGroup(ctx, c.clock, func() time.Duration { return max(lookups.MinPause, c.hub.DownFor()/4) })
 	c.gate = access.New(access.Config{
 		Hub: c.hub, Records: c.records, Lookups: c.lookups, Clock: c.clock, Policy: cfg.Policy, TTL: cfg.AuthTTL, Grace: cfg.AuthGrace,
 		DeleteRecords: c.store.DeleteRecords, GotInfo: c.keepInfo, Log: c.log,
@@ -150,7 +152,7 @@ func answer[T any](v view, op func(*view) (T, error)) (T, error) {
 	before := v.req.Outcome
 	return hub.Retry(v.req.Ctx, v.hub, deadline, func() (result T, err error) {
 		v := v
-		v.start, v.req.Stale = time.Now(), before.Stale
+		v.start, v.req.Stale = v.clock.Now(), before.Stale
 		if v.pass, err = v.gate.Admit(v.entry); err != nil {
 			return result, err
 		}
@@ -166,7 +168,7 @@ func answer[T any](v view, op func(*view) (T, error)) (T, error) {
 
 func (c *Catalog) view(req *Request, repo hub.Repo, revision string) view {
 	return view{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, entry: access.Request{
-		Ctx: req.Ctx, Repo: repo, Caller: req.Caller, Began: req.Start,
+		Ctx: req.Ctx, Repo: repo, Caller: req.Caller, Began: c.clock.Now().Add(-time.Since(req.Start)),
 		Patience: lookups.Patience{Silence: silence, Until: req.Start.Add(RetryFor)},
 	}}
 }

@@ -23,7 +23,7 @@ func (c *Catalog) KeepExtras(req *Request, sel api.Selection) {
 	own := Request{Ctx: req.Ctx, Caller: req.Caller, Start: time.Now()}
 	v := c.view(&own, sel.Repo, "")
 	if v.pass, _ = c.gate.Admit(v.entry); v.pass.Full() {
-		v.start = time.Now()
+		v.start = c.clock.Now()
 		if reply, ok := c.records.Branches.Get(v.key, nil); !ok || !v.fresh(reply.Checked) {
 			v.await(begin(&v, "refs", askBranches))
 		}
@@ -47,7 +47,7 @@ func (c *Catalog) Organization(req *Request, name string) (Reply, bool) {
 
 // renewOrganization asks upstream for an overview, unless the one that is kept is recent.
 func (c *Catalog) renewOrganization(req *Request, name string) {
-	key, start := strings.ToLower(name), time.Now()
+	key, start := strings.ToLower(name), c.clock.Now()
 	if old, ok := c.records.Organizations.Get(key, nil); ok && c.clock.Within(start, old.Checked, c.cfg.AuthTTL) {
 		return
 	}
@@ -67,6 +67,6 @@ func (c *Catalog) renewOrganization(req *Request, name string) {
 			return lookups.Result{Err: err}
 		},
 	})
-	ended := l.Await(lookups.Patience{Silence: silence, Until: start.Add(RetryFor)})
+	ended := l.Await(lookups.Patience{Silence: silence, Until: req.Start.Add(RetryFor)})
 	req.Asked, req.Stale = true, !ended || l.Err != nil || l.Origin.Stale
 }

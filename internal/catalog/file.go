@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
-	"time"
 
 	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
@@ -157,7 +156,7 @@ func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, e
 	}
 	if v.commit == "" && info.Commit != "" {
 		// Last, since whoever finds the commit but not the file asks again.
-		defer v.learn(info.Commit, hub.Origin{Confirmed: cmp.Or(info.Confirmed, time.Now())})
+		defer v.learn(info.Commit, info.Origin)
 		v.commit = info.Commit
 	}
 	if err := v.resolve(); err != nil || v.commit == "" {

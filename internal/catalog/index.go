@@ -39,7 +39,7 @@ func (v *view) noteAbsence(revision, item string, err error) {
 		return // it is about this caller alone
 	}
 	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound && !e.Doubtful {
-		if data, err := json.Marshal(absence{e, time.Now()}); err == nil {
+		if data, err := json.Marshal(absence{e, v.clock.Now()}); err == nil {
 			v.cfg.Index.Put(v.indexKey(current, "404", revision, item), data, indexTTL)
 		}
 	}

@@ -44,9 +44,14 @@ func minimalInfo(l *records.Listing, repo hub.Repo, commit string) ([]byte, erro
 	return json.Marshal(map[string]any{"id": repo.ID, "sha": commit, "siblings": siblings})
 }
 
-// storedListing returns a commit's listing, if it is stored.
+// storedListing returns a commit's listing, if it is stored. An empty one does not
+// count: an earlier release took a gateway's "[]" for one, and commits have files.
 func (v *view) storedListing(commit string, r reach) (*records.Listing, bool) {
-	return find(v.records.Listings, records.RevisionKey{Repo: v.key, Revision: commit}, r)
+	listing, ok := find(v.records.Listings, records.RevisionKey{Repo: v.key, Revision: commit}, r)
+	if !ok || listing.Empty() {
+		return nil, false
+	}
+	return listing, true
 }
 
 // errUnlisted means that there is no complete listing to be had. Questions

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"time"
 
 	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
@@ -52,7 +51,7 @@ func (v *view) asked() string { return cmp.Or(v.commit, v.revision) }
 // learn records what upstream has said that a branch or tag points to.
 func (v *view) learn(commit string, origin hub.Origin) {
 	if !v.fixed {
-		v.records.Refs.Put(v.refKey(), records.Ref{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, time.Now())})
+		v.records.Refs.Put(v.refKey(), records.Ref{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, v.clock.Now())})
 	}
 }
 

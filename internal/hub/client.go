@@ -255,14 +255,14 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 			return nil, err
 		}
 	}
-	return nil, protocolError("upstream %s redirects in a circle", up.base.Host)
+	return nil, c.foreign(up, a, "one of redirects that lead in a circle")
 }
 
 // nextHop returns where a redirect leads.
 func (c *Client) nextHop(up *upstream, a *answer) (*url.URL, error) {
 	next, err := a.Location()
 	if err != nil {
-		return nil, protocolError("upstream %s answered %d without a usable Location", up.base.Host, a.StatusCode)
+		return nil, c.foreign(up, a, "without a usable Location")
 	}
 	if path, ok := cmp.Or(c.owner(next, up), up).relative(next); ok {
 		if route, err := ParseRoute(path); err == nil && route.Op != OpOther {

@@ -186,16 +186,11 @@ func (c *Client) judgeError(ctx context.Context, up *upstream, req request, rout
 	if e.Status == http.StatusUnauthorized {
 		unusual = known.Marks401
 	}
-	witnesses := known.Witnesses
-	if e.Status == http.StatusUnauthorized && !known.MarksErrors {
-		// That very repo may have become private.
-		witnesses = slices.DeleteFunc(slices.Clone(witnesses), func(w witness) bool { return w.Repo == route.Repo.Key() })
-	}
-	there, sure := c.isThere(ctx, up, req.caller, witnesses)
-	if len(witnesses) == 0 && unusual || sure && !there {
+	found := c.crossCheck(ctx, up, req.caller, route, e.Status)
+	if found == blocked || found == noEvidence && unusual {
 		return c.foreign(up, a, "without the Hub's headers")
 	}
-	if e.Doubtful = unusual || len(known.Routes) == 0 || len(witnesses) > 0 && !sure; !e.Doubtful {
+	if e.Doubtful = unusual || len(known.Routes) == 0 || found == unreachable; !e.Doubtful {
 		c.answered(up)
 	}
 	return e
@@ -205,25 +200,56 @@ func isForbidden(status int) bool {
 	return status == http.StatusForbidden || status == http.StatusUnavailableForLegalReasons
 }
 
-// isThere repeats requests that upstream has answered before. It is sure unless
-// there are none, or they meet an outage.
-func (c *Client) isThere(ctx context.Context, up *upstream, caller Caller, witnesses []witness) (there, sure bool) {
+// finding is what a cross-check says about an upstream.
+type finding int
+
+const (
+	noEvidence  finding = iota
+	there               // it answers as it did before
+	blocked             // something else answers
+	unreachable         // the check has met an outage
+)
+
+// crossCheck follows an error without the Hub's headers. It repeats requests that
+// upstream has answered before, which something in its place cannot answer.
+func (c *Client) crossCheck(ctx context.Context, up *upstream, caller Caller, route Route, status int) finding {
+	known := up.habits()
+	witnesses := slices.Clone(known.Witnesses)
+	if status == http.StatusUnauthorized && !known.MarksErrors {
+		// That very repo may have become private.
+		witnesses = slices.DeleteFunc(witnesses, func(w witness) bool { return w.Repo == route.Repo.Key() })
+	}
+	if len(witnesses) == 0 {
+		return noEvidence
+	}
+	// So may the others, and a mirror says that without headers too. But unlike a
+	// firewall it has more than one answer, for instance for a route that it lacks.
+	if !known.MarksErrors && known.mayLack(OpAuthCheck) && route.Op != OpAuthCheck {
+		witnesses = append(witnesses, witness{witnesses[0].Repo, http.MethodGet, witnesses[0].Repo.APIPath("auth-check")})
+	}
 	caller.Token = ""
+	alike := true
 	for _, w := range witnesses {
 		a, err := c.walk(ctx, up, request{caller: caller, method: w.Method, target: w.Target, enough: func(a *answer) bool { return a.hub.Get(HeaderCommit) != "" }})
 		if err != nil {
-			return false, false
+			return unreachable
 		}
-		there = signed(a.Header) || a.Header.Get(HeaderErrorCode) != "" || IsCommit(a.hub.Get(HeaderCommit))
-		if !there && a.StatusCode == http.StatusOK {
+		own := signed(a.Header) || a.Header.Get(HeaderErrorCode) != "" || IsCommit(a.hub.Get(HeaderCommit))
+		if !own && a.StatusCode == http.StatusOK {
 			body, _ := a.read(MaxReply, replyStall, caller) // a part is no reply
-			there = IsReply(Route{Op: OpInfo, Repo: w.Repo}, body)
+			own = IsReply(Route{Op: OpInfo, Repo: w.Repo}, body)
 		}
-		if a.close(); there || IsOutage(&Error{Status: a.StatusCode}) {
-			return there, there
+		if a.close(); own {
+			return there
+		} else if IsOutage(&Error{Status: a.StatusCode}) {
+			return unreachable
 		}
+		alike = alike && (a.StatusCode == status || a.StatusCode < http.StatusBadRequest)
 	}
-	return false, len(witnesses) > 0
+	if alike || known.MarksErrors {
+		return blocked
+	}
+	return noEvidence
 }
 
 // foreign reports an answer that is not upstream's own, and returns the outage that it counts as.

@@ -95,7 +95,7 @@ func TestAForeignAnswerIsAnOutageAlsoAfterARestart(t *testing.T) {
 			if _, err := c.Ask(t.Context(), Caller{}, Query{Target: model.APIPath("auth-check")}); !IsOutage(err) && !IsDoubtful(err) {
 				t.Errorf("%s before a %s, auth-check: got %v", name, kind, err)
 			}
-			if h := c.Health()[0]; name != "304" && (h.Up() || h.Cause == "" || h.At.IsZero()) {
+			if h := c.Health()[0]; h.Up() || h.Cause == "" || h.At.IsZero() {
 				t.Errorf("%s before a %s: health is %+v", name, kind, h)
 			}
 			fault.Remove()
@@ -131,7 +131,9 @@ func TestOneForeignAnswerAmongTheHubsIsNotBelieved(t *testing.T) {
 	c := connect(t, Config{}, upstream.URL)
 	wantAnswers(t, askAll(t, c, Caller{}))
 	c.Stat(t.Context(), Caller{}, Repo{Model, "org/none"}, "main", "x") //nolint:errcheck // it shows how the Hub says 401
-	for name, effect := range hubtest.Foreign() {
+	effects := hubtest.Foreign()
+	delete(effects, "circle") // it takes more than one answer
+	for name, effect := range effects {
 		for _, path := range []string{"/resolve/", "/resolve-cache/"} {
 			if path == "/resolve-cache/" && !strings.Contains(name, "page") || name == "page as bytes" && path != "/resolve/" {
 				continue // only a hash can tell other bytes from the file
@@ -230,5 +232,26 @@ func TestATokenFollowsARedirectOnlyToAnotherUpstream(t *testing.T) {
 	err := askAll(t, connect(t, Config{}, mirror.URL), Caller{Token: "hf_own"})["w.bin"]
 	if !strings.Contains(fmt.Sprint(err), "second --upstream") || upstream.Count(hubtest.Match{Token: "hf_own"}) > 0 {
 		t.Errorf("got %v, and %d requests with the token", err, upstream.Count(hubtest.Match{Token: "hf_own"}))
+	}
+}
+
+func TestAMirrorWhoseKnownReposHaveAllClosedIsStillBelieved(t *testing.T) {
+	t.Parallel()
+	upstream, repo := serve(t, hubtest.PlainMirror())
+	other := upstream.AddRepo("org/other", nil)
+	upstream.AddToken("hf_own")
+	c := connect(t, Config{}, upstream.URL)
+	wantAnswers(t, askAll(t, c, Caller{}))
+	if _, err := c.Ask(t.Context(), Caller{}, Query{Target: other.APIPath()}); err != nil {
+		t.Fatal(err)
+	}
+	repo.SetVisibility(hubtest.Private)
+	other.SetVisibility(hubtest.Private)
+	for token, want := range map[string]int{"": 401, "hf_own": 404} {
+		for route, err := range askAll(t, c, Caller{Token: token}) {
+			if StatusOf(err) != want || IsDoubtful(err) {
+				t.Errorf("token %q, %s: got %v", token, route, err)
+			}
+		}
 	}
 }

@@ -126,7 +126,7 @@ func (g *Gate) Admit(r Request) (Pass, error) {
 }
 
 func (g *Gate) newPass(repo hub.Repo, caller hub.Caller) Pass {
-	return Pass{gate: g, Caller: caller, repo: repo, key: repo.Key(), start: g.cfg.Clock.Now(), since: time.Now()}
+	return Pass{gate: g, Caller: caller, repo: repo, key: repo.Key(), start: g.cfg.Clock.Now()}
 }
 
 // lend switches to the lent token if upstream has said that the repo is one of
@@ -165,7 +165,7 @@ func (p *Pass) decide(r Request, again bool) {
 		return
 	}
 	c := check{Pass: *p, revision: r.Revision}
-	start := lookups.Start{Question: lookups.Question{Repo: p.key, Token: p.Caller.Token, Name: "access"}, Since: p.since, MaxPause: maxPause, Ask: c.run}
+	start := lookups.Start{Question: lookups.Question{Repo: p.key, Token: p.Caller.Token, Name: "access"}, Since: p.start, MaxPause: maxPause, Ask: c.run}
 	if !again {
 		start.FailedSince = r.Began
 	}
@@ -218,7 +218,7 @@ func (p *Pass) recall(r lookups.Reach) bool {
 		return false
 	}
 	at, id := repo.Checked, repo.ID
-	if !repo.Public {
+	if repo.Public = p.gate.isPublic(repo); !repo.Public {
 		grant, ok := p.grant(r, func(g records.Grant) bool { return p.holds(g.Whole, r) })
 		if !ok {
 			return false
@@ -263,7 +263,7 @@ func (g *Gate) Visible(token string, repo hub.Repo) bool {
 	if ok && !record.Repo.Is(repo) {
 		record, ok = g.records.Repos.Read(record.Repo.Key())
 	}
-	if !ok || record.Public {
+	if !ok || g.isPublic(record) {
 		return ok
 	}
 	grant, _ := g.records.Grants.Read(records.GrantKey{Repo: record.Repo.Key(), Token: token})

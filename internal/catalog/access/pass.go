@@ -30,9 +30,8 @@ type Pass struct {
 
 	gate      *Gate
 	repo, key hub.Repo
-	start     time.Time // by the gate's clock
-	since     time.Time // the same, by the system's
-	identity  string    // the repo's ID, if it is known
+	start     time.Time
+	identity  string // the repo's ID, if it is known
 	verdict
 	pending *lookups.Lookup // the check, if it has failed or is taking long
 	failure error           // of that check, if it was waited for
@@ -71,7 +70,7 @@ func (p *Pass) May(commit, item string, r lookups.Reach) bool {
 		return true
 	}
 	items, key, epoch := p.gate.records.Items, records.ItemKey{GrantKey: p.grantKey(), Commit: commit, Item: item}, p.epoch(r)
-	valid := func(i records.Item) bool { return i.Epoch == epoch && p.holds(i.Checked, r) }
+	valid := func(i records.Item) bool { return i.Epoch == epoch && p.holds(i.Checked, r) && p.believes(i) }
 	granted, ok := items.Get(key, valid)
 	if !ok && r == lookups.LastKnown && epoch != "" {
 		granted, ok = items.Recover(key, valid)
@@ -85,7 +84,7 @@ func (p *Pass) May(commit, item string, r lookups.Reach) bool {
 // Given notes that upstream has given the caller one item of a commit.
 func (p *Pass) Given(commit, item string, origin hub.Origin) {
 	if !p.full {
-		p.gate.records.Items.Put(records.ItemKey{GrantKey: p.grantKey(), Commit: commit, Item: item}, records.Item{Epoch: p.ensureEpoch(), Checked: origin.Admitted})
+		p.gate.records.Items.Put(records.ItemKey{GrantKey: p.grantKey(), Commit: commit, Item: item}, records.Item{Epoch: p.ensureEpoch(), Checked: origin.Admitted, Judged: true})
 	}
 }
 

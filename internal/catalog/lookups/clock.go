@@ -31,8 +31,11 @@ type Clock struct {
 	lastWrite atomic.Int64 // the latest of those, in Unix nanoseconds
 }
 
-// NewClock returns a Clock that takes the time from now.
+// NewClock returns a Clock that takes the time from now, or from the system if that is nil.
 func NewClock(now func() time.Time) *Clock {
+	if now == nil {
+		now = time.Now
+	}
 	return &Clock{Now: now, writes: lru.New[string, time.Time](1024)}
 }
 

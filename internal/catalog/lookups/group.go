@@ -33,6 +33,7 @@ type Group struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
+	clock   *Clock
 	pause   func() time.Duration
 	waiting atomic.Int64
 
@@ -43,8 +44,8 @@ type Group struct {
 
 // NewGroup returns a Group whose lookups end with ctx or at Close. pause says for
 // how long an outage answers a question before upstream is asked again.
-func NewGroup(ctx context.Context, pause func() time.Duration) *Group {
-	g := &Group{pause: pause, lookups: map[Question]*Lookup{}}
+func NewGroup(ctx context.Context, clock *Clock, pause func() time.Duration) *Group {
+	g := &Group{clock: clock, pause: pause, lookups: map[Question]*Lookup{}}
 	g.ctx, g.stop = context.WithCancel(ctx)
 	return g
 }
@@ -66,7 +67,7 @@ type Lookup struct {
 	done    chan struct{}
 
 	// These are set before done is closed.
-	ended time.Time
+	ended time.Time // by the Clock, as are the times in a Start
 	Result
 }
 
@@ -111,7 +112,7 @@ func (g *Group) Start(s Start) *Lookup {
 		if e, ok := errors.AsType[*hub.Error](l.Err); ok {
 			l.Origin = e.Origin
 		}
-		l.ended = time.Now()
+		l.ended = g.clock.Now()
 		close(l.done)
 		g.retire(s.Question, l, s.MaxPause)
 	})
@@ -119,10 +120,15 @@ func (g *Group) Start(s Start) *Lookup {
 }
 
 func (g *Group) joins(s Start, l *Lookup) bool {
-	if !l.Done() || s.Since.Before(l.ended) {
+	if !l.Done() {
 		return true
 	}
-	return hub.IsOutage(l.Err) && (time.Since(l.ended) < min(g.pause(), s.MaxPause) || !s.FailedSince.IsZero() && s.FailedSince.Before(l.ended))
+	age := g.clock.Now().Sub(l.ended)
+	if age < 0 {
+		return false // the clock has been set back
+	}
+	return s.Since.Before(l.ended) ||
+		hub.IsOutage(l.Err) && (age < min(g.pause(), s.MaxPause) || !s.FailedSince.IsZero() && s.FailedSince.Before(l.ended))
 }
 
 // retire forgets a lookup that has ended, once nobody will join it.

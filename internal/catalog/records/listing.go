@@ -54,6 +54,9 @@ func search(entries []Entry, path string) (int, bool) {
 	return slices.BinarySearchFunc(entries, path, func(e Entry, path string) int { return strings.Compare(e.Path, path) })
 }
 
+// Empty reports whether there are no entries. It reads nothing.
+func (l *Listing) Empty() bool { return l.file == nil && len(l.entries) == 0 }
+
 // Len returns the number of files and folders.
 func (l *Listing) Len() (int, error) {
 	if l.file != nil {

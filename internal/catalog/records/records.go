@@ -22,6 +22,7 @@ type Repo struct {
 	ID      string    `json:"id,omitempty"` // the Hub's, which tells it from an earlier repo of that name
 	Public  bool      `json:"public"`
 	Checked time.Time `json:"checked"`
+	Judged  bool      `json:"judged,omitempty"` // as in Reply
 }
 
 // Grant says what one token may read of a repo.
@@ -39,6 +40,7 @@ type Grant struct {
 type Item struct {
 	Epoch   string    `json:"epoch"`
 	Checked time.Time `json:"checked"`
+	Judged  bool      `json:"judged,omitempty"` // as in Reply
 }
 
 // Ref is the commit that a branch or tag pointed to.

@@ -24,7 +24,10 @@ func Foreign() map[string]Effect {
 			x.redirect(http.StatusFound, x.hub.CDNURL+"/portal")
 		}
 	}
+	circle := Status(http.StatusFound)
+	circle.answer = func(x *exchange) { x.redirect(http.StatusFound, "/login") }
 	return map[string]Effect{
+		"circle":            circle,
 		"page":              Answer(200, html, ForeignPage),
 		"page with an ETag": Answer(200, html, ForeignPage, "ETag", `"5f2a-6b"`),
 		"page as bytes":     Answer(200, "application/octet-stream", ForeignPage, "ETag", `"5f2a-6b"`),

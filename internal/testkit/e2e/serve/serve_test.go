@@ -112,19 +112,19 @@ func TestWrongCallsExit2AndNameTheCause(t *testing.T) {
 	_ = ln.Close()
 	for call, cause := range map[string]string{
 		"serve --listen " + own + " --upstream http://" + own: "loop",
-		"serve --listen 8484":                                "HOST:PORT",
-		"serve --upstream huggingface.co":                    "https://",
-		"serve --upstream https://me:hunter2@mirror.example": "password",
-		"serve --max-size 500":                               "unit",
-		"serve --ref-ttl 5":                                  "90s",
-		"serve --connections 0":                              "between",
-		"serve --xet maybe":                                  "on, off",
-		"serve --lend org/*":                                 "HFCACHE_LEND_TOKEN",
-		"serve --tls-cert cert.pem":                          "tls-key",
-		"serve --bucket name":                                "s3://",
-		"serve extra":                                        "extra",
-		"sevre":                                              "serve",
-		"report":                                             "--job",
+		"serve --listen 8484":                              "HOST:PORT",
+		"serve --upstream huggingface.co":                  "https://",
+		"serve --upstream https://me:hunter2/@127.0.0.1:1": "password",
+		"serve --max-size 500":                             "unit",
+		"serve --ref-ttl 5":                                "90s",
+		"serve --connections 0":                            "between",
+		"serve --xet maybe":                                "on, off",
+		"serve --lend org/*":                               "HFCACHE_LEND_TOKEN",
+		"serve --tls-cert cert.pem":                        "tls-key",
+		"serve --bucket name":                              "s3://",
+		"serve extra":                                      "extra",
+		"sevre":                                            "serve",
+		"report":                                           "--job",
 	} {
 		cmd := harness.Command(t, strings.Fields(call)...)
 		cmd.Env = append(cmd.Env, "HFCACHE_LISTEN=127.0.0.1:0", "HF_TOKEN=hf_operator")
