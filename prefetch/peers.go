@@ -12,21 +12,18 @@ import (
 	"hfcache/internal/report"
 )
 
+// mostRounds bounds how often a run turns to members that have joined meanwhile.
+const mostRounds = 10
+
 // warmPeers starts to warm every member of the cache's fleet with what this run
 // has chosen, if AllPeers is set. They all start together, so each file leaves
 // upstream once. The function that it returns waits, and names those that failed.
+//
+// Members come and go during an install or an upgrade, which is when the chart
+// prefetches. So it is those of the end that must be warm.
 func (r *run) warmPeers(ctx context.Context) (wait func()) {
 	if !r.AllPeers {
 		return func() {}
-	}
-	var members []string
-	if err := r.retry(ctx, "the peers", func() (err error) {
-		members, err = r.Client.Members(ctx)
-		return err
-	}); err != nil {
-		r.problems = append(r.problems, fmt.Errorf("no peer was warmed: %w", err))
-	} else if len(members) == 0 {
-		r.warnf("the cache has no peers, so --all-peers warms it alone")
 	}
 	var wanted []peerTarget // copies, since the run goes on changing its targets
 	for _, t := range r.targets {
@@ -34,30 +31,65 @@ func (r *run) warmPeers(ctx context.Context) (wait func()) {
 			wanted = append(wanted, peerTarget{t.name(), t.revision, t.locked, t.optional(), t.selection()})
 		}
 	}
-	peers := make([]peer, len(members))
-	var group sync.WaitGroup
-	for i, addr := range members {
-		// A run of its own, so that it shares nothing that this one changes.
-		peers[i].run = run{Options: Options{Client: r.Client.AtMember(addr), Keep: r.Keep, KeepID: r.KeepID, DryRun: r.DryRun, Log: r.Log}, started: r.started}
-		group.Go(func() { peers[i].warmAll(ctx, wanted) })
+	var (
+		members []string
+		peers   = map[string]*peer{}
+		group   sync.WaitGroup
+	)
+	startNew := func() (started bool) {
+		if err := r.retry(ctx, "the peers", func() error {
+			now, err := r.Client.Members(ctx)
+			if err == nil {
+				members = now
+			}
+			return err
+		}); err != nil {
+			r.problems = append(r.problems, fmt.Errorf("cannot list the peers to warm: %w", err))
+		}
+		for _, addr := range members {
+			if peers[addr] == nil {
+				// A run of its own, so that it shares nothing that this one changes.
+				p := &peer{run: run{Options: Options{Client: r.Client.AtMember(addr), Keep: r.Keep, KeepID: r.KeepID, DryRun: r.DryRun, Log: r.Log}, started: r.started}}
+				peers[addr], started = p, true
+				group.Go(func() { p.warmAll(ctx, wanted) })
+			}
+		}
+		return started
 	}
+	before := len(r.problems)
+	startNew()
+	listed := len(r.problems) == before
 	return func() {
-		if group.Wait(); ctx.Err() != nil || len(members) == 0 {
-			return
+		group.Wait()
+		for round := 1; listed && round < mostRounds && ctx.Err() == nil && startNew(); round++ {
+			group.Wait()
 		}
-		state, good := "warm", len(members)
-		if r.DryRun {
-			state = "ready"
+		if listed && ctx.Err() == nil {
+			r.judgePeers(members, peers)
 		}
-		for i := range peers {
-			for _, warning := range peers[i].warnings {
-				r.warnf("peer %s: %s", members[i], warning)
-			}
-			if err := peers[i].failure; err != nil {
-				good--
-				r.problems = append(r.problems, fmt.Errorf("peer %s is not %s: %w", members[i], state, err))
-			}
+	}
+}
+
+// judgePeers names the members that are not warm. A peer that has left is only warned of.
+func (r *run) judgePeers(members []string, peers map[string]*peer) {
+	state, good := "warm", len(members)
+	if r.DryRun {
+		state = "ready"
+	}
+	for _, addr := range slices.Sorted(maps.Keys(peers)) {
+		for _, warning := range peers[addr].warnings {
+			r.warnf("peer %s: %s", addr, warning)
 		}
+		if err := peers[addr].failure; err != nil && slices.Contains(members, addr) {
+			good--
+			r.problems = append(r.problems, fmt.Errorf("peer %s is not %s: %w", addr, state, err))
+		} else if err != nil {
+			r.warnf("peer %s left the fleet before it was %s: %v", addr, state, err)
+		}
+	}
+	if len(members) == 0 {
+		r.warnf("the cache has no peers, so --all-peers warms it alone")
+	} else {
 		r.Log.Info(fmt.Sprintf("%s of %d %s", report.Count(good, "member", "members"), len(members), state))
 	}
 }

@@ -1,8 +1,13 @@
 package peers
 
 import (
+	"encoding/json"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"hfcache/internal/api"
@@ -38,6 +43,38 @@ func TestPrefetchWarmsAllPeersAndNamesTheOthers(t *testing.T) {
 		t.Errorf("a relay to another address: %s %v", resp.Status, resp.Header)
 	}
 	wantStatus(t, f.members[1].URL+api.MembersPath+"/"+f.members[1].link.addr+"/-/peer/blob", "", http.StatusNotFound)
+}
+
+// A rolling upgrade replaces one member while the prefetch runs.
+func TestPrefetchWarmsTheMembersOfItsEnd(t *testing.T) {
+	f := newFleet(t, 3)
+	entry, joining, leaving := f.start(0), f.start(1), f.members[2]
+	path, file := f.model(1, mib)
+	target, err := url.Parse(entry.URL)
+	check(t, err)
+	var asked atomic.Int32
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != api.MembersPath {
+			httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
+			return
+		}
+		other := joining
+		if asked.Add(1) == 1 {
+			other = leaving
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(api.Members{Members: []string{entry.link.addr, other.link.addr}})
+	}))
+	defer front.Close()
+
+	repo, _, _ := strings.Cut(path[1:], "/resolve/")
+	got := harness.Run(t, "prefetch", "--all-peers", "--endpoint", front.URL, repo).OK(t)
+	if !strings.Contains(got.Stdout+got.Stderr, "peer "+leaving.link.addr+" left the fleet") {
+		t.Error(got)
+	}
+	f.hub.Down()
+	entry.Kill()
+	check(t, joining.fetch(path, "", file))
 }
 
 func TestAllPeersOfALoneCacheIsThatCache(t *testing.T) {
