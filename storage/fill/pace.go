@@ -21,6 +21,8 @@ const (
 	crawlRatio = 4
 	crawlTime  = time.Second
 	pastRates  = 64
+	// modestRate stands in for a sibling, so that a connection that has none can crawl too.
+	modestRate = 128 << 10
 )
 
 // pace knows the speeds of one source's connections.
@@ -48,7 +50,7 @@ func (p *pace) start(began time.Time) *meter {
 	defer p.mu.Unlock()
 	took := time.Since(began)
 	if p.live == nil {
-		p.live, p.latency = map[*meter]bool{}, took
+		p.live, p.past, p.latency = map[*meter]bool{}, []float64{modestRate}, took
 	}
 	p.latency = min(p.latency, took)
 	m := &meter{pace: p, began: began, warm: time.Now().Add(min(warmUpTrips*p.latency, maxWindow)), window: windowOf(p.latency)}

@@ -174,6 +174,24 @@ func TestOnlyAConnectionThatIsSlowerThanItsSiblingsIsReplaced(t *testing.T) {
 	}
 }
 
+func TestALoneCrawlingConnectionIsReplacedAFewTimes(t *testing.T) {
+	for crawling, want := range map[int64]int64{1: 2, 1000: fastShare + 1} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newContent(1, 100_000)
+			var opened atomic.Int64
+			_, err := readAll(t.Context(), c, opener(func(ctx context.Context, off, n int64) (Part, error) {
+				if opened.Add(1) <= crawling {
+					return pacedPart(ctx, c, off, n, 100, 100*time.Millisecond)
+				}
+				return c.Open(ctx, off, n)
+			}))
+			if err != nil || opened.Load() != want {
+				t.Errorf("%v after %d connections, want %d", err, opened.Load(), want)
+			}
+		})
+	}
+}
+
 func TestWidthGrowsWhileThatHelps(t *testing.T) {
 	for name, test := range map[string]struct {
 		width width
