@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
@@ -26,10 +27,13 @@ const (
 
 	processes = 3
 	clients   = 6
-	// The files take about twice maxSize, and those in flight always fit. A file
-	// that is passed through is verified only when it is sent in one piece.
+	// The files take about twice maxSize, and those in flight always fit: ranges that
+	// pass through can be checked together only if one process serves them.
 	files   = 40
 	maxSize = 128 * mib
+	// One more process has a directory of fullSize to itself. The largest files never
+	// fit there, and the others only while few are being read.
+	fullSize = 11 * mib
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -39,6 +43,7 @@ type world struct {
 	*site.Site
 	t      *testing.T
 	models []site.Model
+	full   *harness.Server
 
 	mu      sync.Mutex
 	servers [processes]*harness.Server
@@ -84,6 +89,7 @@ func TestChaos(t *testing.T) {
 	for i := range processes {
 		w.start(i)
 	}
+	w.full = w.Serve("--dir", filepath.Join(w.Root, "full"), "--max-size", fmt.Sprint(fullSize), "--access-log=false")
 	fresh := w.resourcesOf(w.server(0))
 
 	ctx, cancel := context.WithTimeout(t.Context(), *duration)
@@ -142,6 +148,7 @@ func (w *world) checkAfterwards(fresh resources) {
 		// A rate limit or a pause after an outage may still be running.
 		harness.Eventually(t, m.Path+" after the faults", func() bool { return w.whole(m, w.server(i%processes).URL) })
 	}
+	harness.Eventually(t, "a file that does not fit", func() bool { return w.whole(w.models[3], w.full.URL) })
 	w.Run("verify").OK(t)
 	for _, server := range w.servers {
 		site.Idle(t, server)
@@ -152,7 +159,7 @@ func (w *world) checkAfterwards(fresh resources) {
 	}
 
 	w.Hub.Down() // this ends the connections that are kept for reuse
-	for i, server := range w.servers {
+	for i, server := range append(w.servers[:], w.full) {
 		// The slack is for the index, which opens on first use, and the server's own few.
 		const spareGoroutines, spareDescriptors = 12, 2
 		now, deadline := w.resourcesOf(server), time.Now().Add(45*time.Second)

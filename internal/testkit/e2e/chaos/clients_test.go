@@ -21,21 +21,27 @@ func (w *world) download(ctx context.Context, r *rand.Rand) {
 	for start := time.Now(); ctx.Err() == nil; {
 		m := w.models[(int(time.Since(start)/(300*time.Millisecond))+r.IntN(4))%files]
 		var completed, wrong bool
-		how := "resuming"
+		how, where, endpoint := "resuming", "", w.anyServer
+		if r.IntN(3) == 0 {
+			where, endpoint = " from a full cache", func(*rand.Rand) string { return w.full.URL }
+		}
 		switch n := r.IntN(10); {
 		case n == 0:
-			d := m.Get(w.anyServer(r))
+			d := m.Get(endpoint(r))
 			_ = d.ReadTo(r.Int64N(m.Size()))
 			d.Close()
 			w.count("hang-ups")
 			continue
 		case n < 4 && m.Size() > 8*mib:
 			how = "in ranges"
-			completed, wrong = w.inRanges(m, r)
+			completed, wrong = inRanges(m, endpoint, r)
+		case n < 6:
+			how = "over Xet"
+			completed, wrong = overXet(m, endpoint, r)
 		default:
-			completed, wrong = w.resuming(m, r)
+			completed, wrong = w.resuming(m, endpoint, r)
 		}
-		switch {
+		switch how += where; {
 		case completed && wrong:
 			w.t.Errorf("%s was downloaded %s with wrong bytes", m.Path, how)
 		case completed:
@@ -49,6 +55,9 @@ func (w *world) download(ctx context.Context, r *rand.Rand) {
 		sleep(ctx, upTo(r, 100*time.Millisecond))
 	}
 }
+
+// chooser picks the endpoint for a request.
+type chooser func(*rand.Rand) string
 
 func (w *world) anyServer(r *rand.Rand) string { return w.server(r.IntN(processes)).URL }
 
@@ -64,15 +73,15 @@ func (w *world) whole(m site.Model, endpoint string) bool {
 }
 
 // resuming keeps what it has when it is cut off, and asks for the rest.
-func (w *world) resuming(m site.Model, r *rand.Rand) (completed, wrong bool) {
+func (w *world) resuming(m site.Model, endpoint chooser, r *rand.Rand) (completed, wrong bool) {
 	var have int64
 	for range attempts {
 		var d *site.Download
 		if have == 0 {
-			d = m.Get(w.anyServer(r))
+			d = m.Get(endpoint(r))
 		} else {
 			w.count("resumptions")
-			d = m.Resume(w.anyServer(r), have)
+			d = m.Resume(endpoint(r), have)
 		}
 		completed = arrived(d.Finish())
 		if have, wrong = d.Off, wrong || d.Wrong; completed || d.Status == http.StatusConflict {
@@ -84,7 +93,7 @@ func (w *world) resuming(m site.Model, r *rand.Rand) (completed, wrong bool) {
 }
 
 // inRanges asks for all parts at once, from any processes, and repeats those that fail.
-func (w *world) inRanges(m site.Model, r *rand.Rand) (completed, wrong bool) {
+func inRanges(m site.Model, endpoint chooser, r *rand.Rand) (completed, wrong bool) {
 	const parts = 4
 	var all sync.WaitGroup
 	results := make([]error, parts)
@@ -93,7 +102,7 @@ func (w *world) inRanges(m site.Model, r *rand.Rand) (completed, wrong bool) {
 		off, end := m.Size()*part/parts, m.Size()*(part+1)/parts
 		all.Go(func() {
 			for range attempts {
-				d := m.GetRange(w.anyServer(r), off, end-off)
+				d := m.GetRange(endpoint(r), off, end-off)
 				if results[part] = d.Finish(); arrived(results[part]) || d.Status == http.StatusConflict {
 					return
 				}

@@ -31,6 +31,8 @@ func (w *world) troubleTheHub(ctx context.Context, r *rand.Rand) {
 		switch n := r.IntN(100); {
 		case n < 10:
 			name, effect = "corruptions", hubtest.CorruptAt(at)
+		case n < 18:
+			name, effect = "crawling ranges", hubtest.Throttle(1<<10)
 		case n < 59:
 			name, effect = "cuts", hubtest.CutAt(at)
 		case n < 60:
