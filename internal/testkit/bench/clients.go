@@ -61,9 +61,11 @@ func (b *bench) prefetch() {
 		defer settle()
 		defer os.RemoveAll(dir)
 		b.touchMemory(2 * gib)
+		hub.Reset()
 		return timed(b.command(b.binary, "prefetch", "--upstream", hub.URL, "--dir", dir, repoName))
 	})
 	b.record("Prefetch of 16 × 128 MiB at 25 MB/s a connection: against `hf download`", t[0]/t[1], "×", atLeast(3), "%.1f s against %.1f s", t[1], t[0])
+	b.record("Its resolver requests", float64(hub.Count(hubtest.Match{Class: hubtest.Resolve})), "", atMost(20), "for %d ranges", hub.Count(hubtest.Match{Class: hubtest.CDN}))
 
 	dir := b.dir()
 	forge(dir, 1, 20, 5_000_000_000)

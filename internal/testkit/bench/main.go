@@ -30,7 +30,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"warm", (*bench).warm}, {"requests", (*bench).requests}, {"cold", (*bench).cold}, {"unthrottled", (*bench).unthrottled},
-	{"crowd", (*bench).crowd}, {"links", (*bench).links},
+	{"narrow", (*bench).narrow}, {"tls", (*bench).secure}, {"crowd", (*bench).crowd}, {"links", (*bench).links},
 	{"small", (*bench).smallFiles}, {"prefetch", (*bench).prefetch}, {"xet", (*bench).xet},
 	{"peers-file", (*bench).peersFile}, {"peers-shards", (*bench).peersShards}, {"peers-16", (*bench).peersSixteen}, {"peers-faults", (*bench).peersFaults},
 	{"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"repos", (*bench).largeRepos}, {"idle", (*bench).idle},

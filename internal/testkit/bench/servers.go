@@ -113,7 +113,8 @@ func (b *bench) touchMemory(size int) {
 	check(errors.Join(f.Close(), os.Remove(f.Name())))
 }
 
-func (b *bench) nginx(name, dir, location string) *server {
+// nginx starts one. Each of listen goes at the end of its listen directive.
+func (b *bench) nginx(name, dir, location string, listen ...string) *server {
 	program, err := exec.LookPath("nginx")
 	if err != nil {
 		program = filepath.Join(must(harness.Conda("nginx", "nginx")), "nginx")
@@ -129,13 +130,13 @@ http {
 	access_log off; sendfile on; tcp_nopush on; keepalive_requests 100000000;
 	client_body_temp_path %[3]s/t; proxy_temp_path %[3]s/t; fastcgi_temp_path %[3]s/t; uwsgi_temp_path %[3]s/t; scgi_temp_path %[3]s/t;
 	proxy_cache_path %[3]s/cache keys_zone=hub:1m use_temp_path=off;
-	server { listen %s reuseport; location / { %s } }
-}`, user, runtime.NumCPU(), dir, address, location), 0o644))
+	server { listen %s reuseport %s; location / { %s } }
+}`, user, runtime.NumCPU(), dir, address, strings.Join(listen, " "), location), 0o644))
 	return b.start(name, address, dir, b.command(program, "-c", config, "-e", "stderr"))
 }
 
 // nginxFiles serves files from the disk at the paths that the Hub has for them.
-func (b *bench) nginxFiles(files hubtest.Files) *server {
+func (b *bench) nginxFiles(files hubtest.Files, listen ...string) *server {
 	dir := b.dir()
 	for name, content := range files {
 		path := filepath.Join(dir, "files", filePath(name))
@@ -144,7 +145,7 @@ func (b *bench) nginxFiles(files hubtest.Files) *server {
 		must(io.CopyBuffer(struct{ io.Writer }{f}, content.Reader(), make([]byte, mib)))
 		check(f.Close())
 	}
-	return b.nginx("nginx, plain file", dir, "root "+dir+"/files;")
+	return b.nginx("nginx, plain file", dir, "root "+dir+"/files;", listen...)
 }
 
 // nginxCache needs an upstream that answers with the file, since it follows no redirect.

@@ -106,13 +106,15 @@ func newHub(m Mirror, hubIP, cdnIP string) (*Hub, error) {
 		{&h.CDNURL, cdnIP, CDN, h.serveCDN},
 		{&h.URL, hubIP, 0, h.serveHub},
 	} {
-		s, err := listen(host.ip, h.handler(host.class, host.serve))
+		s, err := listen(host.ip, m.TLS, h.handler(host.class, host.serve))
 		if err != nil {
 			h.Close()
 			return nil, fmt.Errorf("start the fake Hub: %w", err)
 		}
 		h.servers = append(h.servers, s)
-		*host.url = "http://" + s.addr
+		if *host.url = "http://" + s.addr; m.TLS != nil {
+			*host.url = "https://" + s.addr
+		}
 	}
 	h.URL += m.Prefix
 	return h, nil

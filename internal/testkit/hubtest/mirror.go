@@ -2,6 +2,7 @@ package hubtest
 
 import (
 	"crypto/sha1"
+	"crypto/tls"
 	"slices"
 )
 
@@ -27,6 +28,8 @@ type Mirror struct {
 	Bare bool
 	// NoCommit leaves X-Repo-Commit off resolve.
 	NoCommit bool
+	// TLS, if set, makes every host speak HTTPS, as the real ones do.
+	TLS *tls.Config
 }
 
 // ETagForm is what a mirror sends as a file's ETag.

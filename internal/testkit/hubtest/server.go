@@ -1,6 +1,7 @@
 package hubtest
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 // server is one host, which can go away and come back at the same address.
 type server struct {
 	addr    string
+	tls     *tls.Config // may be nil
 	handler http.Handler
 
 	mu      sync.Mutex // guards the fields below
@@ -24,7 +26,7 @@ type server struct {
 
 // listen starts a server on ip, or on 127.0.0.1 where that is the only
 // loopback address, as on macOS.
-func listen(ip string, handler http.Handler) (*server, error) {
+func listen(ip string, secure *tls.Config, handler http.Handler) (*server, error) {
 	listener, err := net.Listen("tcp", ip+":0")
 	if err != nil {
 		listener, err = net.Listen("tcp", "127.0.0.1:0")
@@ -32,12 +34,15 @@ func listen(ip string, handler http.Handler) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{addr: listener.Addr().String(), handler: handler, release: func() {}}
+	s := &server{addr: listener.Addr().String(), tls: secure, handler: handler, release: func() {}}
 	s.serve(listener)
 	return s, nil
 }
 
 func (s *server) serve(listener net.Listener) {
+	if s.tls != nil {
+		listener = tls.NewListener(listener, s.tls)
+	}
 	running := &http.Server{
 		Handler: s.handler,
 		ConnState: func(_ net.Conn, state http.ConnState) {

@@ -3,24 +3,16 @@
 package clients
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"math/big"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
+
+	"hfcache/internal/testkit/e2e/harness"
 )
 
 func must[T any](value T, err error) T {
@@ -30,33 +22,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// certificates writes an authority, and a certificate for 127.0.0.1 that it signed.
-func certificates(t *testing.T) (authorityFile, certFile, keyFile string) {
-	dir := t.TempDir()
-	write := func(name, kind string, der []byte) string {
-		writeFile(t, filepath.Join(dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
-		return filepath.Join(dir, name)
-	}
-	authority := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "test authority"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}
-	leaf := &x509.Certificate{
-		SerialNumber: big.NewInt(2), Subject: pkix.Name{CommonName: "hfcache"},
-		NotBefore: authority.NotBefore, NotAfter: authority.NotAfter,
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	authorityKey, key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	signed := must(x509.CreateCertificate(rand.Reader, authority, authority, authorityKey.Public(), authorityKey))
-	return write("authority.pem", "CERTIFICATE", signed),
-		write("cert.pem", "CERTIFICATE", must(x509.CreateCertificate(rand.Reader, leaf, must(x509.ParseCertificate(signed)), key.Public(), authorityKey))),
-		write("key.pem", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key)))
-}
-
 func TestTLS(t *testing.T) {
 	each(t, []client{hub2.withXet(), hub0.withXet(), javascript(), curl()}, func(t *testing.T, c client) {
-		authority, cert, key := certificates(t)
+		authority, cert, key := harness.Certificates(t.TempDir())
 		r := newRig(t, "--tls-cert", cert, "--tls-key", key)
 		if !strings.HasPrefix(r.cache.URL, "https://") {
 			t.Fatalf("the endpoint is %s", r.cache.URL)
