@@ -214,3 +214,19 @@ func TestLockFormat(t *testing.T) {
 		}
 	}
 }
+
+func TestOverlongListsGetOneRefusal(t *testing.T) {
+	for _, c := range []struct{ text, want string }{
+		{strings.Repeat("org/model\n", maxEntries+1), "the limit is 20000"},
+		{strings.Repeat("- org/model\n", maxEntries+1), "the limit is 20000"},
+		{"[" + strings.Repeat("a,", 3<<20) + "a]", "lines and commas"},
+	} {
+		if in, _ := list(c.text, Defaults{}); len(in.Needs) > 0 || len(in.Problems) != 1 || !strings.Contains(in.Problems[0].Error(), c.want) {
+			t.Errorf("%.20q…: %d needs, and %.200v", c.text, len(in.Needs), in.Problems)
+		}
+	}
+	var in Input
+	if in.AddList(textfile.File{Name: "list", Text: strings.Repeat("org/model\n", maxEntries)}, Defaults{}); len(in.Needs) != maxEntries {
+		t.Errorf("the longest list gives %d needs", len(in.Needs))
+	}
+}

@@ -143,7 +143,17 @@ func (l *listFile) addName(file textfile.File, line int, name string) {
 	l.add(need, line, err)
 }
 
+// maxEntries is the length of the longest list, each entry of which costs requests to the Hub.
+const maxEntries = 20_000
+
+func tooLong(file textfile.File, entries int) listFile {
+	return listFile{problems: []error{fmt.Errorf("%s has %d entries, and the limit is %d: is it the right file? If so, split it over several runs", file.Name, entries, maxEntries)}}
+}
+
 func plainList(file textfile.File, lines []textfile.Line) (l listFile) {
+	if len(lines) > maxEntries {
+		return tooLong(file, len(lines))
+	}
 	for _, line := range lines {
 		switch config, listed, err := matrix.OpenListed(file, line); {
 		case !listed:
@@ -178,7 +188,11 @@ func yamlList(file textfile.File) (l listFile) {
 	case fields != nil && !isEntry:
 		return listFile{otherShape: true}
 	}
-	for _, item := range textfile.Items(root) {
+	items := textfile.Items(root)
+	if len(items) > maxEntries {
+		return tooLong(file, len(items))
+	}
+	for _, item := range items {
 		switch {
 		case textfile.IsNull(item):
 		case item.Kind == yaml.ScalarNode:

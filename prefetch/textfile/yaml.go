@@ -15,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// What aliases may expand to.
+// What a document may hold, with its aliases expanded.
 const (
 	maxYAMLNodes = 2 << 20
 	maxYAMLDepth = 10_000
@@ -31,6 +31,10 @@ var (
 // YAML parses the file's one document, which may be JSON or the repr of a Python
 // dict. Decode turns the result, or a part of it, into values.
 func (f File) YAML() (*yaml.Node, error) {
+	// Parsing takes some 200 bytes a value, and nearly every value follows one of these.
+	if strings.Count(f.Text, "\n")+strings.Count(f.Text, ",") > maxYAMLNodes {
+		return nil, f.Errorf(1, "the file has more than %d lines and commas: is it the right file?", maxYAMLNodes)
+	}
 	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1}
 	// YAML refuses a tab on an otherwise empty line.
 	documents := yaml.NewDecoder(strings.NewReader(trailingTabs.ReplaceAllString(jsonAsYAML(f.Text), "")))
