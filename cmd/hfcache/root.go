@@ -41,7 +41,7 @@ Every flag can also be set by a variable: --max-size is HFCACHE_MAX_SIZE.`,
 	root.PersistentFlags().Var(newChoice("info", "debug", "warn", "error"), "log-level", "least severe message to log")
 	root.AddCommand(
 		newServeCommand(), newPrefetchCommand(), newMatrixCommand(), newRunCommand(), newReportCommand(), newStatusCommand(),
-		newLsCommand(), newRmCommand(), newPinCommand(), newUnpinCommand(), newReleaseCommand(), newGCCommand(), newVerifyCommand(), newImportCommand(),
+		newLsCommand(), newRmCommand(), newPinCommand(), newUnpinCommand(), newReleaseCommand(), newGCCommand(), newVerifyCommand(), newImportCommand(), newExportCommand(),
 		newHealthCommand(), newInitCommand(), newVersionCommand(),
 	)
 	root.InitDefaultCompletionCmd()

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"hfcache/internal/catalog/inventory"
+	"hfcache/internal/hub"
+	"hfcache/internal/report"
+)
+
+// exportResult is the JSON output of export.
+type exportResult struct {
+	Key       string    `json:"key"`
+	Commits   int       `json:"commits"`
+	Files     int       `json:"files"`
+	Bytes     int64     `json:"bytes"`
+	NotPublic []leftOut `json:"not_public"`
+	NoRoom    []leftOut `json:"no_room"`
+}
+
+// leftOut is what an export lacks of a cached commit.
+type leftOut struct {
+	Repo   hub.Repo `json:"repo"`
+	Commit string   `json:"commit"`
+	Files  int      `json:"files"`
+	Bytes  int64    `json:"bytes"`
+}
+
+func newExportCommand() *cobra.Command {
+	var restricted bool
+	cmd := directoryCommand(&cobra.Command{
+		Use:   "export DEST [REPO[@REV]...]",
+		Short: "Write the public part of the cache to a new directory, to be archived",
+		Long: `Write the public part of the cache, or of the named repos, to the new directory DEST, for a
+CI service's cache or a machine without a network. DEST is a cache directory, for --dir.
+
+It has no private or gated repo, no secret, and nothing about tokens or jobs. Within --max-size,
+pinned commits come first, then the most recently used. Files are linked where that is
+possible, and the cache cannot evict them until DEST is deleted.
+
+Standard output is a key that changes only when the content does.`,
+		Example: `  hfcache export --max-size 5GB archive
+  hfcache export --include-restricted archive meta-llama/Llama-3.1-8B && tar -cf archive.tar archive`,
+		Args: cobra.MinimumNArgs(1),
+	}, func(d *directory, args []string) error {
+		if restricted && !onCommandLine(d.cmd, "include-restricted") {
+			return usagef("%s would put private repos into every export: give --include-restricted on the command line", variableOf("include-restricted"))
+		}
+		holdings, err := d.find(args[1:])
+		if len(args) == 1 {
+			err = d.inventory.Holdings(func(h inventory.Holding) { holdings = append(holdings, h) })
+		}
+		if err != nil {
+			return err
+		}
+		done, err := d.inventory.Export(d.cmd.Context(), expand(args[0]), holdings, restricted)
+		if err != nil {
+			return fmt.Errorf("export to %s: %w", args[0], err)
+		}
+		result := exportResult{
+			done.Key, done.Commits, done.Files, done.Bytes,
+			d.sayLeftOut(done.NotPublic, "not known to be public"), d.sayLeftOut(done.NoRoom, "beyond --max-size"),
+		}
+		newLogger(d.cmd).Info(fmt.Sprintf("exported %s (%s) of %s",
+			report.Count(done.Files, "file", "files"), report.Size(done.Bytes), report.Count(done.Commits, "commit", "commits")))
+		if err := d.print(result, "%s\n", done.Key); err != nil || len(args) == 1 || len(done.NotPublic)+len(done.NoRoom) == 0 {
+			return err
+		}
+		return fmt.Errorf("%s lacks some of what was named: delete it, and add --include-restricted or raise --max-size", args[0])
+	})
+	cmd.Flags().BoolVar(&restricted, "include-restricted", false, "also export private and gated repos, and which tokens may read them; whoever gets DEST can read them")
+	cmd.Flag("max-size").Usage = "most that DEST may take, like 5GB (default no limit)"
+	_ = cmd.Flags().MarkHidden("min-free") // the flag exists, and has no effect here
+	return cmd
+}
+
+func (d *directory) sayLeftOut(holdings []inventory.Holding, why string) []leftOut {
+	rows, log := []leftOut{}, newLogger(d.cmd)
+	for _, h := range holdings {
+		rows = append(rows, leftOut{h.Repo, h.Commit, h.Files, h.Bytes})
+		log.Warn(fmt.Sprintf("left out %s (%s) of %s@%.12s: %s", report.Count(h.Files, "file", "files"), report.Size(h.Bytes), h.Repo, h.Commit, why))
+	}
+	return rows
+}
