@@ -1,0 +1,116 @@
+package inventory
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"hfcache/internal/catalog/records"
+	"hfcache/storage/digest"
+	"hfcache/storage/hfhome"
+)
+
+func TestAHoldingCountsSharedContentOnce(t *testing.T) {
+	s := newShelf(t)
+	s.add("Org/M", "a", "twice", "twice", "gone")
+	s.point("org/m", "v1", "a")
+	must(t, s.store.Remove(digest.SHA256(etagOf("gone"))))
+	h := s.one("org/m", "main")
+	if h.Repo.ID != "Org/M" || h.Files != 2 || h.Bytes != 5 || h.Total != 0 || h.Complete() || !slices.Equal(h.Refs, []string{"main", "v1"}) {
+		t.Errorf("%+v", h)
+	}
+	key := records.RevisionKey{Repo: h.key, Revision: h.Commit}
+	for body, complete := range map[string]bool{`{"siblings": [{}, {}, {}]}`: false, `{"siblings": [{}, {}]}`: true} {
+		s.tables.Infos.Put(key, records.Info{Body: []byte(body)})
+		if h := s.one("org/m", "main"); h.Complete() != complete {
+			t.Errorf("with %s: %+v", body, h)
+		}
+	}
+}
+
+func TestFind(t *testing.T) {
+	s := newShelf(t)
+	s.add("org/m", "abcd1", "one")
+	s.add("org/m", "abcd2", "two")
+	s.point("org/m", "abcd2", "abcd1") // a branch that looks like a commit
+	for revision, want := range map[string]string{"main": "abcd2", "abcd1": "abcd1", "abcd2": "abcd1", commit("abcd2"): "abcd2"} {
+		if got := s.one("ORG/m", revision).Commit; got != commit(want) {
+			t.Errorf("%s is %s", revision, got)
+		}
+	}
+	if all, err := s.Find(model("org/m"), ""); err != nil || len(all) != 2 {
+		t.Error(all, err)
+	}
+	if _, err := s.Find(model("org/m"), "abcd"); err == nil || !strings.Contains(err.Error(), "give more digits") {
+		t.Error(err)
+	}
+	for id, revision := range map[string]string{"org/m": "abc", "org/other": ""} {
+		if _, err := s.Find(model(id), revision); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("%s@%s: %v", id, revision, err)
+		}
+	}
+}
+
+func TestRemoveSparesWhatAnotherCommitHas(t *testing.T) {
+	s := newShelf(t)
+	s.add("org/m", "a", "its own", "shared")
+	s.add("org/fork", "b", "shared")
+	freed, err := s.Remove([]Holding{s.one("org/m", "main")})
+	if err != nil || freed != int64(len("its own")) || s.has("its own") || !s.has("shared") || len(s.all()) != 1 || len(s.tables.RefsOf(model("org/m"))) > 0 {
+		t.Errorf("freed %d, left %+v: %v", freed, s.all(), err)
+	}
+}
+
+func TestSweepDropsOnlyOldRecordsWithoutUse(t *testing.T) {
+	s := newShelf(t)
+	for _, name := range []string{"cached", "pinned", "empty"} {
+		s.add("org/"+name, "a", name)
+	}
+	must(t, s.Pin(s.one("org/pinned", "main")))
+	grant := records.GrantKey{Repo: model("org/cached"), Token: "hf_token"}
+	s.tables.Grants.Put(grant, records.Grant{})
+	s.tables.Scopes.Put("job", records.Scope{})
+	s.ageRecords(31 * day)
+	s.add("org/recent", "a", "recent")
+	for _, name := range []string{"pinned", "empty", "recent"} {
+		must(t, s.store.Remove(digest.SHA256(etagOf(name))))
+	}
+	// The scope, and the empty repo with its commit; then the grant.
+	for _, step := range []struct {
+		grace          time.Duration
+		dryRun         bool
+		removed, repos int
+	}{{0, true, 4, 4}, {60 * day, false, 3, 3}, {0, false, 1, 3}} {
+		if removed, err := s.Sweep(t.Context(), step.grace, step.dryRun); err != nil || removed != step.removed || len(s.all()) != step.repos {
+			t.Errorf("%+v: removed %d, left %d: %v", step, removed, len(s.all()), err)
+		}
+	}
+	if _, err := s.Find(model("org/empty"), ""); err == nil {
+		t.Error("the wrong repo was swept")
+	}
+}
+
+func TestImportNamesOnlyWhatItsETagVouchesFor(t *testing.T) {
+	s := newShelf(t)
+	file := hfhome.File{Commit: commit("a"), Path: "file", ETag: etagOf("right"), Size: 5, Source: s.source("wrong")}
+	if _, err := s.Import(model("org/m"), file); !errors.Is(err, digest.ErrCorrupt) {
+		t.Error(err)
+	}
+	file.ETag = "made-up"
+	if _, err := s.Import(model("org/m"), file); err != nil || len(s.all()) > 0 {
+		t.Error(s.all(), err)
+	}
+	file.Path = "../file"
+	if _, err := s.Import(model("org/m"), file); err == nil {
+		t.Error("a path that leads out of the commit was taken")
+	}
+
+	s.add("org/m", "b", "known")
+	s.ImportRef(model("org/m"), "main", commit("a"))
+	if got := s.one("org/m", "main").Commit; got != commit("b") {
+		t.Errorf("an imported ref replaced upstream's: %s", got)
+	}
+}
