@@ -4,113 +4,45 @@ package deploy
 
 import (
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
+
+	"go.yaml.in/yaml/v3"
 
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/hubtest"
 )
 
-type (
-	workflow struct {
-		Env  map[string]string
-		Jobs map[string]struct {
-			Env   map[string]string
-			Steps []workflowStep
-		}
-	}
-	action struct {
-		Inputs map[string]any
-		Runs   struct{ Steps []workflowStep }
-	}
-	workflowStep struct {
-		ID, Uses, Run string
-		Env, With     map[string]string
-	}
-)
-
 func TestGitHubFilesLint(t *testing.T) {
 	repo := t.TempDir()
 	harness.Exec(t, exec.Command("git", "init", "-q", repo)).OK(t)
-	actionText := readFile(t, inRepo(t, "deploy/github/action.yml"))
-	writeFile(t, filepath.Join(repo, ".github/actions/hfcache/action.yml"), actionText)
-	writeFile(t, filepath.Join(repo, ".github/workflows/benchmark.yml"), readFile(t, inRepo(t, "deploy/github/workflow.yml")))
+	check(t, os.CopyFS(filepath.Join(repo, localAction), os.DirFS(inRepo(t, "deploy/github"))))
+	for _, name := range []string{"workflow.yml", "hosted.yml"} {
+		writeFile(t, filepath.Join(repo, ".github/workflows", name), readFile(t, inRepo(t, "deploy/github/"+name)))
+	}
+	// actionlint checks an action's inputs and outputs, but its steps only in a workflow.
+	for name, file := range map[string]string{"main": "action.yml", "save": "save/action.yml"} {
+		a := decode[struct {
+			Inputs map[string]any
+			Runs   struct{ Steps []any }
+		}](t, readFile(t, inRepo(t, "deploy/github/"+file)))
+		for input := range a.Inputs {
+			a.Inputs[input] = map[string]string{"type": "string"}
+		}
+		text, err := yaml.Marshal(map[string]any{
+			"on":   map[string]any{"workflow_call": map[string]any{"inputs": a.Inputs}},
+			"jobs": map[string]any{name: map[string]any{"runs-on": "ubuntu-latest", "steps": a.Runs.Steps}},
+		})
+		check(t, err)
+		writeFile(t, filepath.Join(repo, ".github/workflows", name+"-steps.yml"), string(text))
+	}
 	lint := tool(t, "actionlint", "-shellcheck", tool(t, "shellcheck").Path, "-pyflakes=")
 	lint.Dir = repo
 	harness.Exec(t, lint).OK(t)
-
-	// actionlint checks an action's inputs and outputs, but not its script.
-	script := filepath.Join(repo, "action.sh")
-	writeFile(t, script, "#!/bin/bash\n"+decode[action](t, actionText).Runs.Steps[0].Run)
-	harness.Exec(t, tool(t, "shellcheck", script, inRepo(t, "deploy/dist.sh"), inRepo(t, "deploy/docker-run.sh"))).OK(t)
-}
-
-// A runner runs the scripts of one job of the workflow, and of the action that it uses.
-type runner struct {
-	*world
-	dir      string
-	env      map[string]string
-	contexts map[string]string // "matrix.runner" and the like
-	summary  string
-}
-
-var expression = regexp.MustCompile(`\$\{\{ (.*?) \}\}`)
-
-func (r *runner) expand(text string) string {
-	return expression.ReplaceAllStringFunc(text, func(match string) string {
-		name := expression.FindStringSubmatch(match)[1]
-		value, ok := r.contexts[name]
-		if variable, isEnv := strings.CutPrefix(name, "env."); isEnv {
-			value, ok = r.env[variable]
-		}
-		if !ok {
-			r.t.Fatalf("no value for %s", match)
-		}
-		return value
-	})
-}
-
-func (r *runner) step(step workflowStep) harness.Result {
-	if step.Uses == "./.github/actions/hfcache" {
-		a := decode[action](r.t, readFile(r.t, inRepo(r.t, "deploy/github/action.yml")))
-		for name := range a.Inputs {
-			r.contexts["inputs."+name] = r.expand(step.With[name])
-		}
-		return r.step(a.Runs.Steps[0])
-	}
-	files := r.t.TempDir()
-	env := []string{"HFCACHE_UPSTREAM=" + r.hub.URL, "HF_HOME=" + r.t.TempDir()}
-	for _, name := range []string{"GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"} {
-		writeFile(r.t, filepath.Join(files, name), "")
-		env = append(env, name+"="+filepath.Join(files, name))
-	}
-	for _, variables := range []map[string]string{r.env, step.Env} {
-		for name, value := range variables {
-			env = append(env, name+"="+r.expand(value))
-		}
-	}
-	cmd := r.command(env, "bash", "-e", "-o", "pipefail", "-c", step.Run)
-	cmd.Dir = r.dir
-	result := harness.Exec(r.t, cmd)
-	maps.Copy(r.env, assignments(readFile(r.t, filepath.Join(files, "GITHUB_ENV"))))
-	for name, value := range assignments(readFile(r.t, filepath.Join(files, "GITHUB_OUTPUT"))) {
-		r.contexts["steps."+step.ID+".outputs."+name] = value
-	}
-	r.summary = readFile(r.t, filepath.Join(files, "GITHUB_STEP_SUMMARY"))
-	return result
-}
-
-// assignments reads lines of NAME=value.
-func assignments(text string) map[string]string {
-	values := map[string]string{}
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		values[name] = value
-	}
-	return values
+	harness.Exec(t, tool(t, "shellcheck", inRepo(t, "deploy/dist.sh"), inRepo(t, "deploy/docker-run.sh"))).OK(t)
 }
 
 func TestGitHubWorkflow(t *testing.T) {
@@ -127,7 +59,8 @@ func TestGitHubWorkflow(t *testing.T) {
 	}
 	// start returns a new runner and the job's last steps; those before check out and install.
 	start := func(job string, last int) (*runner, []workflowStep) {
-		r := &runner{world: w, dir: checkout, env: maps.Clone(flow.Env), contexts: maps.Clone(contexts)}
+		r := w.runner(checkout, contexts)
+		maps.Copy(r.env, flow.Env)
 		r.env["CACHE"] = cache.URL
 		for name, value := range flow.Jobs[job].Env {
 			r.env[name] = r.expand(value)
