@@ -36,6 +36,10 @@ def file(repo: str, name: str, revision: str = "main") -> Any:
     return hub.hf_hub_download(repo, name, revision=revision)
 
 
+def scan_warnings() -> list[str]:
+    return [str(warning) for warning in hub.scan_cache_dir().warnings]
+
+
 def filesystem_get(repo: str, folder: str) -> str:
     fs = hub.HfFileSystem()
     for path in fs.find(repo):
@@ -136,6 +140,7 @@ def tail(repo: str, name: str, length: str) -> dict[str, str]:
 ACTIONS: list[Callable[..., Any]] = [
     snapshot,
     file,
+    scan_warnings,
     filesystem_get,
     filesystem_read,
     tensor_names,
