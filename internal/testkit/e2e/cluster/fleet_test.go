@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/hubtest"
 )
 
 // secret makes or replaces a Secret of the release, and returns the value that names it.
@@ -31,8 +32,8 @@ func (c cluster) awaitPrefetch() {
 	c.kubectl("", "-n", "cache", "delete", "cronjobs,jobs", "--all", "--cascade=foreground")
 }
 
-// awaitMembers lets the caches look up their peers again, which they do every 5 s.
-func awaitMembers() { time.Sleep(7 * time.Second) }
+// awaitMembers lets the caches look up their peers again, which they do every 5 s. DNS answers live as long.
+func awaitMembers() { time.Sleep(12 * time.Second) }
 
 // The released chart took a Secret with nothing but a bucket's keys.
 func testSecretWithoutFleetKey(c cluster) {
@@ -62,6 +63,25 @@ func testPeers(c cluster) {
 	c.install(secret, prefetching(m))
 	c.awaitPrefetch()
 	c.wantFromHub(m, 1)
+	c.wantOnDisk(m, "node1/cache/hfcache", "node2/cache/hfcache")
+}
+
+// At an install, the Job starts as soon as one cache is ready.
+func testNodeJoinsDuringPrefetch(c cluster) {
+	c.kubectl("", "label", "node", "node1", "pool=gpu")
+	values := []string{c.secret("fleet", "HFCACHE_SECRET"), "node.nodeSelector.pool=gpu"}
+	c.install(values...)
+	m := c.addModel("org/joining", 9<<20)
+	held := c.hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(1<<20))
+	c.install(append(values, prefetching(m))...)
+	c.await("the download", func() bool { return closed(held.Reached()) })
+
+	c.kubectl("", "label", "node", "node2", "pool=gpu")
+	c.await("the second cache", func() bool { return len(c.caches("node")) == 2 })
+	c.awaitRollout()
+	awaitMembers()
+	held.Remove()
+	c.awaitPrefetch()
 	c.wantOnDisk(m, "node1/cache/hfcache", "node2/cache/hfcache")
 }
 

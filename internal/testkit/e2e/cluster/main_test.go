@@ -158,6 +158,7 @@ func TestCluster(t *testing.T) {
 		{"Buildkite", testBuildkite},
 		{"secret without a fleet key", testSecretWithoutFleetKey},
 		{"peers", testPeers},
+		{"joining during a prefetch", testNodeJoinsDuringPrefetch},
 		{"scheduled prefetch", testScheduledPrefetch},
 		{"central tier", testCentralTier},
 		// Last, because a kubelet under pressure deletes images that nothing can pull again.

@@ -23,7 +23,8 @@ func testUpgradeFromRelease(c cluster) {
 	if c.Release == "" {
 		c.Skip("needs the git history")
 	}
-	c.helm(c.Release, "--set=image=localhost/release:1,drainSeconds=60")
+	// With less than 1 GiB, that version keeps its reports only in memory.
+	c.helm(c.Release, "--set=image=localhost/release:1,node.maxSize=75%")
 	c.awaitRollout()
 	m := c.addModel("org/released", 3<<20)
 	endpoint := "{name: HF_ENDPOINT, value: '" + nodeService + "/-/jobs/released'}"
