@@ -54,7 +54,7 @@ func runIsolated() (err error) {
 	if s.Repository, err = harness.Root(); err != nil {
 		return err
 	}
-	if s.tools, err = installTools(s.Repository); err != nil {
+	if s.tools, err = installTools(); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)

@@ -30,14 +30,11 @@ type tools struct {
 	Release string
 }
 
-// releaseCommit is what users upgrade from.
-const releaseCommit = "556d62b"
-
-func installTools(repository string) (tools, error) {
+func installTools() (tools, error) {
 	debian, debianErr := harness.Install("cluster-debian", debianPackages, unpackDebian)
 	conda, condaErr := harness.Conda("cluster", condaPackages...)
 	python, pythonErr := harness.Venv("cluster-python", "huggingface_hub==2.8.0")
-	release, releaseErr := buildRelease(repository)
+	release, releaseErr := harness.ReleaseTree()
 	return tools{filepath.Dir(conda), debian, filepath.Dir(python), release}, errors.Join(debianErr, condaErr, pythonErr, releaseErr)
 }
 
@@ -54,18 +51,6 @@ func (t tools) environ() []string {
 // buildStatic compiles the hfcache in source to dir/bin, as an image needs it.
 func buildStatic(source, dir string) error {
 	return harness.RunTool(source, "env", "CGO_ENABLED=0", "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir+"/bin/hfcache", "./cmd/hfcache")
-}
-
-func buildRelease(repository string) (string, error) {
-	if known := exec.Command("git", "-C", repository, "cat-file", "-e", releaseCommit).Run() == nil; !known {
-		return "", nil
-	}
-	return harness.Install("cluster-release", []string{releaseCommit}, func(dir string) error {
-		if err := harness.RunTool(repository, "sh", "-ec", `mkdir "$0"; git archive "$1" | tar -xC "$0"`, dir, releaseCommit); err != nil {
-			return err
-		}
-		return buildStatic(dir, dir)
-	})
 }
 
 // unpackDebian unpacks the packages, and the dependencies that this machine lacks, into dir.
