@@ -35,6 +35,9 @@ func (x *exchange) serveFile(route hub.Route) error {
 	if x.method == http.MethodHead {
 		x.job.Asked(usedFile(f))
 		x.offerLink(f)
+		if x.req.Caller.Member {
+			x.set(hub.HeaderLocation, x.cfg.Hub.Location(hub.File{Repo: f.Repo, Commit: f.Commit, Path: f.Path}))
+		}
 		x.describeRange(part, f.Size)
 	} else if err := x.deliver(f, delivery{part: part, total: f.Size, revision: route.Revision}); err != nil {
 		return err

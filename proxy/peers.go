@@ -2,15 +2,19 @@ package proxy
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"maps"
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/peers"
+	"hfcache/storage/digest"
 )
 
 // fromPeer reports whether the request came on a connection that has proved the fleet's secret.
@@ -40,6 +44,8 @@ func (x *exchange) peerRoute() func() error {
 	}
 	fleet.ReachedAt(string(x.wire.Host()))
 	switch x.path {
+	case peers.BlobPath:
+		return x.only(http.MethodGet, x.serveBlob)
 	case peers.PingPath:
 		return answerPeer(x, func(q struct{}) struct{} { return q })
 	case peers.ProgressPath:
@@ -87,6 +93,46 @@ func (x *exchange) serveConnect() error {
 			s.log.Warn("a peer did not prove the fleet's secret", "peer", raw.RemoteAddr().String(), "err", err)
 		}
 	})
+	return nil
+}
+
+// serveBlob sends a range of a blob that is cached or on its way. It never starts a download.
+func (x *exchange) serveBlob() error {
+	args := x.wire.QueryArgs()
+	size, err := strconv.ParseInt(string(args.Peek("size")), 10, 64)
+	blob := digest.Blob{Key: digest.Key(args.Peek("key")), Size: size}
+	if err != nil || size <= 0 || !blob.Key.Valid() || !blob.Key.Checkable() {
+		return hub.Errorf(http.StatusBadRequest, "a blob is named by a key with its digest, and by its size")
+	}
+	part, err := x.rangeOf(x.header("Range"), size)
+	if err != nil {
+		return err
+	}
+	cached, err := x.cfg.Filler.Follow(x.ctx, blob, part.Off, part.Len)
+	if errors.Is(err, fs.ErrNotExist) {
+		return hub.Errorf(http.StatusNotFound, "this cache neither has that blob nor is filling it")
+	} else if err != nil {
+		return err
+	}
+	if cached.Body == nil {
+		cached.Body = &memoryBody{cached.Bytes}
+	}
+	x.describeRange(part, size)
+	x.transfers.Add(1)
+	x.streaming, x.wire.Response.ImmediateHeaderFlush = true, true
+	x.wire.Response.SetBodyStream(&peerTransfer{transfer{exchange: x, delivery: delivery{part: part}, body: cached.Body}}, int(part.Len))
+	return nil
+}
+
+// peerTransfer is a transfer that belongs to no file, client or job.
+type peerTransfer struct{ transfer }
+
+// CloseWithError ends the exchange.
+func (t *peerTransfer) CloseWithError(err error) error {
+	t.body.Close()
+	t.cfg.Peers.Sent.Add(t.sent)
+	t.transfers.Add(-1)
+	t.finish(t.sent, err)
 	return nil
 }
 

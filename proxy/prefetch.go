@@ -134,8 +134,14 @@ func (x *exchange) serveRelease() error {
 	return x.sendJSON(struct{}{})
 }
 
+// serveFlush reports the uploads that have failed since the caller began, or
+// within the last hour if it does not say how many seconds ago that was.
 func (x *exchange) serveFlush() error {
-	if err := x.cfg.Fetcher.Flush(x.ctx); err != nil {
+	age, err := time.ParseDuration(string(x.wire.QueryArgs().Peek("seconds")) + "s")
+	if err != nil {
+		age = time.Hour
+	}
+	if err := x.cfg.Fetcher.Flush(x.ctx, time.Now().Add(-age)); err != nil {
 		return hub.Errorf(http.StatusBadGateway, "%v", err)
 	}
 	return x.sendJSON(struct{}{})

@@ -33,7 +33,7 @@ func TestTheBucketKeepsTheContractOfASource(t *testing.T) {
 	defer local.Close()
 	must(io.Copy(local, file.Reader()))
 	bucket.PutBlob(string(blobOf(file).Key), func() (*os.File, error) { return os.Open(path) })
-	if err := bucket.FlushSince(t.Context(), time.Time{}); err != nil {
+	if err := bucket.Flush(t.Context(), time.Time{}); err != nil {
 		t.Fatal(err)
 	}
 	sourcetest.Run(t, sourcetest.Subject{

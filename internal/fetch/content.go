@@ -38,6 +38,9 @@ func (c *Fetcher) sources(f catalog.File) fill.Sources {
 	}
 	c.fetches.Add(1)
 	sources := fill.Sources{Name: f.Name, Caller: f.Caller.Token + " " + f.Name.String(), Stored: func() { c.upload(f.Blob) }}
+	if c.cfg.Peers != nil {
+		sources.List = append(sources.List, c.cfg.Peers.Source(f.Blob))
+	}
 	if c.cfg.Bucket != nil {
 		sources.List = append(sources.List, &bucketSource{bucket: c.cfg.Bucket, blob: f.Blob})
 	}
@@ -102,9 +105,10 @@ func (s *bucketSource) Open(ctx context.Context, off, n int64) (fill.Part, error
 
 func (s *bucketSource) Reject() { s.bucket.Distrust(string(s.blob.Key)) }
 
-// upload queues a cached blob for the bucket, if there is one.
+// upload queues a cached blob for the bucket, if there is one. Of a fleet that
+// fills together, only the member that went upstream does.
 func (c *Fetcher) upload(b digest.Blob) {
-	if c.cfg.Bucket != nil {
+	if c.cfg.Bucket != nil && (c.cfg.Peers == nil || !c.cfg.Peers.Supplied(b)) {
 		c.cfg.Bucket.PutBlob(string(b.Key), func() (*os.File, error) { return c.store.OpenBlob(b) })
 	}
 }
@@ -112,10 +116,10 @@ func (c *Fetcher) upload(b digest.Blob) {
 // Fetches grows whenever content is asked for that may have to be fetched.
 func (c *Fetcher) Fetches() int64 { return c.fetches.Load() }
 
-// Flush waits for the uploads to the bucket.
-func (c *Fetcher) Flush(ctx context.Context) error {
+// Flush waits for the uploads to the bucket, and reports those that have failed after since.
+func (c *Fetcher) Flush(ctx context.Context, since time.Time) error {
 	if c.cfg.Bucket == nil {
 		return nil
 	}
-	return c.cfg.Bucket.Flush(ctx)
+	return c.cfg.Bucket.Flush(ctx, since)
 }

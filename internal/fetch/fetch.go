@@ -13,6 +13,7 @@ import (
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/internal/lru"
+	"hfcache/internal/peers"
 	"hfcache/storage"
 	"hfcache/storage/fill"
 	"hfcache/storage/s3"
@@ -24,7 +25,8 @@ type Config struct {
 	Filler  *fill.Filler
 	Catalog *catalog.Catalog
 	Hub     *hub.Client
-	Bucket  *s3.Bucket // optional
+	Bucket  *s3.Bucket   // optional
+	Peers   *peers.Fleet // optional
 	MaxKeep time.Duration
 	Log     *slog.Logger
 }

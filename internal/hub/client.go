@@ -172,6 +172,8 @@ type answer struct {
 	renamed Repo        // the repo that redirects led to, if any
 	body    []byte      // of an API reply, which has been read
 	cancel  context.CancelFunc
+	// fromMember is set if the answer is a peer's; see lookUp.
+	fromMember bool
 }
 
 func (a *answer) close() {

@@ -21,6 +21,8 @@ const (
 	HeaderAccessAge = "X-Hfcache-Access-Age"
 	// HeaderDoubtful carries Error.Doubtful to a chained cache.
 	HeaderDoubtful = "X-Hfcache-Doubtful"
+	// HeaderLocation tells a peer the URL that upstream has given for a file.
+	HeaderLocation = "X-Hfcache-Location"
 	// HeaderVia lists the caches that a request has passed, to detect loops.
 	HeaderVia = "X-Hfcache-Via"
 	// HeaderPrefetch marks a request that a job's report does not count.

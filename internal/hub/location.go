@@ -49,6 +49,13 @@ func (c *Client) placeOf(f File) *place {
 // remember notes where an answer came from or points to, if that URL is bound
 // to the file's content, as the Hub's signed and resolve-cache URLs are.
 func (c *Client) remember(f File, a *answer) {
+	if a.fromMember {
+		// Its age is unknown, so the first failure has it resolved again.
+		if target, err := url.Parse(a.Header.Get(HeaderLocation)); err == nil && target.Host != "" {
+			c.placeOf(f).location.Store(&location{url: target})
+		}
+		return
+	}
 	at := &location{found: time.Now(), oneRange: a.Request.Header.Get("Range") != ""}
 	target, err := a.Location()
 	if err != nil {

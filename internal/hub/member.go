@@ -92,7 +92,7 @@ func (c *Client) askMember(ctx context.Context, req request) *answer {
 	if err != nil || resp.Header.Get(HeaderDoubtful) != "" {
 		return nil
 	}
-	a := &answer{Response: resp, hub: resp.Header, cancel: func() {}}
+	a := &answer{Response: resp, hub: resp.Header, fromMember: true, cancel: func() {}}
 	switch {
 	case resp.StatusCode >= http.StatusBadRequest:
 		return a
@@ -106,4 +106,15 @@ func (c *Client) askMember(ctx context.Context, req request) *answer {
 		resp.Header.Set("Link", "<"+next+memberCursor+`>; rel="next"`)
 	}
 	return a
+}
+
+// Location returns the URL that upstream has given for all ranges of a file, or "".
+// A peer that has it need not spend a request of the quota to download the file.
+func (c *Client) Location(f File) string {
+	if p, ok := c.places.Get(placeKey{target: f.target()}); ok {
+		if at := p.location.Load(); at != nil && at.url != nil && !at.oneRange {
+			return at.url.String()
+		}
+	}
+	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"time"
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/fetch"
@@ -97,7 +98,7 @@ func Open(cfg Config) (n *Node, err error) {
 	n.catalog = catalog.New(c)
 
 	f := cfg.Fetch
-	f.Filler = n.Filler
+	f.Filler, f.Peers = n.Filler, n.fleet
 	f.Store, f.Hub, f.Bucket, f.Catalog, f.Log = n.Store, n.hub, n.bucket, n.catalog, n.log
 	n.fetcher = fetch.New(f)
 
@@ -128,7 +129,7 @@ func (n *Node) Close(ctx context.Context) {
 	n.stopUpkeep()
 	n.Server.Close()
 	n.Filler.Settle(ctx)
-	if err := n.fetcher.Flush(ctx); err != nil {
+	if err := n.fetcher.Flush(ctx, time.Time{}); err != nil {
 		n.log.Warn("not everything has reached the bucket", "err", err)
 	}
 	n.catalog.Close()

@@ -2,7 +2,6 @@ package node
 
 import (
 	"hfcache/internal/peers"
-	"hfcache/storage/digest"
 )
 
 // joinFleet returns the cache's fleet, or nil if it runs alone.
@@ -16,8 +15,7 @@ func (n *Node) joinFleet(cfg Config) *peers.Fleet {
 		return nil
 	}
 	p.Secret, p.Log, p.TTL = []byte(cfg.Secret), n.log, max(cfg.Catalog.RefTTL, cfg.Catalog.AuthTTL)
-	p.Has, p.UpstreamBytes = n.Store.Has, n.hub.Total.Bytes.Load
-	p.Filling = func(digest.Blob) (int64, bool) { return 0, false }
+	p.Has, p.Filling, p.UpstreamBytes = n.Store.Has, n.Filler.Filling, n.hub.Total.Bytes.Load
 	fleet := peers.New(p)
 	n.hub.UseFleet(fleet)
 	return fleet

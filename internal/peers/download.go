@@ -19,6 +19,8 @@ const (
 
 	avoidSlow    = 30 * time.Second
 	avoidCorrupt = 10 * time.Minute
+	// suppliedFor is time enough for the member that went upstream to upload a blob.
+	suppliedFor = 10 * time.Minute
 )
 
 var (
@@ -120,6 +122,7 @@ func (d *download) run() {
 		if complaint == slow {
 			slowOnes++
 			f.avoid(p.addr, avoidSlow, errSlow)
+			f.check(p.addr, func(error) {}) // a frozen one is no tracker either
 		}
 		next := d.join(complaint, tried, slowOnes >= maxSlow || len(tried) >= maxParents)
 		if complaint == starved && next == p.addr {
@@ -128,10 +131,14 @@ func (d *download) run() {
 			f.avoid(p.addr, avoidSlow, errStarved)
 		}
 		if p = d.use(next); p == nil {
+			f.supplied.Delete(d.blob)
 			d.measureUpstream()
 			break
 		}
 		tried = append(tried, next)
+	}
+	if p != nil {
+		f.supplied.Put(d.blob, time.Now().Add(suppliedFor), 1)
 	}
 	f.mu.Lock()
 	delete(f.downloads, d.blob)

@@ -90,8 +90,9 @@ type Fleet struct {
 	transport *http.Transport
 	tracker   *tracker
 
-	avoided  *lru.Map[string, time.Time] // a member → until when
-	left     *lru.Map[string, bool]      // members that the list no longer has
+	avoided  *lru.Map[string, time.Time]      // a member → until when
+	left     *lru.Map[string, bool]           // members that the list no longer has
+	supplied *lru.Map[digest.Blob, time.Time] // until when; see Supplied
 	rejected *lru.Map[digest.Blob, rejection]
 	written  *lru.Map[string, time.Time] // a repo's name → until when its member may not know of a write
 	// The most bytes a second that upstream has given this cache, and what its last parent said of that.
@@ -122,6 +123,7 @@ func New(cfg Config) *Fleet {
 	f := &Fleet{
 		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), identity: newIdentity(cfg.Secret),
 		avoided: lru.New[string, time.Time](maxMembers), left: lru.New[string, bool](4 * maxMembers),
+		supplied: lru.New[digest.Blob, time.Time](4096),
 		rejected: lru.New[digest.Blob, rejection](1024), written: lru.New[string, time.Time](1024),
 		addresses: make([][]string, len(cfg.Entries)), down: map[string]bool{}, downloads: map[digest.Blob]*download{},
 	}

@@ -52,20 +52,23 @@ func (f *Fleet) Wrote(repo hub.Repo) {
 	f.written.Put(path.Base(repo.Key().ID), time.Now().Add(f.cfg.TTL), 1)
 }
 
+// check pings a member in the background, and calls failed if that marks it down.
+func (f *Fleet) check(addr string, failed func(error)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.start(func() {
+		if err := f.ping(f.ctx, addr); err != nil {
+			failed(err)
+		}
+	})
+}
+
 // checkAfter returns a context for a request to a member. It ends if the request
 // takes more than pingAfter and the member turns out to be down.
 func (f *Fleet) checkAfter(ctx context.Context, addr string) (context.Context, context.CancelFunc) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	// The ping outlasts a caller with less patience, or the next would wait again.
-	timer := time.AfterFunc(pingAfter, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.start(func() {
-			if err := f.ping(f.ctx, addr); err != nil {
-				giveUp(err)
-			}
-		})
-	})
+	timer := time.AfterFunc(pingAfter, func() { f.check(addr, giveUp) })
 	return ctx, func() {
 		timer.Stop()
 		giveUp(nil)

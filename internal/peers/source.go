@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"hfcache/storage/digest"
+	"hfcache/storage/fill"
 )
 
 // Source gives a fill the ranges of a blob from whichever member is its parent.
@@ -28,6 +29,12 @@ type Source struct {
 // Source returns the fleet as a source of a blob. It asks nobody until it is opened.
 func (f *Fleet) Source(blob digest.Blob) *Source { return &Source{fleet: f, blob: blob} }
 
+// Supplied reports whether a blob has lately come from a peer.
+func (f *Fleet) Supplied(blob digest.Blob) bool {
+	until, _ := f.supplied.Get(blob)
+	return f.parentOf(blob) != nil || time.Now().Before(until)
+}
+
 // movedError is a range's end because its parent is being replaced.
 type movedError struct{ error }
 
@@ -36,22 +43,22 @@ func (movedError) Retry() (after time.Duration, ok bool) { return 0, true }
 
 // Open reads n bytes from off. It fails with fs.ErrNotExist when the fill should
 // go on to the bucket or upstream, which may be in the middle of the blob.
-func (s *Source) Open(ctx context.Context, off, n int64) (io.ReadCloser, error) {
+func (s *Source) Open(ctx context.Context, off, n int64) (fill.Part, error) {
 	d := s.fleet.downloadOf(s.blob)
 	if d == nil || n == 0 {
-		return nil, fs.ErrNotExist
+		return fill.Part{}, fs.ErrNotExist
 	}
 	for {
 		p, err := d.current(ctx)
 		if err != nil {
-			return nil, err
+			return fill.Part{}, err
 		}
 		if p == nil {
-			return nil, fs.ErrNotExist
+			return fill.Part{}, fs.ErrNotExist
 		}
 		body, err := s.openAt(ctx, p, off, n)
 		if err == nil || ctx.Err() != nil {
-			return body, err
+			return fill.Part{ReadCloser: body, Off: off, Len: n}, err
 		}
 	}
 }

@@ -131,14 +131,9 @@ func (b *Bucket) trust(key string, complaints int) {
 	}
 }
 
-// Flush is FlushSince for a caller that does not say when it began.
-func (b *Bucket) Flush(ctx context.Context) error {
-	return b.FlushSince(ctx, time.Now().Add(-time.Hour))
-}
-
-// FlushSince waits for the uploads queued so far. It reports those that failed or
+// Flush waits for the uploads queued so far. It reports those that failed or
 // were dropped after since, and have not succeeded later.
-func (b *Bucket) FlushSince(ctx context.Context, since time.Time) error {
+func (b *Bucket) Flush(ctx context.Context, since time.Time) error {
 	blobs, records := b.blobs.unfinished(), b.records.unfinished()
 	var errs []error
 	if err := b.blobs.wait(ctx, blobs, since); err != nil {

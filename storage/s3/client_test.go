@@ -163,7 +163,7 @@ func TestSilentBucketFailsTheQueueTogether(t *testing.T) {
 		b.PutRecord(fmt.Sprint(i), []byte("x"))
 	}
 	b.PutRecord("grant", nil)
-	wantError(t, b.FlushSince(t.Context(), time.Time{}), "101 failed")
+	wantError(t, b.Flush(t.Context(), time.Time{}), "101 failed")
 	if n := requests.Load(); n > recordUploads*uploadTries {
 		t.Errorf("%d requests went to a dead bucket", n)
 	}
@@ -180,6 +180,6 @@ func TestNamesStayInsideThePrefix(t *testing.T) {
 		}
 		b.PutRecord(name, []byte("x"))
 		b.PutBlob(name, newBlob(t, 1).open)
-		wantError(t, b.FlushSince(t.Context(), time.Time{}), "plain slash-separated name")
+		wantError(t, b.Flush(t.Context(), time.Time{}), "plain slash-separated name")
 	}
 }

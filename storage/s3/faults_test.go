@@ -216,7 +216,7 @@ func TestThrottledRecordStopsNoOtherUpload(t *testing.T) {
 	write := func(name string) error {
 		since := time.Now()
 		b.PutRecord(name, []byte("x"))
-		return b.FlushSince(t.Context(), since)
+		return b.Flush(t.Context(), since)
 	}
 	wantError(t, write("hot"), "hot")
 	must(t, write("warm"))
@@ -227,7 +227,7 @@ func TestThrottledRecordStopsNoOtherUpload(t *testing.T) {
 
 	since, blob := time.Now(), newBlob(t, 10)
 	b.PutBlob(blob.key, blob.open)
-	must(t, b.FlushSince(t.Context(), since))
+	must(t, b.Flush(t.Context(), since))
 	mu.Lock()
 	defer mu.Unlock()
 	if puts[blobPath(blob.key)] != 1 || puts[sumsPath(blob.key)] != 1 {

@@ -46,7 +46,7 @@ func newFront(t *testing.T) *s3test.Front {
 func upload(t *testing.T, b *Bucket, blob testBlob) {
 	t.Helper()
 	b.PutBlob(blob.key, blob.open)
-	must(t, b.FlushSince(t.Context(), time.Time{}))
+	must(t, b.Flush(t.Context(), time.Time{}))
 }
 
 func TestAnyRangeOfAnySize(t *testing.T) {
@@ -140,7 +140,7 @@ func TestRottenLocalCopyIsNotShared(t *testing.T) {
 	b, blob := openAt(t, server.URL, patient()), newBlob(t, 1000)
 	must(t, os.WriteFile(blob.path, make([]byte, 1000), 0o600))
 	b.PutBlob(blob.key, blob.open)
-	wantError(t, b.FlushSince(t.Context(), time.Time{}), "does not match its hash")
+	wantError(t, b.Flush(t.Context(), time.Time{}), "does not match its hash")
 	wantAbsent(t, b, blob)
 }
 
@@ -162,7 +162,7 @@ func TestFailedPartIsRetriedAndFailedUploadAborted(t *testing.T) {
 	reader := openAt(t, server.URL, patient())
 	failures.Store(uploadTries)
 	b.PutBlob(blob.key, blob.open)
-	wantError(t, b.FlushSince(t.Context(), time.Time{}), blob.key)
+	wantError(t, b.Flush(t.Context(), time.Time{}), blob.key)
 	wantAbsent(t, reader, blob)
 	if aborts.Load() != 1 {
 		t.Errorf("%d aborts, want 1", aborts.Load())
@@ -205,7 +205,7 @@ func TestRecords(t *testing.T) {
 	for _, want := range [][]byte{[]byte("new"), {}, nil, nil, []byte("back")} {
 		writer.PutRecord(name, []byte("old"))
 		writer.PutRecord(name, want)
-		must(t, writer.FlushSince(t.Context(), time.Time{}))
+		must(t, writer.Flush(t.Context(), time.Time{}))
 		got, err := reader.Record(t.Context(), name)
 		if !bytes.Equal(got, want) || (want == nil) != errors.Is(err, fs.ErrNotExist) || (want != nil && err != nil) {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
@@ -218,7 +218,7 @@ func TestRecords(t *testing.T) {
 		t.Errorf("damaged record: got %q, %v", got, err)
 	}
 	writer.PutRecord("never/written", nil)
-	must(t, writer.FlushSince(t.Context(), time.Time{}))
+	must(t, writer.Flush(t.Context(), time.Time{}))
 }
 
 func TestRecordsOvertakeStuckBlobsAndCloseCancelsThose(t *testing.T) {
@@ -238,7 +238,7 @@ func TestRecordsOvertakeStuckBlobsAndCloseCancelsThose(t *testing.T) {
 	b.PutRecord("a", []byte("x"))
 	must(t, flush(t, b.records))
 	b.Close()
-	wantError(t, b.FlushSince(t.Context(), time.Time{}), fmt.Sprint(2*blobUploads, " failed"))
+	wantError(t, b.Flush(t.Context(), time.Time{}), fmt.Sprint(2*blobUploads, " failed"))
 }
 
 func TestReadOnlyCredentialsStillRead(t *testing.T) {
@@ -246,6 +246,6 @@ func TestReadOnlyCredentialsStillRead(t *testing.T) {
 	upload(t, openAt(t, server.URL, patient()), blob)
 	b := openAt(t, server.URL, patient(), s3test.ReadOnly)
 	b.PutBlob(other.key, other.open)
-	wantError(t, b.FlushSince(t.Context(), time.Time{}), "Access Denied")
+	wantError(t, b.Flush(t.Context(), time.Time{}), "Access Denied")
 	wantBlob(t, b, blob)
 }

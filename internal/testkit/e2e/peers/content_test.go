@@ -1,0 +1,170 @@
+package peers
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/hubtest"
+)
+
+const received = `hfcache_peer_bytes_total{direction="received"}`
+
+func TestColdFleetTakesOneCopy(t *testing.T) {
+	f := startFleet(t, 4)
+	f.sometime(func(seed int) error {
+		repo := f.hub.AddRepo(fmt.Sprint("org/model", seed), hubtest.Files{
+			"config.json": hubtest.Text(fmt.Sprint(seed)), "empty": hubtest.Text(""), "weights": hubtest.Generated(uint64(seed), 8*mib+7),
+		})
+		files, size := map[string]*hubtest.File{}, int64(0)
+		for name, file := range repo.Files("main") {
+			files[repo.ResolvePath("main", name)], size = file, size+file.Size()
+		}
+		f.hub.Reset()
+		check(t, together([]*member{{Server: harness.Serve(t, "--upstream", f.hub.URL)}}, files))
+		alone := f.hub.Count(rateLimited)
+		f.hub.Reset()
+		check(t, together(f.members, files))
+		if got := f.hub.FileBytes(); got != size || f.hub.Count(rateLimited) > 2*alone {
+			return fmt.Errorf("the Hub sent %d bytes of a model of %d; it counted %d requests of a lone cache, and now %v", got, size, alone, f.hub.Requests(rateLimited))
+		}
+		return nil
+	})
+}
+
+func TestChildStreamsFromAParentThatIsStillFilling(t *testing.T) {
+	f := startFleet(t, 3)
+	f.sometime(func(seed int) error {
+		f.hub.Reset()
+		path, file := f.model(seed, 2*mib)
+		hold := f.hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(mib))
+		before := f.members[0].Metric(received) + f.members[1].Metric(received) + f.members[2].Metric(received)
+		done := make(chan error)
+		go func() { done <- together(f.members, map[string]*hubtest.File{path: file}) }()
+		var passed float64
+		harness.Eventually(t, "the first half to reach both children", func() bool {
+			passed = f.members[0].Metric(received) + f.members[1].Metric(received) + f.members[2].Metric(received) - before
+			return passed > 1.5*mib || hold.Hits() > 2
+		})
+		hold.Remove()
+		if check(t, <-done); passed <= 1.5*mib {
+			return fmt.Errorf("the children had %.0f bytes while the Hub held the rest back", passed)
+		}
+		return nil
+	})
+}
+
+func TestHolderIsFoundAfterARestart(t *testing.T) {
+	f := newFleet(t, 2)
+	path, file := f.model(1, mib)
+	check(t, f.start(0).fetch(path, "", file))
+	f.members[0].Stop().OK(t) // so that no tracker remembers the blob
+	f.start(0)
+	f.hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Status(http.StatusServiceUnavailable))
+	check(t, f.start(1).fetch(path, "", file))
+}
+
+// warmOne starts two members, of which the first holds a model.
+func warmOne(t *testing.T, size int64) (f *fleet, path string, file *hubtest.File) {
+	f = startFleet(t, 2)
+	path, file = f.model(1, size)
+	check(t, f.members[0].fetch(path, "", file))
+	return f, path, file
+}
+
+func TestDeadOrFrozenPeerIsLeftOut(t *testing.T) {
+	for name, signal := range map[string]os.Signal{"dead": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
+		t.Run(name, func(t *testing.T) {
+			f, path, file := warmOne(t, mib)
+			good := f.members[1]
+			f.members[0].Signal(signal)
+			check(t, good.fetch(path, "", file))
+			good.WaitLog("going on without a peer")
+			for seed := 2; seed < 8; seed++ {
+				path, file := f.model(seed, 1000)
+				check(t, good.fetch(path, "", file))
+			}
+			if n := good.Metric("hfcache_peer_failures_total"); n > 2 { // as a member, and as a parent
+				t.Errorf("it was given up %v times", n)
+			}
+		})
+	}
+}
+
+func TestParentThatFailsInMidFileCostsNoDownload(t *testing.T) {
+	for name, fault := range map[string]func(*member){
+		"dead":   func(m *member) { m.Signal(syscall.SIGKILL) },
+		"frozen": func(m *member) { m.Signal(syscall.SIGSTOP) },
+		"slow":   func(*member) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, path, file := warmOne(t, 3*mib)
+			bad, good := f.members[0], f.members[1]
+			other, otherFile := f.model(2, 1000)
+			check(t, bad.fetch(other, "", otherFile))
+			bad.link.delay.Store(int64(100 * time.Millisecond)) // 20 s for the file
+			done := make(chan error, 1)
+			go func() { done <- good.fetch(path, "", file) }()
+			harness.Eventually(t, "the first bytes", func() bool { return good.Metric(received) > 0 || len(done) > 0 })
+			fault(bad)
+			check(t, <-done)
+			got := good.Metric(received)
+			if check(t, good.fetch(other, "", otherFile)); got > 2*mib || good.Metric(received) != got {
+				t.Errorf("it took %.0f bytes from the bad peer, and then %.0f more", got, good.Metric(received)-got)
+			}
+		})
+	}
+}
+
+func TestCorruptPeerCostsOneRetryAndNoWrongByte(t *testing.T) {
+	f := startFleet(t, 2)
+	bad, good := f.members[0], f.members[1]
+	f.sometime(func(seed int) error {
+		path, file := f.model(seed, 3*mib)
+		check(t, bad.fetch(path, "", file))
+		stored := filepath.Join(bad.dir, "blobs", "sha256", file.SHA256()[:2], file.SHA256())
+		harness.Eventually(t, "the blob to be stored", func() bool { _, err := os.Stat(stored); return err == nil })
+		info, err := os.Stat(stored)
+		check(t, err)
+		rotten := bytes.Clone(file.Bytes())
+		rotten[mib]++
+		check(t, os.Chmod(stored, 0o644))
+		check(t, os.WriteFile(stored, rotten, 0))
+		check(t, os.Chtimes(stored, info.ModTime(), info.ModTime()))
+
+		if _, body, err := get(good.URL+path, ""); err == nil && !bytes.Equal(body, file.Bytes()) {
+			t.Fatalf("a download ended well with %d wrong bytes", len(body))
+		}
+		check(t, good.fetch(path, "", file))
+		if !strings.Contains(good.Log(), "failed its hash") {
+			return fmt.Errorf("the corrupt copy was never read:\n%s", good.Log())
+		}
+		return nil
+	})
+	got := good.Metric(received)
+	path, file := f.model(9, 1000)
+	check(t, bad.fetch(path, "", file))
+	if check(t, good.fetch(path, "", file)); good.Metric(received) != got {
+		t.Error("the corrupt peer was asked again")
+	}
+}
+
+func TestMembersWithTLS(t *testing.T) {
+	cert, key := writeCertificate(t)
+	f := startFleet(t, 2, "--tls-cert", cert, "--tls-key", key)
+	f.sometime(func(seed int) error {
+		f.hub.Reset()
+		path, file := f.model(seed, mib)
+		if check(t, together(f.members, map[string]*hubtest.File{path: file})); f.hub.FileBytes() != mib {
+			return fmt.Errorf("the Hub sent %d bytes", f.hub.FileBytes())
+		}
+		return nil
+	})
+}
