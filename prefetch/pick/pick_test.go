@@ -72,6 +72,7 @@ func TestWeightsByLoadFormat(t *testing.T) {
 	check(t, commit(others, nil), format(""), "metal/model.bin pytorch_model.bin")
 	check(t, commit(others, nil), format("safetensors"), "model.pt")
 	check(t, commit("model.pt", nil), format("npcache"), "model.pt")
+	check(t, commit("training_args.bin onnx/model.bin", nil), format(""), "!no weights")
 	check(t, commit("model.safetensors", map[string]string{shardIndex: index}), format(""), "model.safetensors")
 	check(t, commit("x.safetensors", map[string]string{shardIndex: "<html>"}), format(""), "x.safetensors")
 	check(t, commit("model.safetensors 2_Dense/model.safetensors 2_Dense/pytorch_model.bin", nil), format("dummy"), "2_Dense/model.safetensors")

@@ -108,7 +108,7 @@ func (ch *chooser) weights(m Model) []string {
 		ch.doubtf("the load format %q is unknown, so it is taken for auto", m.Format)
 		files = ch.auto(m.Engine)
 	}
-	if len(files) == 0 {
+	if !slices.ContainsFunc(files, func(file string) bool { return !notForInference.MatchString(file) }) {
 		ch.failf("it has no weights for the load format %q; %s", cmp.Or(m.Format, formatAuto), ch.weightsOnOffer())
 	}
 	return files

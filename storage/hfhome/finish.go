@@ -25,7 +25,8 @@ const probedFiles = `adapter_config.json added_tokens.json chat_template.jinja c
 //
 // Clients check a snapshot against its listing in trees/. Offline, vLLM asks for
 // all *.safetensors and then loads some, so a model that has only a part of its
-// weights of one format gets no listing. obstacle is the path of one that a client has left.
+// weights of one format gets no listing. With all its weights in subfolders, vLLM asks for
+// the other formats too. obstacle is the path of a listing that a client has left.
 func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle string, err error) {
 	if err := s.check(); err != nil {
 		return "", err
@@ -37,6 +38,7 @@ func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle st
 	}
 	t := tree{Version: treeVersion, Files: make(map[string]treeEntry, len(listing))}
 	present, partial := map[string]bool{}, false // by the extension of weights
+	var atRoot, inFolder, absent bool
 	for _, e := range listing {
 		entry := treeEntry{Size: e.Size, BlobID: cmp.Or(e.BlobID, e.ETag), LFSSHA256: e.SHA256}
 		if e.SHA256 != "" {
@@ -48,6 +50,8 @@ func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle st
 				partial = true
 			}
 			present[format] = has
+			nested := strings.Contains(e.Path, "/")
+			atRoot, inFolder, absent = atRoot || has && !nested, inFolder || has && nested, absent || !has
 		}
 	}
 	content, err := json.Marshal(t)
@@ -55,7 +59,7 @@ func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle st
 		return "", err
 	}
 	name := path.Join(treesDir, s.Commit+".json")
-	if !partial {
+	if partial = partial || absent && inFolder && !atRoot; !partial {
 		err = f.create(s.Commit, name, content)
 	} else if old, readErr := f.read(name, int64(len(content))+1); bytes.Equal(old, content) {
 		_ = os.Remove(f.path(name)) // another prefetch may have been first

@@ -210,6 +210,19 @@ func TestListingIsLeftOutWithPartOfTheWeights(t *testing.T) {
 	}
 }
 
+func TestListingIsLeftOutWithWeightsInSubfoldersAlone(t *testing.T) {
+	for weights, listed := range map[string]bool{"a.safetensors": true, "tensors/a.safetensors": false} {
+		home, repo := newHome(t)
+		s, listing := commitOf("a"), []Entry{entryOf(weights, "1"), entryOf("metal/model.bin", "2")}
+		listing[1].Weights = true
+		must(t, errOf(home.Put(s, listing[0], Bytes([]byte("1")))))
+		must(t, errOf(home.Finish(s, listing, time.Time{})))
+		if _, err := os.Stat(filepath.Join(repo, "trees", s.Commit+".json")); (err == nil) != listed {
+			t.Errorf("with %s: %v", weights, err)
+		}
+	}
+}
+
 func TestSetgidHomeStaysWritableForItsGroup(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o022))
 	for mode, shared := range map[fs.FileMode]bool{0o775 | fs.ModeSetgid: true, 0o755 | fs.ModeSetgid: false, 0o777: false} {

@@ -74,6 +74,9 @@ func generate(n int) layout {
 	l := layout{Engine: one("vllm", "vllm", "sglang"), Repo: fmt.Sprintf("acme/%s-%d", one("plain", "plain", "Mistral-Small-4"), n), files: hubtest.Files{}}
 	l.LoadFormat = one(loadFormats[l.Engine]...)
 	parts := []string{"config.json tokenizer.json", one(mainParts...), one(nativeParts...)}
+	if l.Engine == "sglang" { // it looks only at the root, and would take a head there for the model
+		parts[1] = strings.ReplaceAll(parts[1], " tensors/", " ")
+	}
 	for range random.IntN(6) {
 		parts = append(parts, one(otherParts...))
 	}
