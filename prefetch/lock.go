@@ -127,7 +127,9 @@ func holdFile(ctx context.Context, path string) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	for start := time.Now(); time.Since(start) < holdPatience && ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+	ctx, cancel := context.WithTimeoutCause(ctx, holdPatience, fmt.Errorf("another process has held it for %s: end that process, and run this again", holdPatience))
+	defer cancel()
+	for ctx.Err() == nil {
 		// NFS locks only what is open for writing. Another user's file can still be replaced.
 		f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o644)
 		if errors.Is(err, fs.ErrPermission) {
@@ -136,12 +138,15 @@ func holdFile(ctx context.Context, path string) (*os.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		if dir.TryLock(f, syscall.LOCK_EX) && dir.IsAt(f, path) { // its last holder may have replaced it
+		for ctx.Err() == nil && !dir.TryLock(f, syscall.LOCK_EX) {
+			time.Sleep(5 * time.Millisecond)
+		}
+		if ctx.Err() == nil && dir.IsAt(f, path) { // else its last holder has replaced it
 			return f, nil
 		}
 		_ = f.Close()
 	}
-	return nil, cmp.Or(ctx.Err(), fmt.Errorf("another process has held it for %s: end that process, and run this again", holdPatience))
+	return nil, context.Cause(ctx)
 }
 
 func writeLock(path string, l lock) error {

@@ -154,3 +154,13 @@ func TestATrimmedExportFitsAndSettles(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatAJobUsedPushesOutWhatTheLastOneDid(t *testing.T) {
+	s, before, now := newShelf(t), content("before", 200), content("now", 300)
+	s.add("org/before", "a", before)
+	_, s, _ = s.export(0)
+	s.add("org/now", "a", now)
+	if _, there, _ := s.export(600 << 10); !there.has(now) || there.has(before) {
+		t.Error("the smaller model was kept, though this job did not use it")
+	}
+}
