@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 
+	"golang.org/x/sync/singleflight"
+
 	"hfcache/internal/lru"
 	"hfcache/storage"
 )
@@ -53,6 +55,27 @@ func (t *Table[K, V]) decode(key K) (value V, weight int, ok bool) {
 	data, err := t.Store.Record(t.name(key))
 	value, ok = Decode[V](data)
 	return value, weightOf(data), ok && err == nil
+}
+
+// shareLoads makes readers at the same moment share one copy of a record. It is
+// for large records that never change.
+func (t *Table[K, V]) shareLoads() {
+	type loaded struct {
+		value  V
+		weight int
+		ok     bool
+	}
+	load, loads := t.load, new(singleflight.Group)
+	t.load = func(key K) (V, int, bool) {
+		shared, _, _ := loads.Do(t.name(key), func() (any, error) {
+			value, weight, ok := load(key)
+			return loaded{value, weight, ok}, nil
+		})
+		if l := shared.(loaded); l.ok {
+			return l.value, l.weight, true
+		}
+		return load(key) // it may have been written since that read began
+	}
 }
 
 func weightOf(record []byte) int { return 2 * len(record) }

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"hfcache/storage/dir"
@@ -128,4 +131,24 @@ func TestFloodOfTokensIsBoundedAndPushesOutNoOthers(t *testing.T) {
 			t.Errorf("%s has a record: %v", key.Token, ok)
 		}
 	}
+}
+
+func TestReadersAtOneMomentShareALargeRecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		infos := newTable[RevisionKey, Info](&place{}, 0, func(k RevisionKey) string { return k.Revision })
+		var loads atomic.Int64
+		infos.load = func(RevisionKey) (Info, int, bool) {
+			loads.Add(1)
+			time.Sleep(time.Second)
+			return Info{}, 0, true
+		}
+		infos.shareLoads()
+		var readers sync.WaitGroup
+		for range 8 {
+			readers.Go(func() { infos.Read(commit) })
+		}
+		if readers.Wait(); loads.Load() != 1 {
+			t.Errorf("it was loaded %d times", loads.Load())
+		}
+	})
 }

@@ -15,6 +15,7 @@ import (
 const (
 	// tableBytes of each kind of record stay in memory, and more of the large ones.
 	tableBytes   = 2 << 20
+	infoBytes    = 20 << 20 // the Hub names up to 100,000 files in one
 	listingBytes = 24 << 20
 )
 
@@ -68,13 +69,15 @@ func Open(ctx context.Context, cfg Config) *Tables {
 	t.Grants = newTable[GrantKey, Grant](p, tableBytes, grantName)
 	t.Items = newTable[ItemKey, Item](p, tableBytes, func(k ItemKey) string { return grantName(k.GrantKey) + "-" + Hashed(k.Commit, k.Item) })
 	t.Refs = newTable[RevisionKey, Ref](p, tableBytes, func(k RevisionKey) string { return refsFolder(k.Repo) + "/" + Hashed(k.Revision) })
-	t.Infos = newTable[RevisionKey, Info](p, 2*tableBytes, func(k RevisionKey) string { return CommitFolder(k.Repo, k.Revision) + "/info" })
+	t.Infos = newTable[RevisionKey, Info](p, infoBytes, func(k RevisionKey) string { return CommitFolder(k.Repo, k.Revision) + "/info" })
 	t.Listings = newTable[RevisionKey, *Listing](p, listingBytes, func(k RevisionKey) string { return CommitFolder(k.Repo, k.Revision) + "/listing" })
 	t.Files = newTable[FileKey, Entry](p, 2*tableBytes, func(k FileKey) string { return filesFolder(k.Repo, k.Commit) + "/" + Hashed(k.Path) })
 	t.Scopes = newTable[string, Scope](p, tableBytes, func(job string) string { return ScopeFolder(job) + "/scope" })
 	t.Bindings = newTable[BindingKey, Binding](p, tableBytes, BindingKey.name)
 	t.Organizations = newTable[string, Reply](p, tableBytes/8, func(name string) string { return "organizations/" + Hashed(name) })
 	t.Listings.load, t.Grants.created = t.loadListing, t.limitTokens
+	t.Listings.shareLoads()
+	t.Infos.shareLoads()
 	return t
 }
 

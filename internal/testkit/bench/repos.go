@@ -10,13 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"hfcache/internal/testkit/hubtest"
 )
 
-// memoryCap is set as RLIMIT_DATA, beyond which Go's runtime ends the process.
-const memoryCap = 256 * mib
+// underCap runs a program that ends if it maps more than 256 MiB to write to.
+// Threads' stacks count in full, so they are made small.
+const underCap = `ulimit -d 262144 && ulimit -s 256 && exec "$@"`
 
 func rowName(i int) string { return fmt.Sprintf("data/%04d/%07d.parquet", i/1000, i) }
 
@@ -26,17 +25,21 @@ func (b *bench) largeRepos() {
 	names := []string{"100", "100,000", "1,000,000"}
 	hub, dir := hubtest.Start(b), b.dir()
 	repo := func(size int) string { return fmt.Sprint("org/of", size) }
+	var contents []*hubtest.File // few, to spare the fake Hub's memory
+	for i := range 1000 {
+		contents = append(contents, hubtest.Generated(uint64(i), 1024))
+	}
 	for _, size := range sizes {
 		files := hubtest.Files{}
 		for i := range size {
-			files[rowName(i)] = hubtest.Stated(uint64(i), 1024, fmt.Sprintf("%064x", i+1))
+			files[rowName(i)] = contents[i%len(contents)]
 		}
 		hub.AddRepo(repo(size), files)
 	}
 	serve := func() *server {
-		s := b.hfcacheIn(dir, nil, "--upstream", hub.URL, "--access-log=false", "--ref-ttl", "1d", "--auth-ttl", "1d")
-		check(unix.Prlimit(s.pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: memoryCap, Max: memoryCap}, nil))
-		return s
+		address := freeAddress()
+		return b.start("hfcache", address, dir, b.command("sh", "-c", underCap, "sh", b.binary, "serve", "--listen", address, "--dir", dir,
+			"--upstream", hub.URL, "--access-log=false", "--ref-ttl", "1d", "--auth-ttl", "1d"))
 	}
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8}}
 	defer client.CloseIdleConnections()
@@ -72,12 +75,14 @@ func (b *bench) largeRepos() {
 	crowd := func(s *server) {
 		together(8, func(int) error {
 			for _, size := range sizes {
-				ask(http.MethodGet, s.url+"/api/models/"+repo(size), "")
-				ask(http.MethodGet, s.url+"/api/models/"+repo(size)+"/tree/main/data", "")
-				ask(http.MethodGet, s.url+"/api/models/"+repo(size)+"/tree/main?recursive=true", "")
+				for _, route := range []string{"", "/tree/main/data", "/tree/main?recursive=true"} {
+					if _, err := get(s.url + "/api/models/" + repo(size) + route); err != nil {
+						return err
+					}
+				}
 			}
-			ask(http.MethodGet, s.url+"/-/status", "")
-			return nil
+			_, err := get(s.url + "/-/status")
+			return err
 		})
 	}
 
