@@ -89,6 +89,34 @@ func (s *Store) Stalled() bool {
 	return s.touches.hungFor(stalledAfter)
 }
 
+// unlessStalled waits for a write as long as the disk is merely busy. Once that is
+// Stalled it returns ErrStalled, and a write that has begun goes on by itself.
+func (s *Store) unlessStalled(write func() error) error {
+	if s.touches.hungFor(stalledAfter) {
+		return ErrStalled
+	}
+	result := make(chan error, 1)
+	go func() { result <- write() }()
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(writePatience / 4):
+		}
+		if s.Stalled() {
+			return ErrStalled
+		}
+	}
+}
+
+// PromptRecords are a store's records for a caller that must not hang with the disk.
+type PromptRecords struct{ *Store }
+
+// PutRecord is the store's, run Promptly.
+func (p PromptRecords) PutRecord(name string, data []byte) error {
+	return p.Promptly(len(data), func() error { return p.Store.PutRecord(name, data) })
+}
+
 // backlog holds back writes while an earlier one is overdue, so that they keep
 // their order, and do not each block a thread.
 type backlog struct {

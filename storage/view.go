@@ -274,9 +274,12 @@ func (v *View) Add(b digest.Blob) (seenAt string, err error) {
 		return "", err
 	}
 	defer blob.Close()
-	st.touch()
-	name, err := v.link(blob, string(st.key))
-	if err != nil {
+	var name string // read only once the write has ended
+	if err := v.store.unlessStalled(func() (err error) {
+		st.touch()
+		name, err = v.link(blob, string(st.key))
+		return err
+	}); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrNoLink, err)
 	}
 	return filepath.Join(v.cfg.SeenAt, name), nil

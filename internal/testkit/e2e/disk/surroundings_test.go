@@ -218,6 +218,12 @@ func TestFrozenDisk(t *testing.T) {
 		for _, route := range []string{"/readyz", "/metrics", "/-/status", "/-/jobs/new/-/report"} {
 			wantStatus(t, server.URL+route, http.StatusOK)
 		}
+		harness.Eventually(t, "the status to tell", func() bool {
+			return strings.Contains(harness.Run(t, "status", "--json", "--endpoint", server.URL).Stdout, `"stalled": true`)
+		})
+		// This is also the first answer of its kind, which the cache wants to write down.
+		wantStatus(t, server.URL+"/api/models/org/cold/refs", http.StatusOK)
+		site.Must(t, cold.Get(server.URL).Finish())
 	})
 	harness.Eventually(t, "caching to go on", func() bool { return cold.Get(server.URL).Finish() == nil && s.Has(cold) })
 	server.Stop().OK(t)
