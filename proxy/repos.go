@@ -83,7 +83,7 @@ func (s *survey) get(inv *inventory.Inventory) (commits []api.Commit, sizes []ap
 		// A repo's commits come together, the most recently used first.
 		if len(sizes) == 0 || sizes[len(sizes)-1].Repo != h.Repo {
 			counted = map[digest.Blob]bool{}
-			sizes = append(sizes, api.RepoSize{Repo: h.Repo, LastUsed: h.LastUsed, Commit: h.Commit, Complete: h.Complete()})
+			sizes = append(sizes, api.RepoSize{Repo: h.Repo, LastUsed: h.LastUsed, Commit: h.Commit, Complete: h.Complete(), TotalFiles: h.Total})
 		}
 		size := &sizes[len(sizes)-1]
 		size.Commits++

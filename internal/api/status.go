@@ -93,8 +93,9 @@ type RepoSize struct {
 	LastUsed time.Time `json:"last_used"`
 	Commits  int       `json:"commits"`
 	// Commit is the one used last, and Complete says whether all its files are cached.
-	Commit   string `json:"commit"`
-	Complete bool   `json:"complete"`
+	Commit     string `json:"commit"`
+	Complete   bool   `json:"complete"`
+	TotalFiles int    `json:"total_files"` // of Commit; 0 if unknown
 }
 
 // JobSummary is a Report without its lists.

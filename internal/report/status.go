@@ -48,7 +48,11 @@ func StatusText(s api.Status, rows int) string {
 	}
 	repos := Table{Columns: []string{"repo", "commit", "state", "files", "size", "last used"}}
 	for _, r := range s.Repos {
-		repos.Add(r.Repo.String(), shortCommit(r.Commit), completeness(r.Complete), fmt.Sprint(r.Files), Size(r.Bytes), Ago(r.LastUsed, s.Now))
+		state := "-"
+		if r.TotalFiles > 0 {
+			state = completeness(r.Complete)
+		}
+		repos.Add(r.Repo.String(), shortCommit(r.Commit), state, fmt.Sprint(r.Files), Size(r.Bytes), Ago(r.LastUsed, s.Now))
 	}
 	jobs := Table{Columns: []string{"job", "hits", "misses", "failed", "served", "linked", "waited", "last used"}}
 	for _, j := range s.Jobs {

@@ -61,7 +61,7 @@ interface Status {
   upstreams: { url: string; state: string; at?: string }[];
   downloads: Download[];
   failed: Failure[];
-  repos: { repo: string; bytes: number; files: number; last_used: string; commit: string; complete: boolean }[];
+  repos: { repo: string; bytes: number; files: number; last_used: string; commit: string; complete: boolean; total_files: number }[];
   repos_found: number;
   jobs: (Usage & { job: string; last_used: string })[];
   jobs_found: number;

@@ -65,7 +65,7 @@ async function showJob(_status, now) {
 /** @type {(commit: Commit, now: number) => HTMLElement} */
 function commitRow(commit, now) {
   const tags = [
-    tag(commit.complete ? "good" : "muted", commit.complete ? "complete" : "partial"),
+    commit.total_files > 0 && tag(commit.complete ? "good" : "muted", commit.complete ? "complete" : "partial"),
     commit.pinned && tag("good", "pinned"),
     commit.kept_until && tag("good", `kept for ${duration(Date.parse(commit.kept_until) - now)}`),
     commit.linked_files > 0 && tag("good", `${number(commit.linked_files)} linked`),

@@ -76,7 +76,7 @@ function showRepos(status, now) {
   const largest = Math.max(...repos.map((repo) => repo.bytes));
   setChildren("repos", repos.map((repo) => element("li", "",
     element("div", "name", link(repoURL(repo.repo), repo.repo), " ", element("code", "muted", repo.commit.slice(0, 7)),
-      ...(repo.complete ? [] : [" ", tag("muted", "partial")])),
+      ...(repo.complete || repo.total_files === 0 ? [] : [" ", tag("muted", "partial")])),
     element("span", "muted", `${count(repo.files, "file")} · ${ago(repo.last_used, now)} · `, element("b", "", size(repo.bytes))),
     bar("served", repo.bytes / largest))));
   const unnamed = [

@@ -26,6 +26,7 @@ func TestStatusGivesThePagesAnswers(t *testing.T) {
 	for range 4 {
 		get(t, scope(cache, "nightly")+model.ResolvePath("main", "weights.bin"))
 	}
+	get(t, cache.URL+model.APIPath()+"/tree/main")
 	get(t, cache.URL+private.ResolvePath("main", "config.json"), as(token)...)
 	harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/later").OK(t)
 	equal(t, "a prefetch of no repo", harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/typo").Code, 1)

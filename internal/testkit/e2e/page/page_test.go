@@ -135,6 +135,8 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 	b.waitText("#rate-note", "3 hits, 4 misses")
 	b.waitText("#rate", "43%")
 	b.waitText("#served", "14 MiB")
+	b.waitText("#repos", "org/model "+public.Head("main")[:7]+" 1 file")
+	download(t, cache.URL+public.APIPath()+"/tree/main", "")
 	b.waitText("#repos", "org/model "+public.Head("main")[:7]+" partial 1 file")
 	b.waitText("#repos-note", "1 private or gated repo, 2 MiB")
 	b.waitText("#jobs", "nightly-1 just now 3 1")

@@ -69,7 +69,7 @@ func TestOneClickLeadsFromASlowJobToItsCause(t *testing.T) {
 	b.checkLooks("job")
 
 	b.follow("#used", "org/model")
-	b.waitText("#commits", "main partial 3 of an unknown number of files")
+	b.waitText("#commits", "main 3 of an unknown number of files")
 	download(t, cache.URL+model.APIPath()+"/tree/main", "")
 	b.waitText("#commits", "main complete 3 of 3 files")
 	b.want("location.href", root+"/?repo=org/model")
@@ -171,6 +171,28 @@ func TestARepoShowsItsCommitsAndWhatHoldsThem(t *testing.T) {
 	}
 }
 
+func TestARepoShowsThePeersThatHoldIt(t *testing.T) {
+	hub := hubtest.Start(t)
+	repo := hub.AddRepo("org/model", hubtest.Files{"config.json": hubtest.Text("{}"), "weights.bin": hubtest.Generated(1, 2<<20)})
+	serve := func(peers string) *harness.Server {
+		cmd := harness.ServeCommand(t, "--upstream", hub.URL, "--peers", peers)
+		cmd.Env = append(cmd.Env, "HFCACHE_SECRET=the secret of this fleet")
+		return harness.StartServer(t, cmd)
+	}
+	stranger := harness.Serve(t, "--upstream", hub.URL) // a member needs some peer to name
+	holder := serve(strings.TrimPrefix(stranger.URL, "http://"))
+	address := strings.TrimPrefix(holder.URL, "http://")
+	cache := serve(address)
+	harness.Run(t, "prefetch", "--endpoint", holder.URL, "org/model").OK(t)
+	download(t, cache.URL+repo.ResolvePath("main", "config.json"), "")
+
+	b := newTab(t)
+	b.open(cache.URL + "/?repo=org/model")
+	b.waitText("#commits", "Also on "+address+" (complete)")
+	holder.Kill()
+	b.waitText("#commits-note", "No answer from "+address)
+}
+
 func TestUpstreamIsCheckedWhileSomeoneLooks(t *testing.T) {
 	t.Parallel() // it mostly waits
 	hub := hubtest.Start(t)
@@ -185,7 +207,9 @@ func TestUpstreamIsCheckedWhileSomeoneLooks(t *testing.T) {
 	b.waitText("#alerts", "Upstream is down")
 	b.want(`document.getElementById("connection").className`, "pill bad")
 	b.checkLooks("outage")
-	hub.Up()
+	if err := hub.Up(); err != nil {
+		t.Fatal(err)
+	}
 	b.waitText("#connection", "Live")
 	b.want(`document.getElementById("alerts").textContent`, "")
 
