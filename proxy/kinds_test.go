@@ -8,6 +8,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog"
+	"hfcache/internal/hub"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -112,6 +113,19 @@ func TestAPrefetchOfAPublicRepoCostsTwoAPIRequestsAndThenOne(t *testing.T) {
 			repo.Commit("main", hubtest.Files{"new.txt": hubtest.Text("new")})
 			plan("moved", 2)
 		}
+	}
+}
+
+func TestANameInAnotherCaseIsRedirectedOnlyOnce(t *testing.T) {
+	upstream, _, c := setup(t, shortTTLs, smallModel())
+	client := api.NewClient(c.URL, "")
+	defer client.Close()
+	for range 2 {
+		must(client.Snapshot(t.Context(), api.SnapshotRequest{Repo: hub.Repo{Kind: hub.Model, ID: "ORG/Model"}}))
+		expire()
+	}
+	if asked := upstream.Requests(hubtest.Match{Path: "ORG/Model"}); len(asked) != 1 {
+		t.Errorf("upstream was asked: %v", asked)
 	}
 }
 

@@ -10,9 +10,9 @@ type Policy = access.Policy
 
 // CheckAccess returns nil if the caller may download all of a repo from this cache.
 func (c *Catalog) CheckAccess(req *Request, repo hub.Repo) error {
-	v := c.view(req, repo, "")
-	v.entry.Recheck, v.entry.Wait = true, true
-	_, err := answer(v, func(v *view) (none struct{}, _ error) { return none, v.pass.Explain() })
+	a := c.attempt(req, repo, "")
+	a.admission.Recheck, a.admission.Wait = true, true
+	_, err := answer(a, func(a *attempt) (none struct{}, _ error) { return none, a.pass.Explain() })
 	return err
 }
 
@@ -33,7 +33,7 @@ func (c *Catalog) Permit(req *Request, candidates []hub.Repo) error {
 	// The first candidate that upstream knows is the one that is meant.
 	var first error
 	for i, repo := range candidates {
-		_, err := answer(c.view(req, repo, ""), func(*view) (none struct{}, _ error) { return none, nil })
+		_, err := answer(c.attempt(req, repo, ""), func(*attempt) (none struct{}, _ error) { return none, nil })
 		if c.gate.Known(repo) || hub.IsOutage(err) {
 			return err
 		}

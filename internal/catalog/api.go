@@ -43,14 +43,14 @@ func (c *Catalog) API(req *Request, q Query) (Reply, error) {
 	if q.Op == hub.OpInfo {
 		revision = cmp.Or(revision, hub.DefaultRevision)
 	}
-	return answer(c.view(req, q.Repo, revision), func(v *view) (Reply, error) {
+	return answer(c.attempt(req, q.Repo, revision), func(a *attempt) (Reply, error) {
 		switch q.Op {
 		case hub.OpInfo:
-			return v.infoReply(q, params)
+			return a.infoReply(q, params)
 		case hub.OpRefs:
-			return v.refsReply(q)
+			return a.refsReply(q)
 		}
-		return v.treeReply(q, params)
+		return a.treeReply(q, params)
 	})
 }
 
@@ -66,29 +66,29 @@ func onlyThese(params url.Values, names ...string) bool {
 	return true
 }
 
-func (v *view) infoReply(q Query, params url.Values) (Reply, error) {
+func (a *attempt) infoReply(q Query, params url.Values) (Reply, error) {
 	if len(params) == 0 {
-		body, err := v.info(q.Revision == "")
+		body, err := a.info(q.Revision == "")
 		return Reply{Body: body}, err
 	}
-	if v.pass.Full() && onlyThese(params, "expand", "expand[]", "blobs") {
-		body, err := v.info(q.Revision == "")
+	if a.pass.Full() && onlyThese(params, "expand", "expand[]", "blobs") {
+		body, err := a.info(q.Revision == "")
 		if err != nil && !lacksRoute(err) {
 			return Reply{}, err
 		}
-		if derived, ok := v.deriveInfo(body, params); ok {
+		if derived, ok := a.deriveInfo(body, params); ok {
 			return Reply{Body: derived}, nil
 		}
 	}
-	return v.asIs(q)
+	return a.verbatim(q)
 }
 
 // deriveInfo answers expand and blobs from the plain info and the listing, where they suffice.
-func (v *view) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
+func (a *attempt) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
 	fields, ok := records.Decode[map[string]json.RawMessage](plain)
 	if ok && isOn(params.Get("blobs")) {
 		var listing *records.Listing
-		if listing, ok = v.storedListing(v.commit, current); ok {
+		if listing, ok = a.storedListing(a.commit, current); ok {
 			var err error
 			fields["siblings"], err = siblingsOf(listing)
 			ok = err == nil
@@ -141,45 +141,45 @@ func siblingsOf(l *records.Listing) (json.RawMessage, error) {
 }
 
 // treeReply answers tree and paths-info.
-func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
+func (a *attempt) treeReply(q Query, params url.Values) (Reply, error) {
 	paths, plain := q.paths()
 	offset, ours := strings.CutPrefix(params.Get("cursor"), cursorPrefix)
 	plain = plain && !isOn(params.Get("expand")) && (ours || offset == "") && onlyThese(params, "recursive", "expand", "limit", "cursor")
 	// Without the whole repo, a listing serves those to whom upstream has given it.
-	mayList := v.pass.Full() || v.pass.May(v.commitAt(lastKnown), access.Listing, lastKnown)
+	mayList := a.pass.Full() || a.pass.May(a.commitAt(lastKnown), access.Listing, lastKnown)
 	if mayList {
-		if err := v.resolve(); err != nil {
+		if err := a.resolve(); err != nil {
 			return Reply{}, err
 		}
 	}
-	if !plain || !mayList || v.commit == "" {
-		return v.asIs(q)
+	if !plain || !mayList || a.commit == "" {
+		return a.verbatim(q)
 	}
-	pages := casualPages
+	pages := pagesOnDemand
 	if ours {
 		pages = maxPages
 	}
 	// What was cached as asked must not wait for a listing that cannot be had now.
-	if _, listed := v.storedListing(v.commit, current); !listed {
-		if _, err := v.recallAsIs(q, current); !errors.Is(err, errUnknown) && !lacksRoute(err) {
-			return v.asIs(q)
+	if _, listed := a.storedListing(a.commit, current); !listed {
+		if _, err := a.recallVerbatim(q, current); !errors.Is(err, errUnknown) && !lacksRoute(err) {
+			return a.verbatim(q)
 		}
 	}
-	listing, err := v.listing(pages)
+	listing, err := a.listing(pages)
 	if isUnlisted(err) || hub.IsOutage(err) {
-		if known, ok := v.listingOfKnownFiles(); ok {
+		if known, ok := a.listingOfKnownFiles(); ok {
 			listing, err = known, nil
 		}
 	}
 	if isUnlisted(err) {
-		return v.asIs(q)
+		return a.verbatim(q)
 	}
 	if err != nil {
 		return Reply{}, err
 	}
 	if q.Op == hub.OpTree {
 		skip, _ := strconv.Atoi(offset)
-		return v.treePage(q, listing, params, max(0, skip))
+		return a.treePage(q, listing, params, max(0, skip))
 	}
 	entries, seen := []records.Entry{}, map[string]bool{}
 	for _, path := range paths {
@@ -187,10 +187,10 @@ func (v *view) treeReply(q Query, params url.Values) (Reply, error) {
 		if err == nil && !seen[e.Path] {
 			entries, seen[e.Path] = append(entries, e), true
 		} else if err != nil && !errors.Is(err, records.ErrNoEntry) {
-			return v.asIs(q)
+			return a.verbatim(q)
 		}
 	}
-	return Reply{Body: v.encodeEntries(q, entries)}, nil
+	return Reply{Body: a.encodeEntries(q, entries)}, nil
 }
 
 // paths reads the body of paths-info, and reports whether it asks for no more than a listing has.
@@ -210,7 +210,7 @@ func (q Query) paths() (paths []string, plain bool) {
 }
 
 // treePage lists a folder. A cursor is the number of entries below it, at any depth, that are behind.
-func (v *view) treePage(q Query, listing *records.Listing, params url.Values, skip int) (Reply, error) {
+func (a *attempt) treePage(q Query, listing *records.Listing, params url.Values, skip int) (Reply, error) {
 	limit, err := strconv.Atoi(params.Get("limit"))
 	if err != nil || limit < 1 || limit > pageSize {
 		limit = pageSize
@@ -228,15 +228,15 @@ func (v *view) treePage(q Query, listing *records.Listing, params url.Values, sk
 		}
 		if len(page) == limit {
 			params.Set("cursor", cursorPrefix+strconv.Itoa(at-first))
-			next = v.target(q) + "?" + params.Encode()
+			next = a.target(q) + "?" + params.Encode()
 			break
 		}
 		page = append(page, e)
 	}
 	if at == first && q.Path != "" {
-		return Reply{}, entryNotFound(v.commit, q.Path)
+		return Reply{}, entryNotFound(a.commit, q.Path)
 	}
-	return Reply{Body: v.encodeEntries(q, page), Next: next}, nil
+	return Reply{Body: a.encodeEntries(q, page), Next: next}, nil
 }
 
 // below yields what is in a folder from the position at, which it keeps up to date.
@@ -263,9 +263,9 @@ func below(l *records.Listing, folder string, at *int, recursive bool) iter.Seq2
 	}
 }
 
-func (v *view) encodeEntries(q Query, entries []records.Entry) []byte {
+func (a *attempt) encodeEntries(q Query, entries []records.Entry) []byte {
 	for i, e := range entries {
-		if e.XetHash != "" && !q.Xet(v.fileOf(v.commit, e)) {
+		if e.XetHash != "" && !q.Xet(a.fileOf(a.commit, e)) {
 			entries[i].XetHash = ""
 		}
 	}

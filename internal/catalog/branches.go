@@ -10,24 +10,24 @@ import (
 )
 
 // refsReply lists branches and tags, as the job has bound them.
-func (v *view) refsReply(q Query) (reply Reply, err error) {
-	if !v.pass.Full() || q.RawQuery != "" {
-		reply, err = v.asIs(q)
+func (a *attempt) refsReply(q Query) (reply Reply, err error) {
+	if !a.pass.Full() || q.RawQuery != "" {
+		reply, err = a.verbatim(q)
 	} else {
-		reply, err = v.branchList()
+		reply, err = a.branchList()
 	}
 	groups, ok := records.Decode[map[string][]map[string]any](reply.Body)
-	if err != nil || v.req.Job == "" || !ok {
+	if err != nil || a.req.Job == "" || !ok {
 		return reply, err
 	}
 	for _, ref := range slices.Concat(groups["branches"], groups["tags"]) {
-		named := *v
+		named := *a
 		named.revision, _ = ref["name"].(string)
 		commit, _ := ref["targetCommit"].(string)
 		if bound, ok := named.bound(); ok {
 			ref["targetCommit"] = bound
 		} else if named.revision == hub.DefaultRevision && hub.IsCommit(commit) {
-			ref["targetCommit"] = named.claim(commit, v.isStale())
+			ref["targetCommit"] = named.claim(commit, a.isStale())
 		}
 	}
 	reply.Body, err = json.Marshal(groups)
@@ -36,28 +36,28 @@ func (v *view) refsReply(q Query) (reply Reply, err error) {
 
 // branchList is the plain answer of the refs route. It is a record, so that a
 // prefetch can leave it for every process.
-func (v *view) branchList() (Reply, error) {
-	_, bound := v.boundTo(hub.DefaultRevision)
-	return lookup(v, func() string { return "refs" }, func(r reach) (Reply, error) {
+func (a *attempt) branchList() (Reply, error) {
+	_, bound := a.boundTo(hub.DefaultRevision)
+	return lookup(a, func() string { return "refs" }, func(r reach) (Reply, error) {
 		accept := func(reply Reply) bool {
-			return (r == lastKnown || bound || v.fresh(reply.Checked)) && (reply.Judged || isReply(hub.OpRefs, v.repo, reply.Body))
+			return (r == lastKnown || bound || a.fresh(reply.Checked)) && (reply.Judged || isReply(hub.OpRefs, a.repo, reply.Body))
 		}
-		reply, ok := v.records.Branches.Get(v.key, accept)
+		reply, ok := a.records.Branches.Get(a.key, accept)
 		if !ok && r == lastKnown {
-			reply, ok = v.records.Branches.Recover(v.key, accept)
+			reply, ok = a.records.Branches.Recover(a.key, accept)
 		}
 		if !ok {
 			return Reply{}, errUnknown
 		}
-		v.req.Confirmed = reply.Checked
+		a.req.Confirmed = reply.Checked
 		return reply, nil
 	}, askBranches)
 }
 
-func askBranches(ctx context.Context, v *view) (Reply, hub.Origin, error) {
-	reply, origin, err := v.askAsIs(ctx, Query{Route: hub.Route{Op: hub.OpRefs}})
+func askBranches(ctx context.Context, a *attempt) (Reply, hub.Origin, error) {
+	reply, origin, err := a.askVerbatim(ctx, Query{Route: hub.Route{Op: hub.OpRefs}})
 	if err == nil {
-		v.records.Branches.Put(v.key, reply)
+		a.records.Branches.Put(a.key, reply)
 	}
 	return reply, origin, err
 }

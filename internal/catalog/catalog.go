@@ -57,7 +57,7 @@ type Catalog struct {
 
 	unlisted   *lru.Map[records.RevisionKey, time.Time]    // until when not to try for a listing again
 	unanswered *lru.Map[lookups.Question, *lookups.Lookup] // by branch; see await
-	promises   *lru.Map[promiseKey, *promise]
+	promises   *lru.Map[promiseKey, *promises]
 	writers    *lru.Map[uint64, time.Time] // when each connection last wrote to a repo
 
 	scopeMu   sync.Mutex // orders bindings, and guards newScopes
@@ -76,7 +76,7 @@ func New(cfg Config) *Catalog {
 		clock:      lookups.NewClock(cfg.Now),
 		unlisted:   lru.New[records.RevisionKey, time.Time](1024),
 		unanswered: lru.New[lookups.Question, *lookups.Lookup](1024),
-		promises:   lru.New[promiseKey, *promise](2048),
+		promises:   lru.New[promiseKey, *promises](2048),
 		writers:    lru.New[uint64, time.Time](1024),
 	}
 	var ctx context.Context
@@ -122,15 +122,15 @@ type Outcome struct {
 	Confirmed, Admitted time.Time
 }
 
-// view is one attempt at a request about one repo.
-type view struct {
+// attempt is one try at answering a request about one repo.
+type attempt struct {
 	*Catalog
-	req   *Request
-	repo  hub.Repo // as the caller spells it
-	key   hub.Repo
-	start time.Time
-	entry access.Request // how to get the pass
-	pass  access.Pass
+	req       *Request
+	repo      hub.Repo // as the caller spells it
+	key       hub.Repo
+	start     time.Time
+	admission access.Request // how to get the pass
+	pass      access.Pass
 
 	// revision is what the caller named, and commit what it has been found to be.
 	revision, commit string
@@ -138,43 +138,43 @@ type view struct {
 	fixed bool
 	// mustAsk accepts no commit for a branch but the one that upstream names now.
 	mustAsk bool
-	// unbinding leaves the job's scope as it is.
-	unbinding bool
+	// dryRun leaves the job's scope as it is.
+	dryRun bool
 }
 
-// answer runs op for a caller's view of a revision, again after an outage, and
+// answer runs op, again after an outage, and
 // again if the job has meanwhile bound the revision to another commit.
-func answer[T any](v view, op func(*view) (T, error)) (T, error) {
-	deadline := v.req.Start.Add(RetryFor)
-	if v.req.Caller.Via != "" {
-		deadline = v.req.Start // another cache retries by itself, and may have a fallback
+func answer[T any](a attempt, op func(*attempt) (T, error)) (T, error) {
+	deadline := a.req.Start.Add(RetryFor)
+	if a.req.Caller.Via != "" {
+		deadline = a.req.Start // another cache retries by itself, and may have a fallback
 	}
-	before := v.req.Outcome
-	return hub.Retry(v.req.Ctx, v.hub, deadline, func() (result T, err error) {
-		v := v
-		v.start, v.req.Stale = v.clock.Now(), before.Stale
-		if v.pass, err = v.gate.Admit(v.entry); err != nil {
+	before := a.req.Outcome
+	return hub.Retry(a.req.Ctx, a.hub, deadline, func() (result T, err error) {
+		a := a
+		a.start, a.req.Stale = a.clock.Now(), before.Stale
+		if a.pass, err = a.gate.Admit(a.admission); err != nil {
 			return result, err
 		}
-		v.req.Asked, v.req.Stale = v.req.Asked || v.pass.Asked, v.req.Stale || v.pass.Stale
-		v.locate()
-		if result, err = op(&v); v.bind() {
-			result, err = op(&v)
+		a.req.Asked, a.req.Stale = a.req.Asked || a.pass.Asked, a.req.Stale || a.pass.Stale
+		a.locate()
+		if result, err = op(&a); a.bind() {
+			result, err = op(&a)
 		}
-		v.req.Commit, v.req.Admitted = v.commit, cmp.Or(v.pass.Admitted, v.req.Admitted)
+		a.req.Commit, a.req.Admitted = a.commit, cmp.Or(a.pass.Admitted, a.req.Admitted)
 		return result, err
 	})
 }
 
-func (c *Catalog) view(req *Request, repo hub.Repo, revision string) view {
-	return view{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, entry: access.Request{
+func (c *Catalog) attempt(req *Request, repo hub.Repo, revision string) attempt {
+	return attempt{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, admission: access.Request{
 		Ctx: req.Ctx, Repo: repo, Caller: req.Caller, Began: c.clock.Now().Add(-time.Since(req.Start)),
 		Patience: lookups.Patience{Silence: silence, Until: req.Start.Add(RetryFor)},
 	}}
 }
 
 // fresh reports whether what upstream said at a time about something that can change may still be used.
-func (v *view) fresh(at time.Time) bool { return v.clock.Fresh(v.key, v.start, at, v.cfg.RefTTL) }
+func (a *attempt) fresh(at time.Time) bool { return a.clock.Fresh(a.key, a.start, at, a.cfg.RefTTL) }
 
 // Wrote notes that a request has written to repos. What may have changed is then asked about again.
 func (c *Catalog) Wrote(req *Request, repos []hub.Repo) {

@@ -21,13 +21,13 @@ func (c *Catalog) KeepExtras(req *Request, sel api.Selection) {
 		return
 	}
 	own := Request{Ctx: req.Ctx, Caller: req.Caller, Start: time.Now()}
-	v := c.view(&own, sel.Repo, "")
-	if v.pass, _ = c.gate.Admit(v.entry); v.pass.Full() {
-		v.start = c.clock.Now()
-		if reply, ok := c.records.Branches.Get(v.key, nil); !ok || !v.fresh(reply.Checked) {
-			v.await(begin(&v, "refs", askBranches))
+	a := c.attempt(&own, sel.Repo, "")
+	if a.pass, _ = c.gate.Admit(a.admission); a.pass.Full() {
+		a.start = c.clock.Now()
+		if reply, ok := c.records.Branches.Get(a.key, nil); !ok || !a.fresh(reply.Checked) {
+			a.await(startLookup(&a, "refs", askBranches))
 		}
-		c.records.Branches.Share(v.key)
+		c.records.Branches.Share(a.key)
 	}
 	if owner, _, ok := strings.Cut(sel.Repo.ID, "/"); ok && kernel {
 		c.renewOrganization(&own, owner)

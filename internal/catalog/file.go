@@ -48,9 +48,9 @@ func (n Name) String() string {
 // safeETag is one that clients accept, and can use as a file name.
 var safeETag = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
-func (v *view) fileOf(commit string, e records.Entry) File {
-	f := newFile(Name{v.repo, commit, e.Path}, e, v.pass.Caller)
-	f.revision, f.neighbours = v.revision, v.pass.Full()
+func (a *attempt) fileOf(commit string, e records.Entry) File {
+	f := newFile(Name{a.repo, commit, e.Path}, e, a.pass.Caller)
+	f.revision, f.neighbours = a.revision, a.pass.Full()
 	return f
 }
 
@@ -70,13 +70,13 @@ func newFile(name Name, e records.Entry, caller hub.Caller) File {
 
 // File looks up a file, without fetching any of it.
 func (c *Catalog) File(req *Request, repo hub.Repo, revision, path string, step Step) (File, error) {
-	v := c.view(req, repo, revision)
-	steady := req.Job == "" && !hub.IsCommit(revision)
-	if steady {
-		v.commit, v.fixed = c.promised(req, repo, revision, path, step)
+	a := c.attempt(req, repo, revision)
+	byBranch := req.Job == "" && !hub.IsCommit(revision)
+	if byBranch {
+		a.commit, a.fixed = c.promised(req, repo, revision, path, step)
 	}
-	file, err := answer(v, func(v *view) (File, error) { return v.file(path) })
-	if steady && err == nil {
+	file, err := answer(a, func(a *attempt) (File, error) { return a.file(path) })
+	if byBranch && err == nil {
 		c.Promise(req, revision, file, step)
 	}
 	return file, err
@@ -88,93 +88,93 @@ type located struct {
 	entry  records.Entry
 }
 
-func (v *view) file(path string) (File, error) {
-	found, err := lookup(v, func() string { return "file\x00" + v.asked() + "\x00" + path },
-		func(r reach) (located, error) { return v.recallFile(path, r) },
-		func(ctx context.Context, v *view) (located, hub.Origin, error) { return v.askFile(ctx, path) })
+func (a *attempt) file(path string) (File, error) {
+	found, err := lookup(a, func() string { return "file\x00" + a.asked() + "\x00" + path },
+		func(r reach) (located, error) { return a.recallFile(path, r) },
+		func(ctx context.Context, a *attempt) (located, hub.Origin, error) { return a.askFile(ctx, path) })
 	if e, ok := errors.AsType[*hub.Error](err); ok && e.Code == hub.CodeEntryNotFound {
-		v.commit = cmp.Or(v.commit, e.Commit)
+		a.commit = cmp.Or(a.commit, e.Commit)
 	}
 	if err != nil {
 		return File{}, err
 	}
-	v.commit = found.commit
-	return v.fileOf(found.commit, found.entry), nil
+	a.commit = found.commit
+	return a.fileOf(found.commit, found.entry), nil
 }
 
-func (v *view) recallFile(path string, r reach) (located, error) {
-	commit := v.commitAt(r)
+func (a *attempt) recallFile(path string, r reach) (located, error) {
+	commit := a.commitAt(r)
 	if commit == "" {
-		return located{}, v.recallAbsence(v.revision, path, r)
+		return located{}, a.recallAbsence(a.revision, path, r)
 	}
 	// A file that upstream has answered for exists, even if a mirror's listing lacks it.
-	key := records.FileKey{Repo: v.key, Commit: commit, Path: path}
-	entry, named := v.records.Files.Remembered(key)
+	key := records.FileKey{Repo: a.key, Commit: commit, Path: path}
+	entry, named := a.records.Files.Remembered(key)
 	listed := false
 	if !named || entry.Key() == "" {
-		if listing, ok := v.storedListing(commit, r); ok {
+		if listing, ok := a.storedListing(commit, r); ok {
 			var err error
 			entry, err = listing.Entry(path)
 			named, listed = err == nil, err == nil || errors.Is(err, records.ErrNoEntry)
 		}
 		if !listed || !named {
-			entry, named = find(v.records.Files, key, r)
-			named = named && v.believes(entry, listed, r)
+			entry, named = find(a.records.Files, key, r)
+			named = named && a.believes(entry, listed, r)
 		}
 	}
 	switch named = named && entry.Type == records.TypeFile; {
-	case named && v.pass.May(commit, path, r):
+	case named && a.pass.May(commit, path, r):
 		return located{commit, entry}, nil
-	case !named && listed && v.pass.May(commit, access.Listing, r):
+	case !named && listed && a.pass.May(commit, access.Listing, r):
 		return located{}, entryNotFound(commit, path)
 	}
-	return located{}, v.recallAbsence(commit, path, r)
+	return located{}, a.recallAbsence(commit, path, r)
 }
 
 // believes reports whether a file's record can be served. An earlier release took
 // any page for a file without a digest, so upstream is asked again about those. In
 // an outage one is served if nothing speaks against it.
-func (v *view) believes(e records.Entry, unlisted bool, r reach) bool {
-	return e.Key() != "" || e.Judged || r == lastKnown && !unlisted && e.ETag != "" && !v.hub.NamesDigests()
+func (a *attempt) believes(e records.Entry, unlisted bool, r reach) bool {
+	return e.Key() != "" || e.Judged || r == lastKnown && !unlisted && e.ETag != "" && !a.hub.NamesDigests()
 }
 
 func entryNotFound(commit, path string) *hub.Error {
 	return &hub.Error{Status: http.StatusNotFound, Code: hub.CodeEntryNotFound, Commit: commit, Message: "Entry not found: " + path}
 }
 
-func (v *view) askFile(ctx context.Context, path string) (located, hub.Origin, error) {
-	info, err := v.hub.Stat(ctx, v.pass.Caller, v.repo, v.asked(), path)
+func (a *attempt) askFile(ctx context.Context, path string) (located, hub.Origin, error) {
+	info, err := a.hub.Stat(ctx, a.pass.Caller, a.repo, a.asked(), path)
 	if err != nil {
-		v.failed(err)
-		if hub.StatusOf(err) == http.StatusNotFound && !v.pass.Full() {
-			v.pass.NotFound(v.commitAt(lastKnown), path, err)
+		a.failed(err)
+		if hub.StatusOf(err) == http.StatusNotFound && !a.pass.Full() {
+			a.pass.NotFound(a.commitAt(lastKnown), path, err)
 		}
-		return located{}, hub.Origin{}, v.missing(path, err)
+		return located{}, hub.Origin{}, a.missing(path, err)
 	}
-	if v.commit != "" && info.Commit != "" && info.Commit != v.commit {
-		return located{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream answers for commit %s with commit %s", v.commit, info.Commit)
+	if a.commit != "" && info.Commit != "" && info.Commit != a.commit {
+		return located{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream answers for commit %s with commit %s", a.commit, info.Commit)
 	}
-	if v.commit == "" && info.Commit != "" {
+	if a.commit == "" && info.Commit != "" {
 		// Last, since whoever finds the commit but not the file asks again.
-		defer v.learn(info.Commit, info.Origin)
-		v.commit = info.Commit
+		defer a.recordRef(info.Commit, info.Origin)
+		a.commit = info.Commit
 	}
-	if err := v.resolve(); err != nil || v.commit == "" {
+	if err := a.resolve(); err != nil || a.commit == "" {
 		return located{}, hub.Origin{}, cmp.Or(err, error(hub.Errorf(http.StatusNotImplemented,
-			"upstream names the commit of %s neither in X-Repo-Commit nor in its API: ask by commit, or use another upstream", v.revision)))
+			"upstream names the commit of %s neither in X-Repo-Commit nor in its API: ask by commit, or use another upstream", a.revision)))
 	}
-	entry, err := v.entryOf(path, info)
+	entry, err := a.entryOf(path, info)
 	if err != nil {
 		return located{}, hub.Origin{}, err
 	}
-	v.records.Files.Put(records.FileKey{Repo: v.key, Commit: v.commit, Path: path}, entry)
-	v.pass.Given(v.commit, path, info.Origin)
-	return located{v.commit, entry}, info.Origin, nil
+	a.records.Files.Put(records.FileKey{Repo: a.key, Commit: a.commit, Path: path}, entry)
+	a.pass.Given(a.commit, path, info.Origin)
+	return located{a.commit, entry}, info.Origin, nil
 }
 
-// entryOf describes a file of the view's commit. Where upstream's answer gives no
+// entryOf describes a file of the attempt's commit. Where upstream's answer gives no
 // digest, one may be known from before or from the listing.
-func (v *view) entryOf(path string, info hub.FileInfo) (records.Entry, error) {
+func (a *attempt) entryOf(path string, info hub.FileInfo) (records.Entry, error) {
 	entry := records.Entry{Type: records.TypeFile, Path: path, Size: info.Size}
 	switch {
 	case info.Linked && info.LFS:
@@ -185,9 +185,9 @@ func (v *view) entryOf(path string, info hub.FileInfo) (records.Entry, error) {
 	if entry.Key() != "" {
 		return entry, nil
 	}
-	known, _ := v.records.Files.Get(records.FileKey{Repo: v.key, Commit: v.commit, Path: path}, nil)
+	known, _ := a.records.Files.Get(records.FileKey{Repo: a.key, Commit: a.commit, Path: path}, nil)
 	if known.Key() == "" {
-		if listing, ok := v.tryListing(v.commit); ok {
+		if listing, ok := a.tryListing(a.commit); ok {
 			known, _ = listing.File(path)
 		}
 	}
@@ -195,79 +195,79 @@ func (v *view) entryOf(path string, info hub.FileInfo) (records.Entry, error) {
 		return records.Entry{Type: records.TypeFile, Path: path, Size: info.Size, ETag: info.ETag, Judged: true}, nil
 	}
 	// An answer that names neither the commit nor the digest must not open that digest.
-	if digits, _ := known.Key().Digest(); known.Size != info.Size || !v.pass.Full() && info.Commit == "" && info.ETag != digits {
-		return entry, hub.Errorf(http.StatusBadGateway, "upstream's answer for %s does not fit the file that commit %s has", path, v.commit)
+	if digits, _ := known.Key().Digest(); known.Size != info.Size || !a.pass.Full() && info.Commit == "" && info.ETag != digits {
+		return entry, hub.Errorf(http.StatusBadGateway, "upstream's answer for %s does not fit the file that commit %s has", path, a.commit)
 	}
 	return known, nil
 }
 
 // missing records a 404 for a file, and returns the error to answer with.
-func (v *view) missing(path string, err error) error {
+func (a *attempt) missing(path string, err error) error {
 	e, ok := errors.AsType[*hub.Error](err)
 	if !ok || e.Status != http.StatusNotFound {
 		return err
 	}
-	if v.commit == "" && e.Commit != "" && e.Code == hub.CodeEntryNotFound {
-		v.learn(e.Commit, e.Origin)
-		v.commit = e.Commit
-	} else if v.pass.Full() && e.Code == "" && !e.Doubtful {
-		_ = v.resolve() // a mirror's bare 404 names no commit; if this fails, it is passed on as it is
+	if a.commit == "" && e.Commit != "" && e.Code == hub.CodeEntryNotFound {
+		a.recordRef(e.Commit, e.Origin)
+		a.commit = e.Commit
+	} else if a.pass.Full() && e.Code == "" && !e.Doubtful {
+		_ = a.resolve() // a mirror's bare 404 names no commit; if this fails, it is passed on as it is
 	}
-	if key := (records.FileKey{Repo: v.key, Commit: v.commit, Path: path}); v.pass.Full() && !e.Doubtful && v.commit != "" {
-		if old, ok := v.records.Files.Read(key); ok && !v.believes(old, false, current) {
-			v.records.Files.Delete(key)
+	if key := (records.FileKey{Repo: a.key, Commit: a.commit, Path: path}); a.pass.Full() && !e.Doubtful && a.commit != "" {
+		if old, ok := a.records.Files.Read(key); ok && !a.believes(old, false, current) {
+			a.records.Files.Delete(key)
 		}
 	}
 	// Clients probe for many absent files. A listing answers for them all, in
 	// every process and in an outage.
-	if v.pass.Full() && v.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
-		if listing, ok := v.tryListing(v.commit); ok {
+	if a.pass.Full() && a.commit != "" && (e.Code == "" || e.Code == hub.CodeEntryNotFound) {
+		if listing, ok := a.tryListing(a.commit); ok {
 			if _, err := listing.File(path); errors.Is(err, records.ErrNoEntry) {
-				absent := entryNotFound(v.commit, path)
+				absent := entryNotFound(a.commit, path)
 				absent.Origin = e.Origin
 				return absent
 			}
 		}
 	}
-	v.noteAbsence(v.asked(), path, err)
+	a.noteAbsence(a.asked(), path, err)
 	return err
 }
 
 // Commit resolves a revision for a caller whom upstream has not refused the repo.
 func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, error) {
-	v := c.view(req, repo, revision)
-	v.entry.Recheck = true
-	return answer(v, func(v *view) (string, error) {
-		if v.pass.Refusal() != nil {
-			return "", v.pass.Refusal()
+	a := c.attempt(req, repo, revision)
+	a.admission.Recheck = true
+	return answer(a, func(a *attempt) (string, error) {
+		if a.pass.Refusal() != nil {
+			return "", a.pass.Refusal()
 		}
 		if hub.IsCommit(revision) {
 			return revision, nil
 		}
-		_, err := v.info(false)
-		return v.commit, err
+		_, err := a.info(false)
+		return a.commit, err
 	})
 }
 
 // FileByXetHash finds the file of a commit that has a Xet hash.
 func (c *Catalog) FileByXetHash(req *Request, repo hub.Repo, commit, hash string) (File, error) {
-	return answer(c.view(req, repo, commit), func(v *view) (File, error) {
-		if listing, ok := v.storedListing(commit, current); ok {
+	return answer(c.attempt(req, repo, commit), func(a *attempt) (File, error) {
+		if listing, ok := a.storedListing(commit, current); ok {
 			if e, err := listing.WithXetHash(hash); err == nil {
-				return v.file(e.Path)
+				return a.file(e.Path)
 			}
 		}
-		for _, e := range c.records.FilesOf(v.key, commit) {
+		for _, e := range c.records.FilesOf(a.key, commit) {
 			if e.LFS != nil && (e.XetHash == hash || e.LFS.OID == hash) {
-				return v.file(e.Path)
+				return a.file(e.Path)
 			}
 		}
-		listing, err := v.listing(maxPages)
+		listing, err := a.listing(maxPages)
 		if err != nil {
 			return File{}, err
 		}
 		if e, err := listing.WithXetHash(hash); err == nil {
-			return v.file(e.Path)
+			return a.file(e.Path)
 		}
 		return File{}, hub.Errorf(http.StatusNotFound, "no file of this commit has the Xet hash %s", hash)
 	})

@@ -8,17 +8,17 @@ import (
 	"hfcache/internal/peers"
 )
 
-// claim binds the view's revision unless the job has bound it, on any member of
+// claim binds the attempt's revision unless the job has bound it, on any member of
 // the fleet, and returns its commit.
-func (v *view) claim(commit string, stale bool) string {
-	if fleet := v.cfg.Peers; fleet != nil {
-		if bound, ok := v.bound(); ok {
+func (a *attempt) claim(commit string, stale bool) string {
+	if fleet := a.cfg.Peers; fleet != nil {
+		if bound, ok := a.bound(); ok {
 			return bound
 		}
-		b := fleet.Bind(v.req.Ctx, peers.Binding{Job: v.req.Job, Repo: v.key, Revision: v.revision, Commit: commit, Stale: stale}, v.BindHere)
+		b := fleet.Bind(a.req.Ctx, peers.Binding{Job: a.req.Job, Repo: a.key, Revision: a.revision, Commit: commit, Stale: stale}, a.BindHere)
 		commit, stale = b.Commit, b.Stale
 	}
-	return v.claimHere(commit, stale)
+	return a.claimHere(commit, stale)
 }
 
 // BindHere keeps a binding for the fleet unless it has one, and returns the one
@@ -27,12 +27,12 @@ func (c *Catalog) BindHere(b peers.Binding) peers.Binding {
 	if api.CheckJobID(b.Job) != nil {
 		return peers.Binding{}
 	}
-	v := c.view(&Request{Ctx: context.Background(), Job: b.Job}, b.Repo, b.Revision)
+	a := c.attempt(&Request{Ctx: context.Background(), Job: b.Job}, b.Repo, b.Revision)
 	if hub.IsCommit(b.Commit) {
-		b.Commit = v.claimHere(b.Commit, b.Stale)
+		b.Commit = a.claimHere(b.Commit, b.Stale)
 	} else {
-		b.Commit, _ = v.bound()
+		b.Commit, _ = a.bound()
 	}
-	b.Stale = v.req.Stale
+	b.Stale = a.req.Stale
 	return b
 }

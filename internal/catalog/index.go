@@ -24,32 +24,32 @@ type absence struct {
 }
 
 // indexKey names an entry for the audience that the caller belongs to.
-func (v *view) indexKey(r reach, parts ...string) string {
-	return index.Expendable + records.Hashed(append(parts, v.key.String(), v.pass.Audience(r))...)
+func (a *attempt) indexKey(r reach, parts ...string) string {
+	return index.Expendable + records.Hashed(append(parts, a.key.String(), a.pass.Audience(r))...)
 }
 
 // usable reports whether an entry of the index that upstream confirmed at a time may be served.
-func (v *view) usable(checked time.Time, byCommit bool, r reach) bool {
-	return v.pass.MayReuse(checked, r) && (r == lastKnown || byCommit || v.fresh(checked))
+func (a *attempt) usable(checked time.Time, byCommit bool, r reach) bool {
+	return a.pass.MayReuse(checked, r) && (r == lastKnown || byCommit || a.fresh(checked))
 }
 
 // noteAbsence remembers a 404. Nothing else is ever taken for an absence.
-func (v *view) noteAbsence(revision, item string, err error) {
-	if v.pass.Full() && hub.IsRefusal(err) {
+func (a *attempt) noteAbsence(revision, item string, err error) {
+	if a.pass.Full() && hub.IsRefusal(err) {
 		return // it is about this caller alone
 	}
 	if e, ok := errors.AsType[*hub.Error](err); ok && e.Status == http.StatusNotFound && !e.Doubtful {
-		if data, err := json.Marshal(absence{e, v.clock.Now()}); err == nil {
-			v.cfg.Index.Put(v.indexKey(current, "404", revision, item), data, indexTTL)
+		if data, err := json.Marshal(absence{e, a.clock.Now()}); err == nil {
+			a.cfg.Index.Put(a.indexKey(current, "404", revision, item), data, indexTTL)
 		}
 	}
 }
 
 // recallAbsence returns a remembered 404, or errUnknown.
-func (v *view) recallAbsence(revision, item string, r reach) error {
-	data, _ := v.cfg.Index.Get(v.indexKey(r, "404", revision, item))
+func (a *attempt) recallAbsence(revision, item string, r reach) error {
+	data, _ := a.cfg.Index.Get(a.indexKey(r, "404", revision, item))
 	known, ok := records.Decode[absence](data)
-	if !ok || known.Error == nil || !v.usable(known.Checked, hub.IsCommit(revision) && known.Error.Code == hub.CodeEntryNotFound, r) {
+	if !ok || known.Error == nil || !a.usable(known.Checked, hub.IsCommit(revision) && known.Error.Code == hub.CodeEntryNotFound, r) {
 		return errUnknown
 	}
 	return known.Error

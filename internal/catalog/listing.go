@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// A listing that no prefetch has asked for is fetched only up to casualPages.
-	casualPages = 10
+	// A listing that no prefetch has asked for is fetched only up to pagesOnDemand.
+	pagesOnDemand = 10
 	// maxPages is the longest listing. The Hub puts 1,000 files and folders on a page.
 	maxPages = 2000
 	// maxSiblings files are named in repo info that is made from a listing. Clients
@@ -46,8 +46,8 @@ func minimalInfo(l *records.Listing, repo hub.Repo, commit string) ([]byte, erro
 
 // storedListing returns a commit's listing, if it is stored. An empty one does not
 // count: an earlier release took a gateway's "[]" for one, and commits have files.
-func (v *view) storedListing(commit string, r reach) (*records.Listing, bool) {
-	listing, ok := find(v.records.Listings, records.RevisionKey{Repo: v.key, Revision: commit}, r)
+func (a *attempt) storedListing(commit string, r reach) (*records.Listing, bool) {
+	listing, ok := find(a.records.Listings, records.RevisionKey{Repo: a.key, Revision: commit}, r)
 	if !ok || listing.Empty() {
 		return nil, false
 	}
@@ -63,27 +63,27 @@ var errTooLong = hub.Errorf(http.StatusUnprocessableEntity,
 	"this commit's listing is longer than the limit of %d pages, which on the Hub is %d million files and folders: download its files by name", maxPages, maxPages/1000)
 
 // tooLongKey is where the index remembers errTooLong, since finding out takes that many requests.
-func (v *view) tooLongKey(commit string) string { return v.indexKey(current, "too long", commit) }
+func (a *attempt) tooLongKey(commit string) string { return a.indexKey(current, "too long", commit) }
 
-// listing returns the complete listing of the view's commit.
-func (v *view) listing(pages int) (*records.Listing, error) {
-	key := records.RevisionKey{Repo: v.key, Revision: v.commit}
-	return lookup(v, func() string { return listingLookup(v.commit, pages) }, func(r reach) (*records.Listing, error) {
-		if listing, ok := v.storedListing(key.Revision, r); ok && v.pass.May(v.commit, access.Listing, r) {
+// listing returns the complete listing of the attempt's commit.
+func (a *attempt) listing(pages int) (*records.Listing, error) {
+	key := records.RevisionKey{Repo: a.key, Revision: a.commit}
+	return lookup(a, func() string { return listingLookup(a.commit, pages) }, func(r reach) (*records.Listing, error) {
+		if listing, ok := a.storedListing(key.Revision, r); ok && a.pass.May(a.commit, access.Listing, r) {
 			return listing, nil
 		}
-		if until, _ := v.unlisted.Get(key); r == current && pages == casualPages && time.Now().Before(until) {
+		if until, _ := a.unlisted.Get(key); r == current && pages == pagesOnDemand && time.Now().Before(until) {
 			return nil, errUnlisted
 		}
-		if _, known := v.cfg.Index.Get(v.tooLongKey(v.commit)); known && pages == maxPages && v.pass.Full() {
+		if _, known := a.cfg.Index.Get(a.tooLongKey(a.commit)); known && pages == maxPages && a.pass.Full() {
 			return nil, errTooLong
 		}
 		return nil, errUnknown
-	}, listAsker(v.commit, pages))
+	}, listAsker(a.commit, pages))
 }
 
 func listingLookup(commit string, pages int) string {
-	if pages == casualPages {
+	if pages == pagesOnDemand {
 		return "listing\x00" + commit
 	}
 	return "full listing\x00" + commit
@@ -91,15 +91,15 @@ func listingLookup(commit string, pages int) string {
 
 // tryListing fetches a listing if that is quick. It answers for every file of
 // the commit, and is the only source of digests on some mirrors.
-func (v *view) tryListing(commit string) (*records.Listing, bool) {
-	key := records.RevisionKey{Repo: v.key, Revision: commit}
-	if listing, ok := v.storedListing(commit, current); ok {
+func (a *attempt) tryListing(commit string) (*records.Listing, bool) {
+	key := records.RevisionKey{Repo: a.key, Revision: commit}
+	if listing, ok := a.storedListing(commit, current); ok {
 		return listing, true
 	}
-	if until, _ := v.unlisted.Get(key); time.Now().Before(until) {
+	if until, _ := a.unlisted.Get(key); time.Now().Before(until) {
 		return nil, false
 	}
-	l := begin(v, listingLookup(commit, casualPages), listAsker(commit, casualPages))
+	l := startLookup(a, listingLookup(commit, pagesOnDemand), listAsker(commit, pagesOnDemand))
 	if !l.Await(lookups.Patience{Silence: silence, Until: time.Now().Add(silence)}) {
 		return nil, false
 	}
@@ -108,28 +108,28 @@ func (v *view) tryListing(commit string) (*records.Listing, bool) {
 }
 
 func listAsker(commit string, pages int) asker[*records.Listing] {
-	return func(ctx context.Context, v *view) (*records.Listing, hub.Origin, error) {
-		listing, origin, err := v.askListing(ctx, commit, pages)
+	return func(ctx context.Context, a *attempt) (*records.Listing, hub.Origin, error) {
+		listing, origin, err := a.askListing(ctx, commit, pages)
 		switch {
 		case err == nil:
-			v.pass.Given(commit, access.Listing, origin)
+			a.pass.Given(commit, access.Listing, origin)
 		case errors.Is(err, errTooLong):
-			v.cfg.Index.Put(v.tooLongKey(commit), []byte{1}, indexTTL)
-		case lacksRoute(err), pages == casualPages && dir.IsFull(err):
-			if v.pass.Full() && !hub.IsDoubtful(err) {
-				v.unlisted.Put(records.RevisionKey{Repo: v.key, Revision: commit}, time.Now().Add(relistAfter), 1)
+			a.cfg.Index.Put(a.tooLongKey(commit), []byte{1}, indexTTL)
+		case lacksRoute(err), pages == pagesOnDemand && dir.IsFull(err):
+			if a.pass.Full() && !hub.IsDoubtful(err) {
+				a.unlisted.Put(records.RevisionKey{Repo: a.key, Revision: commit}, time.Now().Add(relistAfter), 1)
 			}
 			err = errUnlisted
 		default:
-			v.pass.Refused(err)
+			a.pass.Refused(err)
 		}
 		return listing, origin, err
 	}
 }
 
 // askListing fetches a listing and stores it.
-func (v *view) askListing(ctx context.Context, commit string, pages int) (*records.Listing, hub.Origin, error) {
-	all, query := v.records.WriteListing(records.RevisionKey{Repo: v.key, Revision: commit}), "recursive=true&expand=false"
+func (a *attempt) askListing(ctx context.Context, commit string, pages int) (*records.Listing, hub.Origin, error) {
+	all, query := a.records.WriteListing(records.RevisionKey{Repo: a.key, Revision: commit}), "recursive=true&expand=false"
 	defer all.Close()
 	var origin hub.Origin
 	for page := 0; query != ""; page++ {
@@ -140,8 +140,8 @@ func (v *view) askListing(ctx context.Context, commit string, pages int) (*recor
 			return nil, origin, errUnlisted
 		}
 		// A fault late in a long listing should not cost the pages before it.
-		reply, err := hub.Retry(ctx, v.hub, time.Now().Add(min(time.Duration(page)*RetryFor, 6*time.Minute)), func() (*hub.Reply, error) {
-			return v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: v.repo.APIPath("tree", commit) + "?" + query})
+		reply, err := hub.Retry(ctx, a.hub, time.Now().Add(min(time.Duration(page)*RetryFor, 6*time.Minute)), func() (*hub.Reply, error) {
+			return a.hub.Ask(ctx, a.pass.Caller, hub.Query{Target: a.pass.Spelling().APIPath("tree", commit) + "?" + query})
 		})
 		if err != nil {
 			return nil, origin, err

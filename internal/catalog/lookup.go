@@ -22,14 +22,14 @@ const (
 // errUnknown is recall's answer when only upstream can tell.
 var errUnknown = errors.New("not cached")
 
-// asker asks upstream on a copy of a view that it alone uses.
-type asker[T any] func(ctx context.Context, v *view) (T, hub.Origin, error)
+// asker asks upstream on a copy of an attempt that it alone uses.
+type asker[T any] func(ctx context.Context, a *attempt) (T, hub.Origin, error)
 
-// begin starts a lookup, or joins the one that is running under the same name.
-func begin[T any](v *view, name string, ask asker[T]) *lookups.Lookup {
-	own := *v
-	return v.lookups.Start(lookups.Start{
-		Question: lookups.Question{Repo: v.key, Token: v.pass.Caller.Token, Name: name}, Since: v.start, MaxPause: maxPause,
+// startLookup starts a lookup, or joins the one that is running under the same name.
+func startLookup[T any](a *attempt, name string, ask asker[T]) *lookups.Lookup {
+	own := *a
+	return a.lookups.Start(lookups.Start{
+		Question: lookups.Question{Repo: a.key, Token: a.pass.Caller.Token, Name: name}, Since: a.start, MaxPause: maxPause,
 		Ask: func(ctx context.Context, heard func()) lookups.Result {
 			own.pass.Caller.Heard = heard
 			own.req = &Request{Ctx: ctx, Caller: own.pass.Caller, Start: time.Now()}
@@ -42,46 +42,46 @@ func begin[T any](v *view, name string, ask asker[T]) *lookups.Lookup {
 // lookup is the rule for every question: answer from what is current; else ask
 // upstream; and if that fails or is silent, answer from what was last known. With
 // nothing known, a silent upstream is waited for.
-func lookup[T any](v *view, name func() string, recall func(reach) (T, error), ask asker[T]) (T, error) {
+func lookup[T any](a *attempt, name func() string, recall func(reach) (T, error), ask asker[T]) (T, error) {
 	if value, err := recall(current); !errors.Is(err, errUnknown) {
 		return value, err
 	}
-	l := begin(v, name(), ask)
-	if !v.await(l) || v.pass.MayFallBack(l.Err) {
+	l := startLookup(a, name(), ask)
+	if !a.await(l) || a.pass.MayFallBack(l.Err) {
 		if value, err := recall(lastKnown); !errors.Is(err, errUnknown) {
-			v.req.Stale = true
+			a.req.Stale = true
 			return value, err
 		}
 	}
-	v.req.Asked = true
-	if err := l.Wait(v.req.Ctx); err != nil {
+	a.req.Asked = true
+	if err := l.Wait(a.req.Ctx); err != nil {
 		var none T
 		return none, err
 	}
-	v.req.note(l.Origin)
+	a.req.note(l.Origin)
 	value, _ := l.Value.(T) // a lookup that never started has none
 	return value, l.Err
 }
 
 // await waits for a lookup as long as a request with an older answer at hand
 // should, and reports whether it has ended.
-func (v *view) await(l *lookups.Lookup) bool {
-	patience := v.entry.Patience
+func (a *attempt) await(l *lookups.Lookup) bool {
+	patience := a.admission.Patience
 	// Lookups of different files all ask where the branch points. Without this,
 	// each file of a job would wait anew for the same unanswered question.
-	branch := lookups.Question{Repo: v.key, Token: v.pass.Caller.Token, Name: v.revision}
-	asksForBranch := v.pass.Full() && v.commit == "" && v.revision != ""
-	if earlier, ok := v.unanswered.Get(branch); v.pass.Silent || asksForBranch && ok && !earlier.Done() {
+	branch := lookups.Question{Repo: a.key, Token: a.pass.Caller.Token, Name: a.revision}
+	asksForBranch := a.pass.Full() && a.commit == "" && a.revision != ""
+	if earlier, ok := a.unanswered.Get(branch); a.pass.Silent || asksForBranch && ok && !earlier.Done() {
 		patience.Silence = briefSilence
 	}
 	if l.Await(patience) {
 		if asksForBranch && !hub.IsOutage(l.Err) {
-			v.unanswered.Delete(branch)
+			a.unanswered.Delete(branch)
 		}
 		return true
 	}
-	if v.pass.Silent = true; asksForBranch && patience.Silence > briefSilence {
-		v.unanswered.Put(branch, l, 1)
+	if a.pass.Silent = true; asksForBranch && patience.Silence > briefSilence {
+		a.unanswered.Put(branch, l, 1)
 	}
 	return false
 }

@@ -28,29 +28,30 @@ type promiseKey struct {
 	repo                   hub.Repo
 }
 
-// promise is what the clients at one address have been told of one file. Their
+// promises is what the clients at one address have been told of one file. Their
 // connections tell them apart, as far as each keeps to its own.
-type promise struct {
+type promises struct {
 	mu     sync.Mutex
-	latest string   // commit
-	words  [16]word // of the connections that were told last
+	latest string      // commit
+	byConn [16]promise // of the connections that were told last
 }
 
-type word struct {
+// promise is the commit that one connection has been given.
+type promise struct {
 	conn      uint64
 	commit    string
 	made      time.Time
 	announced bool // the download has yet to begin
 }
 
-// place returns a connection's word, or else the oldest, for it to replace.
-func (p *promise) place(conn uint64) *word {
-	oldest := &p.words[0]
-	for i := range p.words {
-		if w := &p.words[i]; w.conn == conn {
-			return w
-		} else if w.made.Before(oldest.made) {
-			oldest = w
+// of returns a connection's promise, or else the oldest, for it to replace.
+func (p *promises) of(conn uint64) *promise {
+	oldest := &p.byConn[0]
+	for i := range p.byConn {
+		if given := &p.byConn[i]; given.conn == conn {
+			return given
+		} else if given.made.Before(oldest.made) {
+			oldest = given
 		}
 	}
 	return oldest
@@ -68,29 +69,29 @@ func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, s
 	defer p.mu.Unlock()
 	// One who has asked about a file and then written to a repo expects to see that write.
 	wrote, _ := c.writers.Get(req.Conn)
-	holds := func(w *word) bool {
-		return (step == Continue || w.announced && w.made.After(wrote)) && req.Start.Sub(w.made) < promiseFor
+	holds := func(given *promise) bool {
+		return (step == Continue || given.announced && given.made.After(wrote)) && req.Start.Sub(given.made) < promiseFor
 	}
-	w := p.place(req.Conn)
-	ok = w.conn == req.Conn && holds(w)
+	given := p.of(req.Conn)
+	ok = given.conn == req.Conn && holds(given)
 	// On a connection that was told nothing, the latest commit is the best guess.
-	for i := 0; i < len(p.words) && !ok; i++ {
-		w = &p.words[i]
-		ok = holds(w) && w.commit == p.latest
+	for i := 0; i < len(p.byConn) && !ok; i++ {
+		given = &p.byConn[i]
+		ok = holds(given) && given.commit == p.latest
 	}
 	if !ok {
 		return "", false
 	}
-	w.announced = w.announced && step != Begin
-	return w.commit, true
+	given.announced = given.announced && step != Begin
+	return given.commit, true
 }
 
 // Promise notes a step of a download by branch or tag. File does so itself; a
 // transfer that breaks off calls it with Continue, for the client to resume.
 func (c *Catalog) Promise(req *Request, revision string, f File, step Step) {
-	p := c.promises.Ensure(promiseKey{req.Client, revision, f.Path, f.Repo}, func() *promise { return &promise{} })
+	p := c.promises.Ensure(promiseKey{req.Client, revision, f.Path, f.Repo}, func() *promises { return &promises{} })
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.latest = f.Commit
-	*p.place(req.Conn) = word{req.Conn, f.Commit, time.Now(), step == Announce}
+	*p.of(req.Conn) = promise{req.Conn, f.Commit, time.Now(), step == Announce}
 }

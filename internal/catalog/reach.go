@@ -5,6 +5,7 @@ import (
 	"hfcache/internal/catalog/records"
 )
 
+// reach is how old an answer may be: within its TTL, or the last one known.
 type reach = lookups.Reach
 
 const current, lastKnown = lookups.Current, lookups.LastKnown

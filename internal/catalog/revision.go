@@ -10,56 +10,56 @@ import (
 	"hfcache/internal/hub"
 )
 
-// locate finds the commit of the view's revision, if that needs no question to upstream.
-func (v *view) locate() {
+// locate finds the commit of the attempt's revision, if that needs no question to upstream.
+func (a *attempt) locate() {
 	switch {
-	case v.revision == "" || v.fixed:
-	case hub.IsCommit(v.revision):
-		v.commit, v.fixed = v.revision, true
+	case a.revision == "" || a.fixed:
+	case hub.IsCommit(a.revision):
+		a.commit, a.fixed = a.revision, true
 	default:
-		if v.commit, v.fixed = v.bound(); v.fixed {
+		if a.commit, a.fixed = a.bound(); a.fixed {
 			return
 		}
-		if ref, ok := v.records.Refs.Get(v.refKey(), func(r records.Ref) bool {
-			return v.fresh(r.Checked) && (!v.mustAsk || r.Checked.After(v.req.Start))
+		if ref, ok := a.records.Refs.Get(a.refKey(), func(r records.Ref) bool {
+			return a.fresh(r.Checked) && (!a.mustAsk || r.Checked.After(a.req.Start))
 		}); ok {
-			v.commit, v.req.Confirmed = ref.Commit, ref.Checked
+			a.commit, a.req.Confirmed = ref.Commit, ref.Checked
 		}
 	}
 }
 
-func (v *view) refKey() records.RevisionKey {
-	return records.RevisionKey{Repo: v.key, Revision: v.revision}
+func (a *attempt) refKey() records.RevisionKey {
+	return records.RevisionKey{Repo: a.key, Revision: a.revision}
 }
 
 // commitAt returns the revision's commit, or "". At lastKnown, an old one will do.
-func (v *view) commitAt(r reach) string {
-	if v.commit != "" || r == current || v.mustAsk {
-		return v.commit
+func (a *attempt) commitAt(r reach) string {
+	if a.commit != "" || r == current || a.mustAsk {
+		return a.commit
 	}
-	ref, ok := v.records.Refs.Recover(v.refKey(), func(r records.Ref) bool { return hub.IsCommit(r.Commit) })
+	ref, ok := a.records.Refs.Recover(a.refKey(), func(r records.Ref) bool { return hub.IsCommit(r.Commit) })
 	if !ok {
 		return ""
 	}
-	v.req.Confirmed = ref.Checked
+	a.req.Confirmed = ref.Checked
 	return ref.Commit
 }
 
 // asked is the revision to ask upstream about.
-func (v *view) asked() string { return cmp.Or(v.commit, v.revision) }
+func (a *attempt) asked() string { return cmp.Or(a.commit, a.revision) }
 
-// learn records what upstream has said that a branch or tag points to.
-func (v *view) learn(commit string, origin hub.Origin) {
-	if !v.fixed {
-		v.records.Refs.Put(v.refKey(), records.Ref{Revision: v.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, v.clock.Now())})
+// recordRef records what upstream has said that a branch or tag points to.
+func (a *attempt) recordRef(commit string, origin hub.Origin) {
+	if !a.fixed {
+		a.records.Refs.Put(a.refKey(), records.Ref{Revision: a.revision, Commit: commit, Checked: cmp.Or(origin.Confirmed, a.clock.Now())})
 	}
 }
 
 // failed draws the conclusions from upstream's error.
-func (v *view) failed(err error) {
-	v.pass.Refused(err)
-	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !v.fixed {
-		v.records.Refs.Delete(v.refKey())
+func (a *attempt) failed(err error) {
+	a.pass.Refused(err)
+	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !a.fixed {
+		a.records.Refs.Delete(a.refKey())
 	}
 }
 
@@ -85,82 +85,83 @@ type commitInfo struct {
 	body   []byte
 }
 
-// info returns the repo info at the view's revision, and so finds its commit.
+// info returns the repo info at the attempt's revision, and so finds its commit.
 // bare asks upstream without naming the default revision, as the caller did.
-func (v *view) info(bare bool) ([]byte, error) {
-	info, err := lookup(v, func() string { return "info\x00" + v.infoRevision() }, v.recallInfo,
-		func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, bare) })
+func (a *attempt) info(bare bool) ([]byte, error) {
+	info, err := lookup(a, func() string { return "info\x00" + a.infoRevision() }, a.recallInfo,
+		func(ctx context.Context, a *attempt) (commitInfo, hub.Origin, error) { return a.askInfo(ctx, bare) })
 	if err == nil {
-		v.commit = info.commit
+		a.commit = info.commit
 	}
 	return info.body, err
 }
 
 // infoRevision is what upstream is asked for the info of. A branch is asked by
 // name even if its commit is known, since some mirrors have no other route.
-func (v *view) infoRevision() string {
-	if v.fixed {
-		return v.commit
+func (a *attempt) infoRevision() string {
+	if a.fixed {
+		return a.commit
 	}
-	return v.revision
+	return a.revision
 }
 
-func (v *view) recallInfo(r reach) (commitInfo, error) {
-	if commit := v.commitAt(r); commit != "" && v.pass.May(commit, access.Info, r) {
-		record, ok := find(v.records.Infos, records.RevisionKey{Repo: v.key, Revision: commit}, r)
+func (a *attempt) recallInfo(r reach) (commitInfo, error) {
+	if commit := a.commitAt(r); commit != "" && a.pass.May(commit, access.Info, r) {
+		record, ok := find(a.records.Infos, records.RevisionKey{Repo: a.key, Revision: commit}, r)
 		// Another cache would take old info that calls the repo open at its word.
-		if ok && record.Open && v.pass.Full() {
-			repo, _ := find(v.records.Repos, v.pass.Canonical().Key(), current)
-			ok = repo.Public || v.req.Caller.Via == ""
+		if ok && record.Open && a.pass.Full() {
+			repo, _ := find(a.records.Repos, a.pass.Canonical().Key(), current)
+			ok = repo.Public || a.req.Caller.Via == ""
 		}
 		if ok {
 			return commitInfo{commit, record.Body}, nil
 		}
-		if r == lastKnown && v.pass.Full() {
-			if listing, ok := v.storedListing(commit, r); ok {
-				if body, err := minimalInfo(listing, v.pass.Canonical(), commit); err == nil {
+		if r == lastKnown && a.pass.Full() {
+			if listing, ok := a.storedListing(commit, r); ok {
+				if body, err := minimalInfo(listing, a.pass.Canonical(), commit); err == nil {
 					return commitInfo{commit, body}, nil
 				}
 			}
 		}
 	}
-	return commitInfo{}, v.recallAbsence(v.infoRevision(), access.Info, r)
+	return commitInfo{}, a.recallAbsence(a.infoRevision(), access.Info, r)
 }
 
-func (v *view) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, error) {
-	targets := []string{v.repo.APIPath("revision", v.infoRevision())}
+func (a *attempt) askInfo(ctx context.Context, bare bool) (commitInfo, hub.Origin, error) {
+	repo := a.pass.Spelling()
+	targets := []string{repo.APIPath("revision", a.infoRevision())}
 	switch {
-	case v.fixed:
+	case a.fixed:
 	case bare:
-		targets = []string{v.repo.APIPath(), targets[0]}
-	case v.revision == hub.DefaultRevision:
-		targets = append(targets, v.repo.APIPath())
+		targets = []string{repo.APIPath(), targets[0]}
+	case a.revision == hub.DefaultRevision:
+		targets = append(targets, repo.APIPath())
 	}
-	reply, err := v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: targets[0]})
+	reply, err := a.hub.Ask(ctx, a.pass.Caller, hub.Query{Target: targets[0]})
 	if len(targets) > 1 && lacksRoute(err) {
-		reply, err = v.hub.Ask(ctx, v.pass.Caller, hub.Query{Target: targets[1]})
+		reply, err = a.hub.Ask(ctx, a.pass.Caller, hub.Query{Target: targets[1]})
 	}
 	if err != nil {
 		if !lacksRoute(err) {
-			v.failed(err)
+			a.failed(err)
 		}
-		v.noteAbsence(v.infoRevision(), access.Info, err)
+		a.noteAbsence(a.infoRevision(), access.Info, err)
 		return commitInfo{}, hub.Origin{}, err
 	}
 	info := hub.ParseInfo(reply.Body)
-	if !hub.IsCommit(info.SHA) || v.fixed && info.SHA != v.commit {
+	if !hub.IsCommit(info.SHA) || a.fixed && info.SHA != a.commit {
 		// An empty repo has info without a commit. It is passed on, but not kept.
 		if info.ID != "" && info.SHA == "" {
 			return commitInfo{body: reply.Body}, reply.Origin, nil
 		}
-		if !hub.IsReply(hub.Route{Op: hub.OpInfo, Repo: v.repo}, reply.Body) {
+		if !hub.IsReply(hub.Route{Op: hub.OpInfo, Repo: a.repo}, reply.Body) {
 			return commitInfo{}, hub.Origin{}, ErrNoRepo
 		}
-		return commitInfo{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream's info on %s does not name the commit of %s", v.repo, v.asked())
+		return commitInfo{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream's info on %s does not name the commit of %s", a.repo, a.asked())
 	}
-	v.records.Infos.Put(records.RevisionKey{Repo: v.key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.Open()})
-	v.learn(info.SHA, reply.Origin)
-	v.pass.Given(info.SHA, access.Info, reply.Origin)
+	a.records.Infos.Put(records.RevisionKey{Repo: a.key, Revision: info.SHA}, records.Info{Body: reply.Body, Open: info.Open()})
+	a.recordRef(info.SHA, reply.Origin)
+	a.pass.Given(info.SHA, access.Info, reply.Origin)
 	return commitInfo{info.SHA, reply.Body}, reply.Origin, nil
 }
 
@@ -173,19 +174,19 @@ func lacksRoute(err error) bool {
 	return false
 }
 
-// resolve finds the commit of the view's revision. It leaves it empty, without
+// resolve finds the commit of the attempt's revision. It leaves it empty, without
 // an error, if upstream has no route that tells.
-func (v *view) resolve() error {
-	if v.commit != "" {
+func (a *attempt) resolve() error {
+	if a.commit != "" {
 		return nil
 	}
-	info, err := lookup(v, func() string { return "info\x00" + v.revision }, func(r reach) (commitInfo, error) {
-		if commit := v.commitAt(r); commit != "" {
+	info, err := lookup(a, func() string { return "info\x00" + a.revision }, func(r reach) (commitInfo, error) {
+		if commit := a.commitAt(r); commit != "" {
 			return commitInfo{commit: commit}, nil
 		}
-		return commitInfo{}, v.recallAbsence(v.revision, access.Info, r)
-	}, func(ctx context.Context, v *view) (commitInfo, hub.Origin, error) { return v.askInfo(ctx, false) })
-	if v.commit = info.commit; lacksRoute(err) {
+		return commitInfo{}, a.recallAbsence(a.revision, access.Info, r)
+	}, func(ctx context.Context, a *attempt) (commitInfo, hub.Origin, error) { return a.askInfo(ctx, false) })
+	if a.commit = info.commit; lacksRoute(err) {
 		return nil
 	}
 	return err

@@ -17,59 +17,59 @@ const (
 	maxBindings = 1000 // in one scope; later branches are not bound
 )
 
-// bound returns the commit that the job has bound the view's revision to. If
+// bound returns the commit that the job has bound the attempt's revision to. If
 // that was stale, so is the answer.
-func (v *view) bound() (string, bool) { return v.boundTo(v.revision) }
+func (a *attempt) bound() (string, bool) { return a.boundTo(a.revision) }
 
-func (v *view) boundTo(revision string) (commit string, ok bool) {
-	if v.req.Job == "" {
+func (a *attempt) boundTo(revision string) (commit string, ok bool) {
+	if a.req.Job == "" {
 		return "", false
 	}
-	scope, ok := v.records.Scopes.Get(v.req.Job, records.Scope.Live)
+	scope, ok := a.records.Scopes.Get(a.req.Job, records.Scope.Live)
 	if !ok {
 		return "", false
 	}
-	binding, ok := find(v.records.Bindings, records.BindingKey{Job: v.req.Job, Started: scope.Started.UnixNano(), RevisionKey: records.RevisionKey{Repo: v.key, Revision: revision}}, current)
-	v.req.Stale = v.req.Stale || ok && binding.Stale
+	binding, ok := find(a.records.Bindings, records.BindingKey{Job: a.req.Job, Started: scope.Started.UnixNano(), RevisionKey: records.RevisionKey{Repo: a.key, Revision: revision}}, current)
+	a.req.Stale = a.req.Stale || ok && binding.Stale
 	return binding.Commit, ok
 }
 
-// bind binds the revision to the commit that the view has found. It reports
-// whether another request was first with another, which the view then takes.
-func (v *view) bind() (changed bool) {
-	if v.req.Job == "" || v.unbinding || v.fixed || v.commit == "" {
+// bind binds the revision to the commit that the attempt has found. It reports
+// whether another request was first with another, which the attempt then takes.
+func (a *attempt) bind() (changed bool) {
+	if a.req.Job == "" || a.dryRun || a.fixed || a.commit == "" {
 		return false
 	}
-	found := v.commit
-	v.commit, v.fixed = v.claim(found, v.isStale()), true
-	return v.commit != found
+	found := a.commit
+	a.commit, a.fixed = a.claim(found, a.isStale()), true
+	return a.commit != found
 }
 
 // isStale reports whether the request has had to go by an old answer for a branch,
 // as opposed to one for access alone.
-func (v *view) isStale() bool { return v.req.Stale && !v.fresh(v.req.Confirmed) }
+func (a *attempt) isStale() bool { return a.req.Stale && !a.fresh(a.req.Confirmed) }
 
 // claimHere is claim for this cache alone.
-func (v *view) claimHere(commit string, stale bool) string {
-	v.scopeMu.Lock()
-	defer v.scopeMu.Unlock()
-	job := v.req.Job
-	scope, ok := v.records.Scopes.Get(job, records.Scope.Live)
+func (a *attempt) claimHere(commit string, stale bool) string {
+	a.scopeMu.Lock()
+	defer a.scopeMu.Unlock()
+	job := a.req.Job
+	scope, ok := a.records.Scopes.Get(job, records.Scope.Live)
 	if !ok {
-		if _, expired := v.records.Scopes.Read(job); expired {
-			v.records.Scopes.Forget(job)
-			_ = v.store.DeleteRecords(records.ScopeFolder(job)) // if not, claiming returns the old scope
+		if _, expired := a.records.Scopes.Read(job); expired {
+			a.records.Scopes.Forget(job)
+			_ = a.store.DeleteRecords(records.ScopeFolder(job)) // if not, claiming returns the old scope
 		}
-		v.limitScopes()
-		scope = v.records.Scopes.Claim(job, records.Scope{Started: time.Now()})
+		a.limitScopes()
+		scope = a.records.Scopes.Claim(job, records.Scope{Started: time.Now()})
 	}
-	if bindings, _ := v.store.Records(records.ScopeFolder(job)); len(bindings) > maxBindings {
-		v.log.Warn("a job scope is full, so a branch is not held to one commit", "job", job)
+	if bindings, _ := a.store.Records(records.ScopeFolder(job)); len(bindings) > maxBindings {
+		a.log.Warn("a job scope is full, so a branch is not held to one commit", "job", job)
 		return commit
 	}
-	key := records.BindingKey{Job: job, Started: scope.Started.UnixNano(), RevisionKey: v.refKey()}
-	binding := v.records.Bindings.Claim(key, records.Binding{Repo: v.key, Revision: v.revision, Commit: commit, Stale: stale})
-	v.req.Stale = v.req.Stale || binding.Stale
+	key := records.BindingKey{Job: job, Started: scope.Started.UnixNano(), RevisionKey: a.refKey()}
+	binding := a.records.Bindings.Claim(key, records.Binding{Repo: a.key, Revision: a.revision, Commit: commit, Stale: stale})
+	a.req.Stale = a.req.Stale || binding.Stale
 	return binding.Commit
 }
 
@@ -86,13 +86,13 @@ func (c *Catalog) limitScopes() {
 	}
 }
 
-// lockTo binds the view's revision to a commit from a lock file.
-func (v *view) lockTo(revision string) error {
-	named := *v
+// lockTo binds the attempt's revision to a commit from a lock file.
+func (a *attempt) lockTo(revision string) error {
+	named := *a
 	named.revision = revision
-	if bound := named.claim(v.commit, false); bound != v.commit {
+	if bound := named.claim(a.commit, false); bound != a.commit {
 		return hub.Errorf(http.StatusConflict, "job %s has already used %s of %s at commit %s, not the locked %s: use a new job id",
-			v.req.Job, revision, v.repo, bound, v.commit)
+			a.req.Job, revision, a.repo, bound, a.commit)
 	}
 	return nil
 }

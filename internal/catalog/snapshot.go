@@ -25,39 +25,39 @@ type Snapshot struct {
 // will need. It fails unless the caller may read the repo's files.
 func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
-	start := c.view(req, q.Repo, cmp.Or(q.Commit, revision))
-	start.entry.Recheck, start.entry.Wait, start.entry.Revision = true, true, start.revision
-	start.entry.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
-	start.mustAsk, start.entry.Caller.Direct, start.unbinding = q.Update, q.Update, q.DryRun
-	return answer(start, func(v *view) (Snapshot, error) {
-		if v.pass.Refusal() != nil {
-			return Snapshot{}, v.pass.Refusal()
+	start := c.attempt(req, q.Repo, cmp.Or(q.Commit, revision))
+	start.admission.Recheck, start.admission.Wait, start.admission.Revision = true, true, start.revision
+	start.admission.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
+	start.mustAsk, start.admission.Caller.Direct, start.dryRun = q.Update, q.Update, q.DryRun
+	return answer(start, func(a *attempt) (Snapshot, error) {
+		if a.pass.Refusal() != nil {
+			return Snapshot{}, a.pass.Refusal()
 		}
-		files, err := v.snapshotFiles()
+		files, err := a.snapshotFiles()
 		if err != nil {
 			return Snapshot{}, err
 		}
 		if q.Commit != "" && req.Job != "" && !q.DryRun && !hub.IsCommit(revision) {
-			if err := v.lockTo(revision); err != nil {
+			if err := a.lockTo(revision); err != nil {
 				return Snapshot{}, err
 			}
 		}
-		v.leaveRecords()
-		return Snapshot{api.Snapshot{Commit: v.commit, Stale: req.Stale}, files}, nil
+		a.leaveRecords()
+		return Snapshot{api.Snapshot{Commit: a.commit, Stale: req.Stale}, files}, nil
 	})
 }
 
-func (v *view) snapshotFiles() (iter.Seq2[api.File, error], error) {
-	body, infoErr := v.info(false)
+func (a *attempt) snapshotFiles() (iter.Seq2[api.File, error], error) {
+	body, infoErr := a.info(false)
 	if infoErr != nil && !lacksRoute(infoErr) {
 		return nil, infoErr
 	}
-	if v.commit == "" {
-		if err := v.resolveByTree(); err != nil {
+	if a.commit == "" {
+		if err := a.resolveByTree(); err != nil {
 			return nil, err
 		}
 	}
-	listing, err := v.listing(maxPages)
+	listing, err := a.listing(maxPages)
 	var siblings []sibling
 	if isUnlisted(err) {
 		siblings = namedFiles(body)
@@ -66,11 +66,11 @@ func (v *view) snapshotFiles() (iter.Seq2[api.File, error], error) {
 		// This mirror has no usable tree, so each file is asked about.
 		var files []api.File
 		for _, sibling := range siblings {
-			f, err := v.file(sibling.Name)
+			f, err := a.file(sibling.Name)
 			if err != nil {
 				return nil, err
 			}
-			files = append(files, v.describe(f, records.Entry{}))
+			files = append(files, a.describe(f, records.Entry{}))
 		}
 		slices.SortFunc(files, func(a, b api.File) int { return strings.Compare(a.Path, b.Path) })
 		return func(yield func(api.File, error) bool) {
@@ -82,19 +82,19 @@ func (v *view) snapshotFiles() (iter.Seq2[api.File, error], error) {
 		return nil, err
 	}
 	// A listing proves nothing about access, so where upstream has not said, try a file.
-	if !v.pass.Full() {
-		err = v.tryLargestFile(listing)
+	if !a.pass.Full() {
+		err = a.tryLargestFile(listing)
 	}
 	return func(yield func(api.File, error) bool) {
 		for e, err := range listing.Files {
-			if !yield(v.describe(v.fileOf(v.commit, e), e), err) {
+			if !yield(a.describe(a.fileOf(a.commit, e), e), err) {
 				return
 			}
 		}
 	}, err
 }
 
-func (v *view) tryLargestFile(listing *records.Listing) (err error) {
+func (a *attempt) tryLargestFile(listing *records.Listing) (err error) {
 	var largest records.Entry
 	for e, err := range listing.Files {
 		if err != nil {
@@ -105,27 +105,27 @@ func (v *view) tryLargestFile(listing *records.Listing) (err error) {
 		}
 	}
 	if largest.Path != "" {
-		_, err = v.file(largest.Path)
+		_, err = a.file(largest.Path)
 	}
 	return err
 }
 
 // resolveByTree finds the commit on a mirror without repo info, by asking about a listed file.
-func (v *view) resolveByTree() error {
-	reply, err := v.asIs(Query{Route: hub.Route{Op: hub.OpTree}, Xet: func(File) bool { return false }})
+func (a *attempt) resolveByTree() error {
+	reply, err := a.verbatim(Query{Route: hub.Route{Op: hub.OpTree}, Xet: func(File) bool { return false }})
 	entries, _ := records.Decode[[]records.Entry](reply.Body)
 	if i := slices.IndexFunc(entries, func(e records.Entry) bool { return e.Type == records.TypeFile }); i >= 0 {
-		_, err = v.file(entries[i].Path)
+		_, err = a.file(entries[i].Path)
 		return err
 	}
 	if err == nil || lacksRoute(err) {
-		err = hub.Errorf(http.StatusNotFound, "upstream cannot list %s at %s", v.repo, v.revision)
+		err = hub.Errorf(http.StatusNotFound, "upstream cannot list %s at %s", a.repo, a.revision)
 	}
 	return err
 }
 
-func (v *view) describe(f File, e records.Entry) api.File {
-	file := api.File{Path: f.Path, Size: f.Size, ETag: f.ETag, OID: e.OID, XetHash: e.XetHash, Cached: v.store.Has(f.Blob)}
+func (a *attempt) describe(f File, e records.Entry) api.File {
+	file := api.File{Path: f.Path, Size: f.Size, ETag: f.ETag, OID: e.OID, XetHash: e.XetHash, Cached: a.store.Has(f.Blob)}
 	if f.Verified && f.XetHash != "" {
 		file.SHA256 = f.ETag
 	} else if f.Verified {
@@ -135,33 +135,33 @@ func (v *view) describe(f File, e records.Entry) api.File {
 }
 
 // leaveRecords makes sure that other processes, and other caches of the bucket,
-// can answer for the view's commit without upstream.
-func (v *view) leaveRecords() {
-	commit := records.RevisionKey{Repo: v.key, Revision: v.commit}
-	v.restoreCommit(v.refKey(), v.commit)
-	v.records.Infos.Share(commit)
-	v.records.Listings.Share(commit)
+// can answer for the attempt's commit without upstream.
+func (a *attempt) leaveRecords() {
+	commit := records.RevisionKey{Repo: a.key, Revision: a.commit}
+	a.restoreCommit(a.refKey(), a.commit)
+	a.records.Infos.Share(commit)
+	a.records.Listings.Share(commit)
 	// What is stale here may have been superseded there.
-	if !v.req.Stale {
-		v.pass.Share()
-		v.records.Refs.Share(v.refKey())
-		v.records.Branches.Share(v.key)
+	if !a.req.Stale {
+		a.pass.Share()
+		a.records.Refs.Share(a.refKey())
+		a.records.Branches.Share(a.key)
 	}
 }
 
 // Selected looks up a selection's files, then its headers.
 func (c *Catalog) Selected(req *Request, sel api.Selection) ([]File, error) {
-	return answer(c.view(req, sel.Repo, sel.Commit), func(v *view) ([]File, error) {
-		listing, _ := v.storedListing(v.commit, current)
+	return answer(c.attempt(req, sel.Repo, sel.Commit), func(a *attempt) ([]File, error) {
+		listing, _ := a.storedListing(a.commit, current)
 		var files []File
 		for _, path := range slices.Concat(sel.Files, sel.Headers) {
-			if listing != nil && v.pass.Full() {
+			if listing != nil && a.pass.Full() {
 				if e, err := listing.File(path); err == nil {
-					files = append(files, v.fileOf(v.commit, e))
+					files = append(files, a.fileOf(a.commit, e))
 					continue
 				}
 			}
-			f, err := v.file(path)
+			f, err := a.file(path)
 			if err != nil {
 				return nil, err
 			}

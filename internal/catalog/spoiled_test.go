@@ -41,9 +41,9 @@ func TestAPageThatWasKeptAsAReplyGivesWay(t *testing.T) {
 	must(r.file("", commit, "README.md"))
 	for _, page := range []string{hubtest.ForeignPage, "[]", "{}", ""} {
 		expanded := query(hub.OpTree, model, commit, "expand=true")
-		must(answer(r.view(r.request(""), model, commit), func(v *view) (none struct{}, _ error) {
-			name, _ := v.question(expanded)
-			r.index.Put(v.indexKey(current, "200", name), []byte(`{"checked":"`+r.now().Format("2006-01-02T15:04:05Z07:00")+"\"}\n"+page), indexTTL)
+		must(answer(r.attempt(r.request(""), model, commit), func(a *attempt) (none struct{}, _ error) {
+			name, _ := a.question(expanded)
+			r.index.Put(a.indexKey(current, "200", name), []byte(`{"checked":"`+r.now().Format("2006-01-02T15:04:05Z07:00")+"\"}\n"+page), indexTTL)
 			return none, nil
 		}))
 		r.records.Branches.Put(model, Reply{Body: []byte(page), Checked: r.now()})

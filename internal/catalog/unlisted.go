@@ -11,23 +11,23 @@ import (
 // listingOfKnownFiles stands in for the tree of a mirror that has none, which clients
 // need for a snapshot. It exists once every file that repo info names has been looked
 // up, as a prefetch does, and asks upstream nothing.
-func (v *view) listingOfKnownFiles() (*records.Listing, bool) {
-	info, err := v.recallInfo(lastKnown)
-	if err != nil || !v.pass.Full() {
+func (a *attempt) listingOfKnownFiles() (*records.Listing, bool) {
+	info, err := a.recallInfo(lastKnown)
+	if err != nil || !a.pass.Full() {
 		return nil, false
 	}
 	var entries []records.Entry
 	for _, named := range namedFiles(info.body) {
-		found, err := v.recallFile(named.Name, lastKnown)
+		found, err := a.recallFile(named.Name, lastKnown)
 		if err != nil {
 			return nil, false
 		}
 		// Clients insist on an id for every entry, and name a small file's copy after it.
 		e := found.entry
-		e.OID, e.ETag, e.Judged = cmp.Or(e.OID, v.fileOf(v.commit, e).ETag), "", false
+		e.OID, e.ETag, e.Judged = cmp.Or(e.OID, a.fileOf(a.commit, e).ETag), "", false
 		entries = append(entries, e)
 		for folder := path.Dir(e.Path); hub.ValidPath(folder); folder = path.Dir(folder) {
-			entries = append(entries, records.Entry{Type: records.TypeDirectory, Path: folder, OID: v.commit})
+			entries = append(entries, records.Entry{Type: records.TypeDirectory, Path: folder, OID: a.commit})
 		}
 	}
 	return records.NewListing(entries), entries != nil

@@ -85,12 +85,6 @@ func RetryWait(err error) (wait time.Duration, retry bool) {
 	return max(0, time.Until(e.RetryAt)), true
 }
 
-func newBackOff(longest time.Duration) *backoff.ExponentialBackOff {
-	b := backoff.NewExponentialBackOff()
-	b.InitialInterval, b.Multiplier, b.MaxInterval = 100*time.Millisecond, 2, longest
-	return b
-}
-
 // Retry calls op again after each outage, as long as the next call would start
 // before deadline. A call that is merely slow is waited for. Once upstream has been
 // down for longer than retries could bridge, they would only add to its load.

@@ -150,18 +150,3 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	}
 	return info, nil
 }
-
-// watched reads an answer's body, and breaks it off when one read takes longer than limit.
-type watched struct {
-	a     *answer
-	limit time.Duration
-}
-
-func (w watched) Read(p []byte) (int, error) {
-	timer := time.AfterFunc(w.limit, w.a.cancel)
-	n, err := w.a.Body.Read(p)
-	if !timer.Stop() && err != nil {
-		err = Errorf(http.StatusGatewayTimeout, "no data for %s", w.limit)
-	}
-	return n, err
-}

@@ -38,7 +38,7 @@ type check struct {
 
 // run records what it learns. Its only errors are outages.
 func (c *check) run(ctx context.Context, heard func()) lookups.Result {
-	c.Caller.Heard, c.name = heard, c.Canonical()
+	c.Caller.Heard, c.repo, c.name = heard, c.Spelling(), c.Canonical()
 	c.before, _ = c.gate.records.Repos.Read(c.key)
 	c.before.Public = c.gate.isPublic(c.before)
 	if err := c.askUpstream(ctx); hub.IsOutage(err) {
@@ -94,7 +94,7 @@ func (c *check) needsInfo() bool {
 
 func (c *check) isNewcomer() bool {
 	grant, _ := c.gate.records.Grants.Read(c.grantKey())
-	return !c.before.Public && (c.anonymousErr == nil || grant.Whole.IsZero())
+	return !c.before.Public && (c.anonymousErr == nil || grant.Full.IsZero())
 }
 
 // wantsInfo reports whether the info would tell more: if the repo is public,
@@ -178,7 +178,7 @@ func (c *check) conclude() verdict {
 	}
 	// An upstream cache may have been told so long ago that our grace has ended.
 	if allowed && c.holds(c.origin.Admitted, lookups.LastKnown) {
-		c.changeGrant(func(g *records.Grant) { g.Whole, g.RepoID = c.origin.Admitted, cmp.Or(c.info.Identity, g.RepoID) })
+		c.changeGrant(func(g *records.Grant) { g.Full, g.RepoID = c.origin.Admitted, cmp.Or(c.info.Identity, g.RepoID) })
 		return verdict{full: true}
 	}
 	result := verdict{at: c.gate.cfg.Clock.Now()}
@@ -197,7 +197,7 @@ func (c *check) conclude() verdict {
 // the README of a gated repo, or files from a mirror that cannot tell.
 func (c *check) endAccess(refusal error) {
 	grant, _ := c.grant(lookups.LastKnown, nil)
-	if code := hub.CodeOf(refusal); code != hub.CodeNotServed && (!grant.Whole.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {
+	if code := hub.CodeOf(refusal); code != hub.CodeNotServed && (!grant.Full.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {
 		c.endGrant()
 	}
 }

@@ -219,11 +219,11 @@ func (p *Pass) recall(r lookups.Reach) bool {
 	}
 	at, id := repo.Checked, repo.ID
 	if repo.Public = p.gate.isPublic(repo); !repo.Public {
-		grant, ok := p.grant(r, func(g records.Grant) bool { return p.holds(g.Whole, r) })
+		grant, ok := p.grant(r, func(g records.Grant) bool { return p.holds(g.Full, r) })
 		if !ok {
 			return false
 		}
-		at, id = grant.Whole, cmp.Or(grant.RepoID, id)
+		at, id = grant.Full, cmp.Or(grant.RepoID, id)
 	}
 	p.noteIdentity(id)
 	p.verdict, p.Admitted = verdict{full: true, public: repo.Public}, at
@@ -268,7 +268,7 @@ func (g *Gate) Visible(token string, repo hub.Repo) bool {
 	}
 	grant, _ := g.records.Grants.Read(records.GrantKey{Repo: record.Repo.Key(), Token: token})
 	p := g.newPass(repo, hub.Caller{Token: token})
-	return p.holds(grant.Whole, lookups.LastKnown)
+	return p.holds(grant.Full, lookups.LastKnown)
 }
 
 // Known reports whether upstream has shown that a repo exists.

@@ -59,6 +59,15 @@ func (p *Pass) Canonical() hub.Repo {
 	return p.repo
 }
 
+// Spelling is the name to ask upstream by: the caller's, in upstream's upper and
+// lower case. Any other costs a redirect, which counts against the quota.
+func (p *Pass) Spelling() hub.Repo {
+	if canonical := p.Canonical(); canonical.Is(p.repo) {
+		return canonical
+	}
+	return p.repo
+}
+
 func (p *Pass) known() bool {
 	_, ok := p.gate.records.Repos.Get(p.key, nil)
 	return ok
@@ -185,7 +194,7 @@ func (p *Pass) grant(r lookups.Reach, accept func(records.Grant) bool) (records.
 	}
 	own, _ := grants.Read(key)
 	return grants.Recover(key, func(g records.Grant) bool {
-		return (accept == nil || accept(g)) && (own.Refused.IsZero() || g.Epoch == own.Epoch || g.Whole.After(own.Refused))
+		return (accept == nil || accept(g)) && (own.Refused.IsZero() || g.Epoch == own.Epoch || g.Full.After(own.Refused))
 	})
 }
 
@@ -209,8 +218,8 @@ func (p *Pass) changeGrant(change func(*records.Grant)) records.Grant {
 func (p *Pass) endGrant() {
 	if grant, ok := p.grant(lookups.LastKnown, nil); ok && grant.Refused.IsZero() {
 		at := p.gate.cfg.Clock.Now()
-		if at.Before(grant.Whole) {
-			at = grant.Whole // the clock has been set back
+		if at.Before(grant.Full) {
+			at = grant.Full // the clock has been set back
 		}
 		p.gate.records.Grants.Revoke(p.grantKey(), records.Grant{Refused: at, Epoch: rand.Text()})
 	}

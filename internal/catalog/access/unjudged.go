@@ -10,12 +10,12 @@ import "hfcache/internal/catalog/records"
 // get grants only on repos that are not public.
 func (g *Gate) isPublic(repo records.Repo) bool {
 	return repo.Public && (repo.Judged || !g.records.AnyGrant(repo.Repo.Key(), func(grant records.Grant) bool {
-		return !grant.Whole.IsZero() || !grant.Refused.IsZero()
+		return !grant.Full.IsZero() || !grant.Refused.IsZero()
 	}))
 }
 
 // believes reports whether an item was upstream's to give. Where upstream tells who
 // may read a whole repo, it gives others little more than the README.
 func (p *Pass) believes(item records.Item) bool {
-	return item.Judged || !p.gate.records.AnyGrant(p.grantKey().Repo, func(grant records.Grant) bool { return !grant.Whole.IsZero() })
+	return item.Judged || !p.gate.records.AnyGrant(p.grantKey().Repo, func(grant records.Grant) bool { return !grant.Full.IsZero() })
 }

@@ -27,8 +27,8 @@ type Repo struct {
 
 // Grant says what one token may read of a repo.
 type Grant struct {
-	// Whole is when upstream last allowed the token the whole repo, if it has.
-	Whole  time.Time `json:"whole,omitzero"`
+	// Full is when upstream last allowed the token the whole repo, if it has.
+	Full   time.Time `json:"whole,omitzero"`
 	RepoID string    `json:"repo_id,omitempty"` // the Repo's ID at that time
 	// Refused is when upstream ended all that the token had, if it has had nothing since.
 	Refused time.Time `json:"refused,omitzero"`

@@ -113,7 +113,7 @@ func TestFloodOfTokensIsBoundedAndPushesOutNoOthers(t *testing.T) {
 	store := newStore(t, 0)
 	tables := process(t, store, nil)
 	member, revoked := GrantKey{repo, "member"}, GrantKey{repo, "revoked"}
-	tables.Grants.Put(member, Grant{Whole: time.Now()})
+	tables.Grants.Put(member, Grant{Full: time.Now()})
 	tables.Grants.Put(revoked, Grant{Refused: time.Now()})
 	token := func(i int) GrantKey { return GrantKey{repo, fmt.Sprint("made-up-", i)} }
 	const flood = maxTokens + 300

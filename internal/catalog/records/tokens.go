@@ -17,7 +17,7 @@ type tokenKind int
 
 const (
 	someItems tokenKind = iota
-	wholeRepo
+	fullAccess
 	refused
 )
 
@@ -25,8 +25,8 @@ func (g Grant) kind() tokenKind {
 	switch {
 	case !g.Refused.IsZero():
 		return refused
-	case !g.Whole.IsZero():
-		return wholeRepo
+	case !g.Full.IsZero():
+		return fullAccess
 	}
 	return someItems
 }

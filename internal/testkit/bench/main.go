@@ -33,7 +33,7 @@ var scenarios = []scenario{
 	{"narrow", (*bench).narrow}, {"tls", (*bench).secure}, {"crowd", (*bench).crowd}, {"links", (*bench).links},
 	{"small", (*bench).smallFiles}, {"prefetch", (*bench).prefetch}, {"xet", (*bench).xet},
 	{"peers-file", (*bench).peersFile}, {"peers-shards", (*bench).peersShards}, {"peers-16", (*bench).peersSixteen}, {"peers-faults", (*bench).peersFaults},
-	{"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"repos", (*bench).largeRepos}, {"idle", (*bench).idle},
+	{"planning", (*bench).planning}, {"fleet", (*bench).fleet}, {"entries", (*bench).entries}, {"repos", (*bench).largeRepos}, {"idle", (*bench).idle},
 }
 
 // bench is one run. A failure of any step ends its scenario with a panic.
