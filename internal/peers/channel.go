@@ -17,6 +17,7 @@ import (
 	"math/big"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -39,10 +40,11 @@ const (
 )
 
 const (
-	// callTimeout bounds a request that a member answers from its memory.
-	callTimeout      = 1500 * time.Millisecond
-	handshakeTimeout = 5 * time.Second
-	maxCallReply     = 64 << 10
+	// A request that a member answers from its memory fails when nothing at all has come
+	// from that member for callTimeout. One that is only busy gets up to busyTimeout.
+	callTimeout, busyTimeout = 1500 * time.Millisecond, 3 * time.Second
+	handshakeTimeout         = 5 * time.Second
+	maxCallReply             = 64 << 10
 )
 
 var errOtherSecret = errors.New("it does not have this cache's HFCACHE_SECRET")
@@ -100,7 +102,7 @@ func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error
 		return nil, err
 	}
 	detach := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	conn, err := f.upgrade(raw, addr)
+	conn, err := f.upgrade(heardConn{raw, f.lastHeard(addr)}, addr)
 	if !detach() {
 		err = context.Cause(ctx)
 	}
@@ -112,6 +114,37 @@ func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error
 		f.ReachedAt(addr)
 	}
 	return conn, nil
+}
+
+// lastHeard holds when a byte last came from a member, in Unix nanoseconds.
+func (f *Fleet) lastHeard(addr string) *atomic.Int64 {
+	return f.heard.Ensure(addr, func() *atomic.Int64 { return new(atomic.Int64) })
+}
+
+type heardConn struct {
+	net.Conn
+	last *atomic.Int64
+}
+
+func (c heardConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.last.Store(time.Now().UnixNano())
+	}
+	return n, err
+}
+
+// patience returns the context of a call.
+func (f *Fleet) patience(ctx context.Context, addr string) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	began, last := time.Now(), f.lastHeard(addr)
+	go func() {
+		for left := callTimeout; left > 0 && sleep(ctx, left); {
+			left = min(callTimeout-time.Since(time.Unix(0, last.Load())), busyTimeout-time.Since(began))
+		}
+		cancel(fmt.Errorf("no answer within %s", time.Since(began).Round(100*time.Millisecond)))
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 func (f *Fleet) upgrade(raw net.Conn, addr string) (*tls.Conn, error) {
@@ -145,7 +178,7 @@ func call[T any](ctx context.Context, f *Fleet, addr, path string, question any)
 
 // post sends JSON to a member and reads its answer.
 func post[T any](ctx context.Context, f *Fleet, addr, path string, question any) (answer T, err error) {
-	limited, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("no answer within %s", callTimeout))
+	limited, cancel := f.patience(ctx, addr)
 	defer cancel()
 	body, err := json.Marshal(question)
 	if err != nil {

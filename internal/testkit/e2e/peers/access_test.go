@@ -2,8 +2,6 @@ package peers
 
 import (
 	"bytes"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -68,19 +66,6 @@ func TestLentRepoDoesNotBecomePublic(t *testing.T) {
 			t.Errorf("its record is %s", record)
 		}
 	}
-}
-
-// writeCertificate borrows the certificate of Go's test server.
-func writeCertificate(t *testing.T) (cert, key string) {
-	server := httptest.NewTLSServer(nil)
-	defer server.Close()
-	pair := server.TLS.Certificates[0]
-	private, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
-	check(t, err)
-	cert, key = filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
-	check(t, os.WriteFile(cert, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), 0o600))
-	check(t, os.WriteFile(key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
-	return cert, key
 }
 
 func TestMembersPolicyIsItsOwn(t *testing.T) {

@@ -157,7 +157,7 @@ func TestCorruptPeerCostsOneRetryAndNoWrongByte(t *testing.T) {
 }
 
 func TestMembersWithTLS(t *testing.T) {
-	cert, key := writeCertificate(t)
+	_, cert, key := harness.Certificates(t.TempDir())
 	f := startFleet(t, 2, "--tls-cert", cert, "--tls-key", key)
 	f.sometime(func(seed int) error {
 		f.hub.Reset()
@@ -167,4 +167,91 @@ func TestMembersWithTLS(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestReleasedVersionIsLeftOutAndStillServes(t *testing.T) {
+	asRelease := harness.Release(t)
+	f := newFleet(t, 2)
+	cmd := harness.ServeCommand(t, "--upstream", f.hub.URL)
+	cmd.Env = append(cmd.Env, "HFCACHE_SECRET="+secret)
+	asRelease(cmd)
+	old, current := f.run(0, cmd), f.start(1)
+	for seed := range 8 {
+		path, file := f.model(seed, 1000)
+		check(t, old.fetch(path, "", file))
+		check(t, current.fetch(path, "", file))
+	}
+	if current.WaitLog("it is an older hfcache"); current.Metric("hfcache_peer_failures_total") != 1 {
+		t.Errorf("it was given up more than once:\n%s", current.Log())
+	}
+	for endpoint, want := range map[*member]string{current: "peer " + old.link.addr + " is not warm", old: "a version that has no peers"} {
+		if got := harness.Run(t, "prefetch", "--all-peers", "--endpoint", endpoint.URL, "org/model1"); got.Code != 1 || !strings.Contains(got.Stdout+got.Stderr, want) {
+			t.Errorf("want %q: %v", want, got)
+		}
+	}
+}
+
+func TestWarmPathAsksNoPeer(t *testing.T) {
+	f, path, file := warmOne(t, mib)
+	warm, other := f.members[0], f.members[1]
+	harness.Eventually(t, "warm requests to leave the other member alone", func() bool { // once the fill has signed off
+		before := len(other.link.traffic())
+		for range 10 {
+			check(t, warm.fetch(path, "", file))
+		}
+		return len(other.link.traffic()) == before
+	})
+}
+
+func TestColdMemberServesFromAPeerWhileTheHubIsDown(t *testing.T) {
+	f := startFleet(t, 2)
+	f.sometime(func(seed int) error {
+		// One of the two is the repo's member, and both ask it.
+		path, file := f.model(seed, mib)
+		check(t, f.members[0].fetch(path, "", file))
+		f.hub.Down()
+		defer func() { check(t, f.hub.Up()) }()
+		return f.members[1].fetch(path, "", file)
+	})
+}
+
+func TestChainClosesOverAFrozenMember(t *testing.T) {
+	f := startFleet(t, 4)
+	f.sometime(func(seed int) error {
+		f.hub.Reset()
+		path, file := f.model(seed, 4*mib)
+		f.hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(3*mib/2))
+		done := make([]chan error, len(f.members))
+		for i, m := range f.members { // in order, so that each is the parent of the next
+			before := m.Metric(received) + m.Metric("hfcache_upstream_bytes_total")
+			done[i] = make(chan error, 1)
+			go func() { done[i] <- m.fetch(path, "", file) }()
+			harness.Eventually(t, "its first bytes", func() bool { return m.Metric(received)+m.Metric("hfcache_upstream_bytes_total") > before })
+		}
+		f.members[1].Signal(syscall.SIGSTOP)
+		for _, i := range []int{0, 2, 3} {
+			check(t, <-done[i])
+		}
+		sent := f.hub.FileBytes()
+		f.members[1].Signal(syscall.SIGCONT)
+		if check(t, <-done[1]); sent != file.Size() {
+			return fmt.Errorf("the Hub sent %d bytes", sent)
+		}
+		return nil
+	})
+}
+
+func TestEveryMemberNamesTheHubsXetHash(t *testing.T) {
+	f := newFleet(t, 2)
+	f.start(0, "HFCACHE_XET=off")
+	m := f.start(1)
+	for seed := range 8 {
+		path, _ := f.model(seed, 16*mib)
+		direct, err := (&http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}).Head(f.hub.URL + path)
+		check(t, err)
+		resp, err := client.Head(m.URL + path)
+		if check(t, err); resp.Header.Get("X-Xet-Hash") != direct.Header.Get("X-Xet-Hash") {
+			t.Errorf("%s has %v, and the Hub %v", path, resp.Header, direct.Header)
+		}
+	}
 }
