@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"hfcache/internal/hub"
+	"hfcache/storage/dir"
 )
 
 func entryFor(n int) []lockEntry {
@@ -45,5 +46,27 @@ func TestWaitingForALockFileCanBeInterrupted(t *testing.T) {
 	defer cancel()
 	if _, err := updateLock(ctx, path, lock{}, entryFor(1)); !errors.Is(err, context.DeadlineExceeded) {
 		t.Error(err)
+	}
+}
+
+func TestAWaiterHoldsTheLockFileThatReplacedTheOld(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "models.lock")
+	first, err := holdFile(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	time.AfterFunc(50*time.Millisecond, func() {
+		defer first.Close()
+		if err := writeLock(path, lock{}); err != nil {
+			t.Error(err)
+		}
+	})
+	second, err := holdFile(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Close()
+	if !dir.IsAt(second, path) {
+		t.Error("it holds a file that a third job would not wait for")
 	}
 }
