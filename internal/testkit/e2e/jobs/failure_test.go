@@ -115,3 +115,22 @@ func TestAReportNamesStaleCommitsAndReposUsedForMetadata(t *testing.T) {
 		contains(t, harness.Run(t, "report", "--endpoint", scope(cache, job), "--fail-on-miss").OK(t).Stdout, "stale: org/model ("+model.Head("main")[:12])
 	}
 }
+
+func TestNoPartOfAReportNamesAPrivateRepoToOthers(t *testing.T) {
+	t.Parallel()
+	hub := hubtest.Start(t)
+	repo := hub.AddRepo("org/secret", version("one")).SetVisibility(hubtest.Private).Grant(token)
+	cache := harness.Serve(t, "--upstream", hub.URL, "--ref-ttl", "0s")
+	job := scope(cache, "job")
+	get(t, cache.URL+repo.ResolvePath("main", "config.json"), as(token)...)
+	get(t, cache.URL+repo.APIPath()+"/refs", as(token)...)
+	outage(hub)
+	get(t, job+repo.ResolvePath("main", "config.json"), as(token)...)
+	get(t, job+repo.APIPath()+"/refs", as(token)...)
+	if r := reportOf(t, job, as(token)...); len(r.Queries) == 0 || len(r.Stale) == 0 || len(r.Repos) == 0 || len(r.Used) == 0 {
+		t.Errorf("its own token gets %+v", r)
+	}
+	for _, path := range []string{api.ReportPath, api.ListPath, api.StatusPath, api.ReposPath} {
+		lacks(t, string(get(t, job+path).body), "secret")
+	}
+}
