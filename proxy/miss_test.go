@@ -258,6 +258,7 @@ func TestMirrors(t *testing.T) {
 		"git sha1":                    {hubtest.Mirror{ETag: hubtest.GitSHA1ETag, MissingStatus: noAPI}, true},
 		"plain sha1":                  {hubtest.Mirror{ETag: hubtest.PlainSHA1ETag, MissingStatus: 403}, true},
 		"false digest, but a listing": {hubtest.Mirror{ETag: hubtest.FalseHexETag, MissingStatus: 403, MissingRoutes: []string{"auth-check"}, NoErrorCodes: true}, true},
+		"headers only for HEAD":       {hubtest.PlainMirror(), true},
 		"no commit header":            {hubtest.Mirror{Direct: true, NoCommit: true}, true},
 		"false digest":                {hubtest.Mirror{ETag: hubtest.FalseHexETag, MissingStatus: noAPI}, false},
 		"weak":                        {hubtest.Mirror{ETag: hubtest.WeakETag, MissingStatus: noAPI, NoErrorCodes: true}, false},

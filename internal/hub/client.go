@@ -161,6 +161,8 @@ type request struct {
 	body   []byte
 	// shortcut, if set, is where target led before.
 	shortcut *url.URL
+	// download, if set, is the file whose bytes are asked for.
+	download *File
 	// enough, if set, says that a redirect need not be followed.
 	enough func(*answer) bool
 }

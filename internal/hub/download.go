@@ -94,7 +94,7 @@ func (c *Client) askRange(ctx context.Context, f File, span string) (*answer, er
 }
 
 func (c *Client) askAt(ctx context.Context, f File, span string, at *location) (*answer, error) {
-	req := request{caller: f.Caller, method: http.MethodGet, target: f.target(), shortcut: at.url, header: http.Header{}}
+	req := request{caller: f.Caller, method: http.MethodGet, target: f.target(), shortcut: at.url, download: &f, header: http.Header{}}
 	for name, value := range at.header {
 		req.header.Set(name, value)
 	}

@@ -39,10 +39,14 @@ func (c *Client) judge(ctx context.Context, up *upstream, req request, a *answer
 	switch {
 	case a.StatusCode >= http.StatusBadRequest:
 		return c.judgeError(ctx, up, req, route, a)
-	case req.shortcut != nil:
-		// A signed URL carries none of the Hub's headers. Its bytes are hashed.
-		if isPage(a.Header, route.Path) && a.Header.Get("ETag") == "" {
+	case req.download != nil && a.hub.Get(HeaderCommit) == "":
+		// A signed URL has none of the Hub's headers, and some mirrors send them only
+		// for HEAD. But the file's size is known, and its bytes will be hashed.
+		if size := a.statedSize(); size != req.download.Size && (size >= 0 || isPage(a.Header, route.Path)) {
 			return c.foreign(up, a, "in place of a file")
+		}
+		if req.shortcut == nil {
+			c.answered(up)
 		}
 		return nil
 	case route.Op == OpResolve:
@@ -74,6 +78,17 @@ func (a *answer) fitsFile(file string) bool {
 		return a.StatusCode == http.StatusPartialContent || a.ContentLength == stated
 	}
 	return !isPage(a.Header, file)
+}
+
+// statedSize is the size of the file that the last hop holds all or part of, or -1.
+func (a *answer) statedSize() int64 {
+	if _, _, size, ok := parseContentRange(a.Header.Get("Content-Range")); ok {
+		return size
+	}
+	if a.StatusCode != http.StatusOK || a.Header.Get("Content-Encoding") != "" {
+		return -1
+	}
+	return a.ContentLength
 }
 
 // isPage reports whether a response is a web page although file is none.

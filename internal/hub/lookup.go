@@ -125,13 +125,9 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	}
 	defer a.close()
 	linked := bareETag(a.hub.Get(HeaderLinkedETag))
-	info := FileInfo{Origin: a.origin(c.now()), Size: a.ContentLength, ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
+	info := FileInfo{Origin: a.origin(c.now()), Size: a.statedSize(), ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
 	if size, ok := parseOffset(a.hub.Get(HeaderLinkedSize)); ok {
 		info.Size = size
-	} else if _, _, size, ok := parseContentRange(a.Header.Get("Content-Range")); ok {
-		info.Size = size
-	} else if a.StatusCode != http.StatusOK || a.Header.Get("Content-Encoding") != "" {
-		info.Size = -1
 	}
 	if hash := a.hub.Get(HeaderXetHash); IsHex(hash, 64) {
 		info.XetHash = hash

@@ -52,5 +52,5 @@ func Foreign() map[string]Effect {
 // the Hub's headers on errors or replies, and lacks the routes that downloads can do
 // without: 403 for auth-check and refs, 405 for paths-info.
 func PlainMirror() Mirror {
-	return Mirror{ETag: SHA256ETag, Bare: true, ReadOnly: true, MissingStatus: http.StatusForbidden, MissingRoutes: []string{"auth-check", "refs"}}
+	return Mirror{ETag: SHA256ETag, Bare: true, BareGets: true, ReadOnly: true, MissingStatus: http.StatusForbidden, MissingRoutes: []string{"auth-check", "refs"}}
 }

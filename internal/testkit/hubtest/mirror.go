@@ -28,6 +28,8 @@ type Mirror struct {
 	Bare bool
 	// NoCommit leaves X-Repo-Commit off resolve.
 	NoCommit bool
+	// BareGets names a file's commit and ETag only in the answer to HEAD.
+	BareGets bool
 	// TLS, if set, makes every host speak HTTPS, as the real ones do.
 	TLS *tls.Config
 }

@@ -140,6 +140,10 @@ func (x *exchange) serveFile(f *File, etag string) {
 	header.Set("ETag", etag)
 	header.Set("Content-Type", "application/octet-stream")
 	header.Set("Accept-Ranges", "bytes")
+	if x.hub.mirror.BareGets && x.r.Method == http.MethodGet {
+		clear(header)
+		header.Set("Content-Type", "application/octet-stream")
+	}
 	first, last, ranged := parseRange(x.seen.Range, f.size)
 	switch {
 	case !ranged || x.ignoreRange:
