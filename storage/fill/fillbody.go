@@ -67,8 +67,14 @@ func (b *fillBody) started() (bool, error) {
 		_, complete, change := b.look(limit)
 		err := b.failure()
 		f.mu.Unlock()
-		if complete || err != nil || time.Now().After(until) {
+		switch {
+		case complete || err != nil:
 			return complete, err
+		case time.Now().Before(until):
+		case f.filler.store.Stalled():
+			return false, storage.ErrStalled
+		default:
+			return false, nil
 		}
 		if err := b.wait(change, time.Until(until)); err != nil {
 			return false, err

@@ -125,8 +125,6 @@ func (s *Filler) join(b digest.Blob, from Sources) (*fill, *caller, error) {
 		return nil, nil, ErrClosed
 	case !b.Key.Valid() || b.Size < 0:
 		return nil, nil, fmt.Errorf("blob %q of %d bytes: %w", b.Key, b.Size, fs.ErrInvalid)
-	case s.store.Stalled():
-		return nil, nil, storage.ErrStalled
 	case b.Size > min(s.store.MaxBlob(), maxBlob):
 		return nil, nil, s.store.NoRoom(b.Size)
 	case s.counts[b.Size < SmallSize] == maxFills:

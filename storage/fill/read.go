@@ -143,7 +143,7 @@ func (s *Filler) read(ctx context.Context, req storage.Request, miss Miss) (stor
 			return body, err
 		}
 	}
-	if a, ok := s.audits.Get(req.Blob); ok && req.Len < req.Size && a.lacksRoom() {
+	if a, ok := s.audits.Get(req.Blob); ok && req.Len < req.Size && a.lacksRoom() || s.store.Stalled() {
 		return pass(false)
 	}
 	f, c, err := s.join(req.Blob, miss.Sources)

@@ -206,8 +206,10 @@ func TestFrozenDisk(t *testing.T) {
 	// With no TTL, every hit has records to write.
 	server := s.Serve("--ref-ttl", "1ms", "--auth-ttl", "1ms")
 	s.Fill(server, large, small)
-	s.Hub.Reset()
 	volume.frozen(func() {
+		// The cache has yet to notice, so this one starts a fill.
+		site.Must(t, s.Model("org/early", 2*mib).Get(server.URL).Finish())
+		s.Hub.Reset()
 		for _, endpoint := range []string{server.URL, server.URL + "/-/jobs/new", server.URL} {
 			site.Must(t, large.Get(endpoint).Finish())
 			site.Must(t, small.Get(endpoint).Finish())
