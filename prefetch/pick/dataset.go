@@ -37,6 +37,9 @@ func isDatasetMetadata(file string) bool {
 // dataset takes the files of a subset and split: by the card where it lists
 // them, else by their names.
 func (ch *chooser) dataset(d Dataset) {
+	if ch.Offline && ch.need.Origin.Role == RoleDataset {
+		ch.doubtf("offline, the datasets library does not load it from --hf-home: run this test with a cache as its Hub, as in `hfcache run`")
+	}
 	all := ch.all()
 	small := ch.size(all) <= SmallSize
 	if small && d.WholeIfSmall {

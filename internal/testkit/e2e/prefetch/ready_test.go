@@ -80,6 +80,9 @@ func TestStrictMakesEachDoubtAnError(t *testing.T) {
 		w.prefetch(0, "--from", "c.yaml", "--strict")
 	}
 
+	w.write("c.yaml", plain+"dataset_name: hf\ndataset_path: org/small")
+	w.contains(w.prefetch(1, "--from", "c.yaml", "--strict", "--hf-home", "home").Stderr, "does not load it from --hf-home")
+
 	w.write("c.yaml", plain+"tasks: [sums]")
 	w.contains(w.prefetch(1, "--from", "c.yaml", "--strict").Stderr, "lm-eval task sums")
 	w.prefetch(0, "--from", "c.yaml", "--strict", "datasets/org/small")

@@ -79,6 +79,18 @@ var suites = map[string]struct {
 	"throughput": {parameters{"num_prompts": 2}, "Throughput:"},
 }
 
+// offline is b as far as it can run without a Hub, which the datasets library cannot.
+func (b benchmark) offline() benchmark {
+	if b.Parameters = maps.Clone(b.Parameters); b.Parameters["dataset_path"] != nil {
+		delete(b.Parameters, "dataset_path")
+		b.Parameters["dataset_name"], b.Parameters["input_len"] = "random", 8
+	}
+	if b.offlineWeights != nil {
+		b.weights = b.offlineWeights
+	}
+	return b
+}
+
 func (b benchmark) complete() benchmark {
 	all := parameters{"enforce_eager": "", "dtype": "float32", "max_model_len": 128, "output_len": 2}
 	maps.Copy(all, suites[b.suite].parameters)
@@ -103,7 +115,7 @@ func (b benchmark) args() []string {
 
 // writeConfigs writes a tree of configs in which, as in PyTorch's, dummy serving
 // tests make the jobs and the other suites need the weights.
-func writeConfigs(t *testing.T) string {
+func writeConfigs(t *testing.T, benchmarks []benchmark) string {
 	files := map[string][]any{}
 	for _, b := range benchmarks {
 		server := parameters{"model": b.Parameters["model"], "load_format": "dummy", "tensor_parallel_size": 1}
@@ -150,11 +162,16 @@ func startHub(t *testing.T, dir string) *hubtest.Hub {
 func TestJobs(t *testing.T) {
 	repos, generate := t.TempDir(), python(t, "repos.py")
 	must(t, harness.RunTool("", generate[0], append(generate[1:], repos)...))
-	configs := writeConfigs(t)
-	jobs := harness.Run(t, "matrix", "--benchmark-configs-dir", configs, "--runners", "gnr").OK(t).Stdout
 
 	for _, way := range []string{"hub-down", "link", "offline"} {
 		t.Run(way, func(t *testing.T) {
+			benchmarks := slices.Clone(benchmarks)
+			for i := 0; way == "offline" && i < len(benchmarks); i++ {
+				benchmarks[i] = benchmarks[i].offline()
+			}
+			configs := writeConfigs(t, benchmarks)
+			jobs := harness.Run(t, "matrix", "--benchmark-configs-dir", configs, "--runners", "gnr").OK(t).Stdout
+
 			hub, home := startHub(t, repos), t.TempDir()
 			cache := []string{"--upstream", hub.URL, "--dir", t.TempDir(), "--min-free", "0"}
 			prefetch := harness.Command(t, append([]string{"prefetch", "--strict", "--benchmark-configs-dir", configs, "--matrix", "-"}, cache...)...)
@@ -183,13 +200,16 @@ func TestJobs(t *testing.T) {
 			ran := false
 			for _, b := range benchmarks {
 				t.Run(b.Name, func(t *testing.T) {
-					b.run(t, vllm, way)
+					b.run(t, vllm)
 					ran = true
 				})
 			}
 			result := vllm.end().OK(t)
 			for _, request := range hub.Requests(hubtest.Match{Class: hubtest.Resolve | hubtest.CDN | hubtest.CAS}) {
-				t.Errorf("the Hub was asked: %s %s", request.Method, request.Path)
+				// Once its TTL is over, the cache may ask where the branch points.
+				if way == "offline" || request.Method != http.MethodHead || !strings.Contains(request.Path, "/resolve/main/") {
+					t.Errorf("the Hub was asked: %s %s", request.Method, request.Path)
+				}
 			}
 			if ran && way != "offline" {
 				checkReport(t, result.Stderr, way == "link")
@@ -198,7 +218,7 @@ func TestJobs(t *testing.T) {
 	}
 }
 
-func (b benchmark) run(t *testing.T, vllm *driver, way string) {
+func (b benchmark) run(t *testing.T, vllm *driver) {
 	logPath := filepath.Join(t.TempDir(), "log")
 	var answer struct{ Cache string } // the job's HF_HUB_CACHE
 	failure := vllm.ask(t, map[string]any{"args": b.args(), "log": logPath}, &answer)
@@ -211,9 +231,6 @@ func (b benchmark) run(t *testing.T, vllm *driver, way string) {
 	figures, _, _ = strings.Cut(figures, "\n")
 	t.Log(suites[b.suite].result + figures)
 
-	if way == "offline" && b.offlineWeights != nil {
-		b.weights = b.offlineWeights
-	}
 	for repo, want := range b.weights {
 		got := slices.DeleteFunc(snapshotFiles(t, answer.Cache, repo), func(name string) bool { return !strings.HasSuffix(name, ".safetensors") })
 		if strings.Join(got, " ") != want {
