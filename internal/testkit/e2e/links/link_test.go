@@ -153,7 +153,10 @@ func TestChangedFileIsNeverLinkedOrServedAgain(t *testing.T) {
 	must(t, os.WriteFile(culprit.path(m), make([]byte, m.Size()), 0o644))
 
 	startJob(t, s, "--endpoint", server.URL).wantDownloaded(m)
-	neighbour.load(m) // it asks again, and must not be left with the changed file
+	if _, err := os.Stat(neighbour.path(m)); err == nil {
+		t.Error("a running job is left with the changed file, which its client would use without asking")
+	}
+	neighbour.load(m)
 	must(t, m.Get(server.URL).Finish())
 }
 
