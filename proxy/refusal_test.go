@@ -148,6 +148,6 @@ func TestARefusalIsNotUndoneByTheBucket(t *testing.T) {
 		repo.SetVisibility(hubtest.Private).Revoke(alice)
 		c := start(t, upstream.URL, node())
 		c.get(config, as(token)...).denied()
-		c.offline(node()).get(config, as(token)...).is(503)
+		c.offline(node()).get(config, as(token)...).failed() // with the refusal, if that is remembered
 	}
 }

@@ -37,7 +37,7 @@ func TestARecordFromTheFutureIsOld(t *testing.T) {
 }
 
 func TestAKeptReplyAgesWithItsBranchAndItsGrant(t *testing.T) {
-	r, repo := setup(t, hubtest.Mirror{MissingStatus: 404, MissingRoutes: []string{"auth-check"}}, hubtest.Private)
+	r, repo := setup(t, noAuthCheck, hubtest.Private)
 	commit := repo.Head("main")
 	must(r.tree(alice, commit, "expand=true"))
 	must(r.tree(alice, "main", "expand=true"))
@@ -65,7 +65,7 @@ func TestOneFileDoesNotLeadToItsNeighbours(t *testing.T) {
 }
 
 func TestUpstreamsOwnReplyShowsOnlyTheXetHashesThatCanBeUsed(t *testing.T) {
-	r, _ := setup(t, hubtest.Mirror{MissingStatus: 404, MissingRoutes: []string{"auth-check"}}, hubtest.Gated)
+	r, _ := setup(t, noAuthCheck, hubtest.Gated)
 	open := r.upstream.AddRepo("org/open", smallModel())
 	for _, c := range []struct {
 		repo           string
@@ -96,6 +96,7 @@ func TestAMirrorsBare404EndsAGrant(t *testing.T) {
 	for _, path := range []string{"w.bin", "config.json"} {
 		must(r.file(alice, "main", path))
 	}
+	r.step(authTTL)
 	wantStatus(t, 404, errorOf(r.file(alice, "main", "absent")))
 	r.down()
 	must(r.file(alice, "main", "config.json"))

@@ -29,6 +29,7 @@ type rig struct {
 	upstream *hubtest.Hub
 	store    *storage.Store
 	index    *index.Index
+	policy   Policy // from the next restart
 	offset   atomic.Int64
 }
 
@@ -68,7 +69,7 @@ func (r *rig) restart() {
 		r.t.Fatal(err)
 	}
 	r.Catalog = New(Config{
-		Store: r.store, Index: r.index, Hub: client, RefTTL: refTTL, AuthTTL: authTTL, AuthGrace: authGrace, Secret: []byte("secret"), Now: r.now,
+		Store: r.store, Index: r.index, Hub: client, Policy: r.policy, RefTTL: refTTL, AuthTTL: authTTL, AuthGrace: authGrace, Secret: []byte("secret"), Now: r.now,
 	})
 }
 

@@ -22,7 +22,7 @@ var modelSeeds = flag.Int("model.seeds", 6, "histories for each kind of upstream
 func TestAccessFollowsTheRule(t *testing.T) {
 	t.Parallel()
 	for kind, mirror := range map[string]hubtest.Mirror{
-		"Hub": {}, "no auth-check": {MissingStatus: 404, MissingRoutes: []string{"auth-check"}}, "plain mirror": hubtest.PlainMirror(),
+		"Hub": {}, "no auth-check": noAuthCheck, "plain mirror": hubtest.PlainMirror(),
 	} {
 		for seed := range uint64(*modelSeeds) {
 			t.Run(fmt.Sprint(kind, ", seed ", seed), func(t *testing.T) {

@@ -255,3 +255,12 @@ func TestAMirrorWhoseKnownReposHaveAllClosedIsStillBelieved(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatAnotherCacheLetsPassThroughIsJudgedHere(t *testing.T) {
+	t.Parallel()
+	upstream, _ := serve(t, hubtest.Mirror{})
+	upstream.Inject(hubtest.Match{}, hubtest.Answer(200, "application/json", `{"status":"blocked"}`, HeaderResult, "pass-through"))
+	if _, err := connect(t, Config{}, upstream.URL).Ask(t.Context(), Caller{}, Query{Target: OrganizationPath("org")}); !IsOutage(err) {
+		t.Errorf("got %v", err)
+	}
+}
