@@ -1,6 +1,7 @@
 package fill
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,11 @@ const (
 	crawlRatio = 4
 	crawlTime  = time.Second
 	pastRates  = 64
+	// A link is full if answers lately take queueRatio times the latency, and minQueue more.
+	// Connections then take turns at being slow, and what one loses the others gain. So
+	// one is looked at for maxWindow, and must be fullRatio times slower.
+	queueRatio, minQueue = 4, 20 * time.Millisecond
+	fullRatio            = 16
 	// modestRate stands in for a sibling, so that a connection that has none can crawl too.
 	modestRate = 128 << 10
 )
@@ -29,6 +35,8 @@ const (
 type pace struct {
 	mu      sync.Mutex
 	latency time.Duration
+	recent  time.Duration // that the last few answers have taken
+	full    atomic.Bool
 	live    map[*meter]bool
 	past    []float64 // bytes a second, of the latest that have ended
 }
@@ -52,7 +60,8 @@ func (p *pace) start(began time.Time) *meter {
 	if p.live == nil {
 		p.live, p.past, p.latency = map[*meter]bool{}, []float64{modestRate}, took
 	}
-	p.latency = min(p.latency, took)
+	p.latency, p.recent = min(p.latency, took), (3*cmp.Or(p.recent, took)+took)/4
+	p.full.Store(p.recent > queueRatio*p.latency+minQueue)
 	m := &meter{pace: p, began: began, warm: time.Now().Add(min(warmUpTrips*p.latency, maxWindow)), window: windowOf(p.latency)}
 	p.live[m] = true
 	return m
@@ -87,12 +96,16 @@ func (m *meter) crawls(n int, waited time.Duration, left int64) bool {
 		return false
 	}
 	m.bytes, m.waited, m.most = m.bytes+int64(n), m.waited+waited, max(m.most, waited)
-	if even := m.most <= m.waited/4; m.waited-m.most < m.window || !even && m.waited < maxWindow {
+	window, ratio := m.window, float64(crawlRatio)
+	if m.pace.full.Load() {
+		window, ratio = maxWindow, fullRatio
+	}
+	if even := m.most <= m.waited/4; m.waited-m.most < window || !even && m.waited < maxWindow {
 		return false
 	}
 	rate := float64(m.bytes) / (m.waited - m.most).Seconds()
 	m.bytes, m.waited, m.most = 0, 0, 0
-	return float64(left) > rate*crawlTime.Seconds() && m.pace.outruns(m, crawlRatio*rate)
+	return float64(left) > rate*crawlTime.Seconds() && m.pace.outruns(m, ratio*rate)
 }
 
 // outruns reports whether enough of a connection's siblings are faster than rate.

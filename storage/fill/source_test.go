@@ -174,6 +174,38 @@ func TestOnlyAConnectionThatIsSlowerThanItsSiblingsIsReplaced(t *testing.T) {
 	}
 }
 
+func TestOnAFullLinkOnlyAFarSlowerConnectionIsReplaced(t *testing.T) {
+	const readers, size = 8, 4 << 20
+	for step, want := range map[int]int64{2 << 10: readers, 100: readers + 1} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newContent(1, size)
+			var opened atomic.Int64
+			list := newSourceList(slog.New(slog.DiscardHandler), nil)
+			list.add(sourcesOf("", opener(func(ctx context.Context, off, n int64) (Part, error) {
+				nth := opened.Add(1)
+				if nth > 1 {
+					time.Sleep(100 * time.Millisecond) // in the queue that the first has built
+				}
+				if nth == readers {
+					return pacedPart(ctx, c, off, n, step, 4*time.Millisecond)
+				}
+				return pacedPart(ctx, c, off, n, 16<<10, 4*time.Millisecond)
+			})))
+			var all sync.WaitGroup
+			for range readers {
+				all.Go(func() {
+					if _, err := io.Copy(io.Discard, &rangeReader{ctx: t.Context(), list: list, end: size}); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			if all.Wait(); opened.Load() != want {
+				t.Errorf("with steps of %d bytes: %d connections, want %d", step, opened.Load(), want)
+			}
+		})
+	}
+}
+
 func TestALoneCrawlingConnectionIsReplacedAFewTimes(t *testing.T) {
 	for crawling, want := range map[int64]int64{1: 2, 1000: fastShare + 1} {
 		synctest.Test(t, func(t *testing.T) {
