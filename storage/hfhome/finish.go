@@ -25,7 +25,7 @@ const probedFiles = `adapter_config.json added_tokens.json chat_template.jinja c
 //
 // Clients check a snapshot against its listing in trees/. Offline, vLLM asks for
 // all *.safetensors and then loads some, so a model that has only a part of its
-// weights of one format gets no listing. With all its weights in subfolders, vLLM asks for
+// weights of one format gets no listing. With all its safetensors in subfolders, vLLM asks for
 // the other formats too. obstacle is the path of a listing that a client has left.
 func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle string, err error) {
 	if err := s.check(); err != nil {
@@ -50,8 +50,10 @@ func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle st
 				partial = true
 			}
 			present[format] = has
-			nested := strings.Contains(e.Path, "/")
-			atRoot, inFolder, absent = atRoot || has && !nested, inFolder || has && nested, absent || !has
+			if absent = absent || !has; has && format == ".safetensors" {
+				nested := strings.Contains(e.Path, "/")
+				atRoot, inFolder = atRoot || !nested, inFolder || nested
+			}
 		}
 	}
 	content, err := json.Marshal(t)

@@ -213,8 +213,9 @@ func TestListingIsLeftOutWithPartOfTheWeights(t *testing.T) {
 func TestListingIsLeftOutWithWeightsInSubfoldersAlone(t *testing.T) {
 	for weights, listed := range map[string]bool{"a.safetensors": true, "tensors/a.safetensors": false} {
 		home, repo := newHome(t)
-		s, listing := commitOf("a"), []Entry{entryOf(weights, "1"), entryOf("metal/model.bin", "2")}
-		listing[1].Weights = true
+		s, listing := commitOf("a"), []Entry{entryOf(weights, "1"), entryOf("metal/model.bin", "2"), entryOf("head.pt", "3")}
+		listing[1].Weights, listing[2].Weights = true, true
+		must(t, errOf(home.Put(s, listing[2], Bytes([]byte("3")))))
 		must(t, errOf(home.Put(s, listing[0], Bytes([]byte("1")))))
 		must(t, errOf(home.Finish(s, listing, time.Time{})))
 		if _, err := os.Stat(filepath.Join(repo, "trees", s.Commit+".json")); (err == nil) != listed {
