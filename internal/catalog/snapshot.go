@@ -153,7 +153,7 @@ func (a *attempt) leaveRecords() {
 func (c *Catalog) Selected(req *Request, sel api.Selection) ([]File, error) {
 	return answer(c.attempt(req, sel.Repo, sel.Commit), func(a *attempt) ([]File, error) {
 		listing, _ := a.storedListing(a.commit, current)
-		var files []File
+		files := make([]File, 0, len(sel.Files)+len(sel.Headers))
 		for _, path := range slices.Concat(sel.Files, sel.Headers) {
 			if listing != nil && a.pass.Full() {
 				if e, err := listing.File(path); err == nil {
