@@ -17,6 +17,7 @@ import (
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
+	"hfcache/storage/dir"
 )
 
 func wantStatus(t *testing.T, url string, want int) {
@@ -127,9 +128,24 @@ func TestNoDescriptorsAtAll(t *testing.T) {
 	server.Stop().OK(t)
 }
 
+// takeSpaceAgainAndAgain takes all free space and gives it back, too quickly for a check of it to hold.
+func takeSpaceAgainAndAgain(s *site.Site) (stop func()) {
+	var stopped atomic.Bool
+	var neighbour sync.WaitGroup
+	neighbour.Go(func() {
+		for ; !stopped.Load(); time.Sleep(time.Millisecond) {
+			if hog, err := os.Create(filepath.Join(s.Root, "hog")); err == nil {
+				_ = dir.Allocate(hog, 1<<30) // it keeps what it got before it failed
+				_, _ = hog.Close(), os.Remove(hog.Name())
+			}
+		}
+	})
+	return func() { stopped.Store(true); neighbour.Wait() }
+}
+
 func TestNeighbourFillsTheVolumeAgainAndAgain(t *testing.T) {
 	s := site.New(t)
-	mountExt4(t, s, 48*mib)
+	mountExt4(t, s, 512*mib) // with room to spare between the neighbour's turns
 	server := s.Serve("--access-log=false")
 	// Long replies go to the index, and are enough for several of Badger's compactions.
 	files := hubtest.Files{}
@@ -137,21 +153,15 @@ func TestNeighbourFillsTheVolumeAgainAndAgain(t *testing.T) {
 		files[fmt.Sprintf("%03d-%s", i, strings.Repeat("x", 2000))] = hubtest.Text("x")
 	}
 	s.Hub.AddRepo("org/wordy", files)
+	stop := takeSpaceAgainAndAgain(s)
+	defer stop()
 	for round := range 8 {
-		m := s.Model(fmt.Sprint("org/m", round), 2*mib)
-		var clients sync.WaitGroup
-		clients.Go(func() {
-			if err := m.Get(server.URL).Finish(); err != nil {
-				t.Error(err)
-			}
-		})
-		release := fillUp(t, s)
-		for i := range 10 {
+		site.Must(t, s.Model(fmt.Sprint("org/m", round), 2*mib).Get(server.URL).Finish())
+		for i := range 25 {
 			wantStatus(t, fmt.Sprintf("%s/api/models/org/wordy/tree/main?expand=true&n=%d-%d", server.URL, round, i), http.StatusOK)
 		}
-		clients.Wait()
-		release()
 	}
+	stop()
 	s.Fill(server, s.Model("org/last", 2*mib))
 	server.Stop().OK(t)
 	s.Run("verify").OK(t)
