@@ -216,10 +216,27 @@ func TestFrozenDisk(t *testing.T) {
 	// With no TTL, every hit has records to write.
 	server := s.Serve("--ref-ttl", "1ms", "--auth-ttl", "1ms")
 	s.Fill(server, large, small)
+	job := t.TempDir()
+	sidecar := s.Serve("--link-into", job)
+	linksAfterHead := func(m site.Model) int {
+		response, err := (&http.Client{Timeout: time.Minute}).Head(sidecar.URL + m.Path)
+		site.Must(t, err)
+		if site.Must(t, response.Body.Close()); response.StatusCode != http.StatusOK {
+			t.Errorf("a HEAD got status %d", response.StatusCode)
+		}
+		links, _ := filepath.Glob(filepath.Join(job, "*", "blobs", m.ETag()))
+		return len(links)
+	}
+	if linksAfterHead(large) != 1 {
+		t.Fatal("the sidecar makes no links")
+	}
 	volume.frozen(func() {
 		// The cache has yet to notice, so this one starts a fill.
 		site.Must(t, s.Model("org/early", 2*mib).Get(server.URL).Finish())
 		s.Hub.Reset()
+		if linksAfterHead(small) != 0 {
+			t.Error("a link leads to a file that the frozen view cannot have")
+		}
 		for _, endpoint := range []string{server.URL, server.URL + "/-/jobs/new", server.URL} {
 			site.Must(t, large.Get(endpoint).Finish())
 			site.Must(t, small.Get(endpoint).Finish())
