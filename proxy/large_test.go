@@ -95,7 +95,7 @@ func (c *cache) postJSON(route, body string) response {
 }
 
 func TestOversizedPrefetchRequestsAreRefusedBeforeTheyAreDecoded(t *testing.T) {
-	_, _, c := setup(t, options{maxFiles: 30_000}, nil)
+	c := start(t, hubtest.Start(t).URL, options{maxFiles: 30_000}) // not in parallel, as it measures the process
 	many := func(item string, n int) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
 	names := many(`""`, 20_000)
 	for _, bad := range []struct{ route, body, want string }{

@@ -84,7 +84,7 @@ func TestProcessesShareOneTotalAndOneWinner(t *testing.T) {
 		d := open(t, root)
 		all.Go(func() {
 			winner, err := d.CreateOnce(d.Path("once"), fmt.Append(nil, i), SharedMode)
-			winners.Store(fmt.Sprint(winner, err), true)
+			winners.Store(fmt.Sprint(string(winner), err), true)
 		})
 		d.Account(1000)
 	}
