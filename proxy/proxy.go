@@ -33,7 +33,7 @@ import (
 	"hfcache/storage/index"
 )
 
-// Limits on clients. docs/guarantees.md states them.
+// Limits on clients. docs/reference/limits.md states them.
 const (
 	maxHeaderBytes = 16 << 10
 	maxPathBytes   = 4096

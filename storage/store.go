@@ -1,6 +1,6 @@
 // Package storage owns the cache directory: blobs named by digest, small
 // records, and the limits on space. Any number of processes may use one
-// directory at once. It knows no HTTP and no Hub; docs/format.md describes the format.
+// directory at once. It knows no HTTP and no Hub; docs/reference/formats.md describes the format.
 package storage
 
 import (

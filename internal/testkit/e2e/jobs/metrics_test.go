@@ -129,14 +129,15 @@ func TestDashboardAlertsAndDocsNameRealMetrics(t *testing.T) {
 	equal(t, "what a wrong query lacks", strings.Join(metrics.unknown(wrong), " "), `result="warm" hfcache_nothing repo path`)
 
 	documented := map[string]bool{}
-	for _, name := range selector.FindAllStringSubmatch(string(repoFile("docs/jobs.md")), -1) {
+	alone, _, _ := strings.Cut(string(repoFile("docs/reference/metrics.md")), "## With peers")
+	for _, name := range selector.FindAllStringSubmatch(alone, -1) {
 		documented[name[1]] = true
 	}
 	exposed := map[string]bool{}
 	for name := range metrics {
 		exposed[regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")] = true
 	}
-	equal(t, "the metrics of docs/jobs.md", fmt.Sprint(slices.Sorted(maps.Keys(documented))), fmt.Sprint(slices.Sorted(maps.Keys(exposed))))
+	equal(t, "the metrics of the manual", fmt.Sprint(slices.Sorted(maps.Keys(documented))), fmt.Sprint(slices.Sorted(maps.Keys(exposed))))
 }
 
 func TestMetricsCountEachResultWithBoundedLabels(t *testing.T) {

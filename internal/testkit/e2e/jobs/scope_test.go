@@ -44,7 +44,7 @@ func TestScopeHoldsABranchToOneCommit(t *testing.T) {
 	check("restarted", harness.Serve(t, flags...))
 }
 
-// The limits take too long to reach, so this writes the records that docs/format.md describes.
+// The limits take too long to reach, so this writes the records that docs/reference/formats.md describes.
 func TestScopesAreBoundedInAgeSizeAndNumber(t *testing.T) {
 	t.Parallel()
 	hub, dir := hubtest.Start(t), t.TempDir()

@@ -20,7 +20,7 @@ var (
 )
 
 // TestScreenshots runs jobs against the fake Hub for long enough to fill the
-// chart, and takes the picture for docs/jobs.md and its dark and narrow variants.
+// chart, and takes the picture for docs/reference/reports.md and its dark and narrow variants.
 func TestScreenshots(t *testing.T) {
 	if *screenshots == "" {
 		t.Skip("pass -screenshots DIR")
