@@ -32,7 +32,8 @@ const (
 type Progress struct {
 	Holds bool `json:"holds,omitempty"`
 	Root  bool `json:"root,omitempty"` // it fills from the bucket or upstream
-	// Bytes is what it has, and Above what its own parent had when last asked.
+	// Bytes is what it has, and Above what its own parent had when last asked. A member
+	// whose link is busy with other blobs has good reason to lag, and leaves Above out.
 	Bytes int64 `json:"bytes,omitempty"`
 	Above int64 `json:"above,omitempty"`
 	// UpstreamRate is for a child that has never been upstream itself.
@@ -51,7 +52,7 @@ func (f *Fleet) Progress(blob digest.Blob) Progress {
 	}
 	if own := f.parentOf(blob); own == nil {
 		p.Root = true
-	} else if heard := own.heard.Load(); heard != nil {
+	} else if heard := own.heard.Load(); heard != nil && !own.busy.Load() {
 		p.Above = heard.Bytes
 	}
 	return p
@@ -69,6 +70,7 @@ type parent struct {
 	// waiting counts the ranges that wait for it. With none, this cache is the slow one.
 	waiting atomic.Int64
 	heard   atomic.Pointer[heard]
+	busy    atomic.Bool // this cache receives enough, from whichever sources
 }
 
 type heard struct {
@@ -97,15 +99,18 @@ type sample struct {
 	parent               heard
 }
 
+// receivesLittle reports whether all sources together gave less than a share of upstream's rate since before.
+func (now sample) receivesLittle(before sample, upstreamRate, share int64) bool {
+	return float64(now.received-before.received) < float64(max(slowRate, upstreamRate/share))*now.at.Sub(before.at).Seconds()
+}
+
 // judge returns the complaint that the time between two samples gives cause for, if any.
 //
 // All who are below a stuck member get too little, but only the nearest should move.
 // So a parent is blamed only for bytes that it had, or could have had from its own parent.
 func judge(before, now sample, upstreamRate int64, isNew bool) Complaint {
-	seconds := now.at.Sub(before.at).Seconds()
 	below := func(share int64) bool {
-		return float64(now.sent-before.sent) < silentRate*seconds ||
-			float64(now.received-before.received) < float64(max(slowRate, upstreamRate/share))*seconds
+		return float64(now.sent-before.sent) < silentRate*now.at.Sub(before.at).Seconds() || now.receivesLittle(before, upstreamRate, share)
 	}
 	// With less than a window's worth left to catch up on, moving would gain nothing.
 	behind := max(before.parent.Bytes, before.parent.Above)-now.have > now.sent-before.sent
@@ -142,6 +147,7 @@ func (d *download) watch(p *parent) (complaint Complaint, running bool) {
 		if latest := p.heard.Load(); latest != nil {
 			now.parent = *latest
 		}
+		p.busy.Store(len(samples) > 0 && !now.receivesLittle(samples[0], f.knownRate(), slowShare))
 		for samples = append(samples, now); now.at.Sub(samples[0].at) >= window; samples = samples[1:] {
 			if complaint := judge(samples[0], now, f.knownRate(), time.Since(began) < window+startup); complaint != "" {
 				return complaint, true

@@ -3,6 +3,8 @@ package peers
 import (
 	"testing"
 	"time"
+
+	"hfcache/storage/digest"
 )
 
 func TestParentIsBlamedOnlyForWhatItCouldHaveSent(t *testing.T) {
@@ -37,6 +39,19 @@ func TestParentIsBlamedOnlyForWhatItCouldHaveSent(t *testing.T) {
 		}
 		if got := judge(before, now, c.known, c.isNew); got != c.want {
 			t.Errorf("%s: %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestBusyMemberDoesNotTellWhatIsAboveIt(t *testing.T) {
+	f := New(Config{Secret: []byte("s"), Filling: func(digest.Blob) (int64, bool) { return 1, true }})
+	defer f.Close()
+	above := &parent{}
+	above.heard.Store(&heard{Progress: Progress{Bytes: 9}})
+	f.downloads[blob] = &download{parent: above}
+	for busy, want := range map[bool]Progress{false: {Bytes: 1, Above: 9}, true: {Bytes: 1}} {
+		if above.busy.Store(busy); f.Progress(blob) != want {
+			t.Errorf("busy=%t: %+v", busy, f.Progress(blob))
 		}
 	}
 }

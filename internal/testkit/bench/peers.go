@@ -116,7 +116,7 @@ func (b *bench) spread(hosts, mbit, count int, size int64, bound float64) {
 	what := fmt.Sprintf("%d cold peers at %d Mbit/s, %d × %d MiB", hosts, mbit, count, size/mib)
 	b.record(what+": the slowest against one host alone", all.seconds/alone.seconds, "×", atMost(bound),
 		"%.1f s against %.1f s; %.1f s of CPU for each GiB that a member receives", all.seconds, alone.seconds, cpu*gib/float64(int64(hosts*count)*size))
-	b.record(what+": Hub bytes against the model", all.copies, "×", atMost(1.05), "")
+	b.record(what+": Hub bytes against the model", all.copies, "×", atMost(1.05), "%.2f× for one host alone", alone.copies)
 	b.record(what+": rate-limited requests against one host's", all.requests/alone.requests, "×", atMost(2), "%.0f against %.0f", all.requests, alone.requests)
 }
 
