@@ -112,6 +112,27 @@ func TestARepoClosesEvenIfOnlyTokensAreAnswered(t *testing.T) {
 	wantStatus(t, 429, r.fileOf("", model.ID))
 }
 
+func TestWhatANewlyApprovedTokenReadDoesNotPassToALaterRepo(t *testing.T) {
+	t.Parallel()
+	for _, visibility := range []hubtest.Visibility{hubtest.Gated, hubtest.Private} {
+		r := newRig(t, hubtest.Mirror{})
+		r.upstream.AddToken(alice)
+		repo := r.upstream.AddRepo(model.ID, smallModel()).SetVisibility(visibility)
+		old := repo.Head("main")
+		if r.fileOf(alice, model.ID) == nil {
+			t.Fatal("the token is not approved yet")
+		}
+		repo.Grant(alice)
+		for range 2 { // a HEAD and a GET
+			must(r.file(alice, old, "w.bin"))
+		}
+		repo.Delete()
+		r.upstream.AddRepo(model.ID, nil)
+		r.step(authTTL)
+		wantStatus(t, 404, errorOf(r.file("", old, "w.bin")))
+	}
+}
+
 func TestARepoStaysPublicWhileOnlyTokensAreAnswered(t *testing.T) {
 	r, _ := setup(t, hubtest.Mirror{}, hubtest.Public)
 	must(r.file("", "main", "w.bin"))

@@ -27,7 +27,7 @@ func TestAccessFollowsTheRule(t *testing.T) {
 		for seed := range uint64(*modelSeeds) {
 			t.Run(fmt.Sprint(kind, ", seed ", seed), func(t *testing.T) {
 				t.Parallel()
-				h := &history{rig: newRig(t, mirror), random: rand.New(rand.NewPCG(seed, uint64(len(kind)))), isHub: kind == "Hub", yeses: map[asking][]time.Time{}}
+				h := &history{rig: newRig(t, mirror), random: rand.New(rand.NewPCG(seed, uint64(len(kind)))), isHub: kind == "Hub", yeses: map[asking][]time.Time{}, noes: map[string][]time.Time{}}
 				h.create()
 				for i := 0; i < 500 && !t.Failed() && !h.stalled; i++ {
 					if h.random.IntN(3) == 0 {
@@ -78,6 +78,7 @@ type history struct {
 	fault string         // what stands in upstream's place, or ""
 
 	yeses   map[asking][]time.Time // when upstream allowed it, since the last refusal
+	noes    map[string][]time.Time // when a token asked without being allowed
 	working map[reading]time.Time  // when each last succeeded, since the last change to the repo
 }
 
@@ -99,6 +100,10 @@ func (h *history) mayServe(r reading, of *incarnation, now time.Time) bool {
 func (h *history) mustServe(r reading, now time.Time) bool {
 	repo := h.repo()
 	if h.fault == "" {
+		// A no may be remembered as long as a yes.
+		if slices.ContainsFunc(h.noes[r.token], func(at time.Time) bool { return now.Sub(at).Abs() < authTTL }) {
+			return false
+		}
 		return h.allows(r.token) && r.token != "hf_invalid" && (r.revision == repo.commit || r.revision == "main" && len(h.all) == 1)
 	}
 	at, worked := h.working[r]
@@ -269,6 +274,9 @@ func (h *history) heard(r reading, err error, now time.Time) {
 				h.yeses[asking{name, who}] = append(h.yeses[asking{name, who}], now)
 			}
 		}
+	}
+	if !h.allows(r.token) {
+		h.noes[r.token] = append(h.noes[r.token], now)
 	}
 	if hub.IsRefusal(err) && !h.allows(r.token) {
 		delete(h.yeses, asking{r.name, r.token})

@@ -75,7 +75,7 @@ func (c *check) askUpstream(ctx context.Context) error {
 		if needed && (hub.IsOutage(err) || hub.IsDoubtful(err)) {
 			return err
 		}
-		if err != nil && c.callerErr != nil {
+		if needed && err != nil && c.callerErr != nil {
 			c.callerErr = err
 		}
 	}
@@ -100,6 +100,9 @@ func (c *check) isNewcomer() bool {
 // wantsInfo reports whether the info would tell more: if the repo is public,
 // its identity, or a canonical name that a mirror does not redirect to.
 func (c *check) wantsInfo() bool {
+	if hub.CodeOf(c.anonymousErr) == hub.CodeGatedRepo && c.before.ID == "" {
+		return true // records may follow, which must not pass to a later repo of this name
+	}
 	policy := c.gate.cfg.Policy
 	return c.callerErr == nil && (c.anonymousErr != nil && (!deniesRepo(c.anonymousErr) || c.isNewcomer()) ||
 		policy.Restricts() || !policy.Lend.Empty())

@@ -92,6 +92,9 @@ func (p *Pass) May(commit, item string, r lookups.Reach) bool {
 
 // Given notes that upstream has given the caller one item of a commit.
 func (p *Pass) Given(commit, item string, origin hub.Origin) {
+	if p.refusal != nil && hub.CodeOf(p.refusal) != hub.CodeGatedRepo {
+		p.gate.limited.Delete(p.grantKey()) // that refusal is over, and the next check learns which repo this is
+	}
 	if !p.full {
 		p.gate.records.Items.Put(records.ItemKey{GrantKey: p.grantKey(), Commit: commit, Item: item}, records.Item{Epoch: p.ensureEpoch(), Checked: origin.Admitted, Judged: true})
 	}
