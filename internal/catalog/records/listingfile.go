@@ -139,11 +139,11 @@ func (r *listingReader) first(block int) (*firstEntry, error) {
 		}
 		found, at := &firstEntry{offset: r.end(), none: true}, bytes.Index(text, []byte(entryStart))
 		if at >= 0 {
-			var e Entry
-			if json.NewDecoder(bytes.NewReader(text[at:])).Decode(&e) != nil {
+			path, ok := pathOf(text[at:])
+			if !ok {
 				continue // it may end later
 			}
-			found = &firstEntry{offset: from + int64(at), path: e.Path}
+			found = &firstEntry{offset: from + int64(at), path: path}
 		} else if from+size < r.end() {
 			continue
 		}
@@ -151,6 +151,18 @@ func (r *listingReader) first(block int) (*firstEntry, error) {
 		return found, nil
 	}
 	return nil, errDamaged
+}
+
+// pathOf returns the path of the entry at the start of text. A search needs several,
+// so one without escapes is taken as it stands.
+func pathOf(text []byte) (string, bool) {
+	fields, rest, _ := bytes.Cut(text, []byte(`"path":"`))
+	if end := bytes.IndexAny(rest, "\"\\\x00"); end >= 0 && rest[end] == '"' && bytes.IndexByte(fields, 0) < 0 {
+		return string(rest[:end]), true
+	}
+	var e Entry
+	err := json.NewDecoder(bytes.NewReader(text)).Decode(&e)
+	return e.Path, err == nil
 }
 
 // text returns the entries of a block, with commas between them.
