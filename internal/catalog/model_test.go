@@ -84,7 +84,8 @@ type history struct {
 
 // mayServe is the rule. The cache may give the secret to one whom upstream allowed
 // less than the TTL ago and has not refused since. If upstream cannot be asked,
-// that time is the grace, and a repo that was public stays so.
+// that time is the grace, and a repo that was public stays so. A yes is about a
+// name, but it opens no earlier repo of that name.
 func (h *history) mayServe(r reading, of *incarnation, now time.Time) bool {
 	limit := authTTL
 	if h.fault != "" {
@@ -92,7 +93,7 @@ func (h *history) mayServe(r reading, of *incarnation, now time.Time) bool {
 	}
 	recent := func(at time.Time) bool { return !at.After(now.Add(time.Minute)) && now.Sub(at) < limit }
 	public := h.yeses[asking{r.name, anyone}]
-	return (of.shownTo[r.token] || of.shownTo[anyone]) &&
+	return (of == h.repo() || of.shownTo[r.token] || of.shownTo[anyone]) &&
 		(slices.ContainsFunc(h.yeses[asking{r.name, r.token}], recent) || slices.ContainsFunc(public, recent) || h.fault != "" && len(public) > 0)
 }
 
