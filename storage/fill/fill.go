@@ -86,7 +86,7 @@ type wait struct {
 
 // newFill returns a fill with two users: the goroutine that will drive it, and the caller.
 func newFill(s *Filler, b digest.Blob, name fmt.Stringer) *fill {
-	f := &fill{layout: layoutOf(b.Size), filler: s, blob: b, sources: newSourceList(s.log, name), done: make(chan struct{}), waits: map[int]*wait{}, users: 2}
+	f := &fill{layout: layoutOf(b.Size), filler: s, blob: b, sources: s.newSourceList(name), done: make(chan struct{}), waits: map[int]*wait{}, users: 2}
 	f.got = make([]int64, f.chunks())
 	return f
 }

@@ -69,6 +69,7 @@ type Filler struct {
 	tasks sync.WaitGroup
 
 	pool     chan struct{} // connections beyond each fill's own
+	link     link
 	segments chan struct{}
 	streams  atomic.Int64 // that share the segments
 	audits   *lru.Map[digest.Blob, *audit]

@@ -27,16 +27,24 @@ const (
 	// one is looked at for maxWindow, and must be fullRatio times slower.
 	queueRatio, minQueue = 4, 20 * time.Millisecond
 	fullRatio            = 16
+	fullFor              = 5 * time.Second
 	// modestRate stands in for a sibling, so that a connection that has none can crawl too.
 	modestRate = 128 << 10
 )
 
+// link is the process's way to its sources. All downloads share it, since one that
+// starts on a full link takes the queue's delay for its latency.
+type link struct{ fullUntil atomic.Int64 } // Unix nanoseconds
+
+func (l *link) full() bool { return time.Now().UnixNano() < l.fullUntil.Load() }
+
 // pace knows the speeds of one source's connections.
 type pace struct {
+	link *link
+
 	mu      sync.Mutex
 	latency time.Duration
 	recent  time.Duration // that the last few answers have taken
-	full    atomic.Bool
 	live    map[*meter]bool
 	past    []float64 // bytes a second, of the latest that have ended
 }
@@ -61,7 +69,9 @@ func (p *pace) start(began time.Time) *meter {
 		p.live, p.past, p.latency = map[*meter]bool{}, []float64{modestRate}, took
 	}
 	p.latency, p.recent = min(p.latency, took), (3*cmp.Or(p.recent, took)+took)/4
-	p.full.Store(p.recent > queueRatio*p.latency+minQueue)
+	if p.recent > queueRatio*p.latency+minQueue {
+		p.link.fullUntil.Store(time.Now().Add(fullFor).UnixNano())
+	}
 	m := &meter{pace: p, began: began, warm: time.Now().Add(min(warmUpTrips*p.latency, maxWindow)), window: windowOf(p.latency)}
 	p.live[m] = true
 	return m
@@ -97,7 +107,7 @@ func (m *meter) crawls(n int, waited time.Duration, left int64) bool {
 	}
 	m.bytes, m.waited, m.most = m.bytes+int64(n), m.waited+waited, max(m.most, waited)
 	window, ratio := m.window, float64(crawlRatio)
-	if m.pace.full.Load() {
+	if m.pace.link.full() {
 		window, ratio = maxWindow, fullRatio
 	}
 	if even := m.most <= m.waited/4; m.waited-m.most < window || !even && m.waited < maxWindow {

@@ -32,7 +32,7 @@ type passBody struct {
 func (s *Filler) pass(ctx context.Context, req storage.Request, from Sources, probe bool) *passBody {
 	ctx, cancel := context.WithCancel(ctx)
 	b := &passBody{
-		audit: s.auditOf(req.Blob), caller: newSourceList(s.log, from.Name).add(from),
+		audit: s.auditOf(req.Blob), caller: s.newSourceList(from.Name).add(from),
 		req: req, probe: probe, cancel: cancel, arrived: make(chan block, 1),
 	}
 	go func() {

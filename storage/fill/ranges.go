@@ -153,7 +153,7 @@ func (r *rangeReader) Read(p []byte) (int, error) {
 
 // ReadRange returns a range of a blob without storing or checking it.
 func (s *Filler) ReadRange(ctx context.Context, from Sources, off, n int64) ([]byte, error) {
-	c := newSourceList(s.log, from.Name).add(from)
+	c := s.newSourceList(from.Name).add(from)
 	r := rangeReader{ctx: ctx, list: c.list, off: off, end: off + n}
 	defer r.close()
 	data := make([]byte, n)

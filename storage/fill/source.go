@@ -74,6 +74,7 @@ var errNoSource = errors.New("the download that this request had joined has fail
 type sourceList struct {
 	log  *slog.Logger
 	name fmt.Stringer
+	link *link
 
 	mu      sync.Mutex // guards these two, and the state of each source
 	callers []*caller
@@ -108,8 +109,8 @@ type trouble struct {
 	backedUp, told   time.Duration
 }
 
-func newSourceList(log *slog.Logger, name fmt.Stringer) *sourceList {
-	return &sourceList{log: log, name: name, added: make(chan struct{})}
+func (s *Filler) newSourceList(name fmt.Stringer) *sourceList {
+	return &sourceList{log: s.log, name: name, link: &s.link, added: make(chan struct{})}
 }
 
 // add appends a caller's sources, unless the same are there and still of use.
@@ -125,7 +126,7 @@ func (l *sourceList) add(given Sources) *caller {
 	for _, s := range given.List {
 		delays := backoff.NewExponentialBackOff()
 		delays.InitialInterval, delays.Multiplier, delays.MaxInterval = 100*time.Millisecond, 2, 3*time.Second
-		c.sources = append(c.sources, &source{Source: s, delays: delays})
+		c.sources = append(c.sources, &source{Source: s, pace: pace{link: l.link}, delays: delays})
 	}
 	if len(l.callers) == maxCallers {
 		spare := slices.IndexFunc(l.callers, (*caller).exhausted)

@@ -19,10 +19,12 @@ import (
 	"hfcache/storage/digest"
 )
 
+func diskless() *Filler { return &Filler{log: slog.New(slog.DiscardHandler)} }
+
 // readAll reads a blob through the retry loop alone, so that time can be simulated.
 func readAll(ctx context.Context, c *content, list ...Source) (took time.Duration, err error) {
 	began := time.Now()
-	got, err := (&Filler{log: slog.New(slog.DiscardHandler)}).ReadRange(ctx, sourcesOf("", list...), 0, c.Size)
+	got, err := diskless().ReadRange(ctx, sourcesOf("", list...), 0, c.Size)
 	if err == nil && !bytes.Equal(got, c.bytes) {
 		err = errWrongBytes
 	}
@@ -149,7 +151,7 @@ func TestOnlyAConnectionThatIsSlowerThanItsSiblingsIsReplaced(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c := newContent(1, size)
 				var opened atomic.Int64
-				list := newSourceList(slog.New(slog.DiscardHandler), nil)
+				list := diskless().newSourceList(nil)
 				list.add(sourcesOf("", opener(func(ctx context.Context, off, n int64) (Part, error) {
 					s := test.others
 					if opened.Add(1) == 1 {
@@ -180,7 +182,7 @@ func TestOnAFullLinkOnlyAFarSlowerConnectionIsReplaced(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c := newContent(1, size)
 			var opened atomic.Int64
-			list := newSourceList(slog.New(slog.DiscardHandler), nil)
+			list := diskless().newSourceList(nil)
 			list.add(sourcesOf("", opener(func(ctx context.Context, off, n int64) (Part, error) {
 				nth := opened.Add(1)
 				if nth > 1 {
