@@ -45,7 +45,6 @@ type Hub struct {
 	commits  int
 	pageSize int
 	urlKey   string
-	urlLife  time.Duration
 	mounts   map[string]http.Handler
 	faults   []*Fault
 	quotas   map[Class]*quota
@@ -67,7 +66,7 @@ func Start(t TB) *Hub {
 // StartMirror is Start for a Hub that differs from the real one as m says.
 func StartMirror(t TB, m Mirror) *Hub {
 	t.Helper()
-	h, err := NewMirror(m)
+	h, err := newHub(m, "127.0.0.1", "127.0.0.2")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,13 +74,8 @@ func StartMirror(t TB, m Mirror) *Hub {
 	return h
 }
 
-// New runs an empty Hub. The caller closes it.
-func New() (*Hub, error) { return NewMirror(Mirror{}) }
-
-// NewMirror is New for a Hub that differs from the real one as m says.
-func NewMirror(m Mirror) (*Hub, error) { return newHub(m, "127.0.0.1", "127.0.0.2") }
-
-// NewAt is New on two other addresses of this host, for clients in other network namespaces.
+// NewAt runs an empty Hub on two addresses of this host, for clients in other
+// network namespaces. The caller closes it.
 func NewAt(hubIP, cdnIP string) (*Hub, error) { return newHub(Mirror{}, hubIP, cdnIP) }
 
 func newHub(m Mirror, hubIP, cdnIP string) (*Hub, error) {
@@ -93,7 +87,6 @@ func newHub(m Mirror, hubIP, cdnIP string) (*Hub, error) {
 		mounts:   map[string]http.Handler{},
 		pageSize: 1000,
 		urlKey:   rand.Text(),
-		urlLife:  50 * time.Minute,
 		quotas:   map[Class]*quota{API: {limit: ampleQuota, window: 5 * time.Minute}, Resolve: {limit: ampleQuota, window: 5 * time.Minute}},
 	}
 	for _, host := range []struct {
@@ -165,12 +158,8 @@ func (h *Hub) SetPageSize(entries int) {
 	h.pageSize = entries
 }
 
-// SetURLLife sets how long CDN URLs signed from now on are good for.
-func (h *Hub) SetURLLife(life time.Duration) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.urlLife = life
-}
+// urlLife is how long a signed CDN URL is good for.
+const urlLife = 50 * time.Minute
 
 // ExpireURLs makes the CDN answer 403 to every URL signed so far.
 func (h *Hub) ExpireURLs() {

@@ -172,11 +172,6 @@ func (r *Repo) SetBranch(branch, revision string) *Repo {
 	return r.change(func() { r.refs[branchRef(branch)] = r.mustLookup(revision) })
 }
 
-// DeleteBranch removes a branch or "refs/pr/N"; its commits stay.
-func (r *Repo) DeleteBranch(branch string) *Repo {
-	return r.change(func() { delete(r.refs, branchRef(branch)) })
-}
-
 // Tag creates or moves a tag.
 func (r *Repo) Tag(tag, revision string) *Repo {
 	return r.change(func() { r.refs["refs/tags/"+tag] = r.mustLookup(revision) })

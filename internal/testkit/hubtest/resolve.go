@@ -97,9 +97,7 @@ func (h *Hub) signURL(path string) string { return h.signRange(path, "") }
 // signRange signs a URL that serves only span, unless that is "". Seven projects
 // report this of the Hub's CDN, for a file that was resolved with a Range.
 func (h *Hub) signRange(path, span string) string {
-	h.mu.RLock()
-	expires := time.Now().Add(h.urlLife + time.Second - 1).Unix()
-	h.mu.RUnlock()
+	expires := time.Now().Add(urlLife + time.Second - 1).Unix()
 	return fmt.Sprintf("%s%s?Expires=%d&Range=%s&Signature=%s", h.CDNURL, escapePath(path), expires, url.QueryEscape(span), h.signature(path+span, expires))
 }
 
