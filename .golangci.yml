@@ -79,7 +79,7 @@ linters:
         link:
           files: ["**/internal/link/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, hfcache/internal/api, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage$, hfcache/storage/digest, hfcache/storage/dir]
+          allow: [$gostd, hfcache/internal/api, hfcache/internal/hub, hfcache/internal/lru, hfcache/storage$, hfcache/storage/digest, hfcache/storage/dir, hfcache/storage/hfhome]
         node:
           files: ["$all", "!**/cmd/hfcache/*.go", "!$test"]
           deny:

@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
 	"syscall"
 
 	"hfcache/internal/hub"
 	"hfcache/storage/dir"
+	"hfcache/storage/hfhome"
 )
 
 // markerPath holds a folder's identity, as the target of a symbolic link. The
@@ -45,9 +45,7 @@ func identify(open opener) (string, error) {
 	return d.Readlink(markerPath)
 }
 
-func repoFolder(repo hub.Repo) string {
-	return string(repo.Kind) + "--" + strings.ReplaceAll(repo.ID, "/", "--")
-}
+func repoFolder(repo hub.Repo) string { return hfhome.FolderName(string(repo.Kind), repo.ID) }
 
 // blobPath is where the client looks for the content before it downloads.
 func (f File) blobPath() string { return path.Join(repoFolder(f.Repo), "blobs", f.ETag) }
