@@ -116,7 +116,7 @@ func (s *Store) scan() (found scanResult, garbage []string) {
 	// Files move from these folders into blobs, so in this order none is missed.
 	used := int64(9 * dir.BlockSize) // the root with its folders and small files
 	for _, folder := range []string{"tmp", "partial", "index", "records"} {
-		_ = dir.EachEntry(s.Dir.Path(folder), func(info fs.FileInfo) error { // see treeUse
+		_ = dir.EachEntry(s.Dir.Path(folder), func(info fs.FileInfo) error { // a folder that cannot be read counts as empty
 			path := s.Dir.Path(folder, info.Name())
 			bytes, changed := s.Dir.Use(path, info)
 			if used += bytes; !ownName.MatchString(info.Name()) {

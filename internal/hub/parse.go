@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// ErrUnsatisfiable means that a range starts beyond the end of the file.
-var ErrUnsatisfiable = errors.New("the range starts beyond the end of the file")
+// errUnsatisfiable means that a range starts beyond the end of the file.
+var errUnsatisfiable = errors.New("the range starts beyond the end of the file")
 
 // Range is the part of a file that a request asks for.
 type Range struct {
@@ -48,7 +48,7 @@ func ParseRange(header string, size int64) (Range, error) {
 		}
 	}
 	if start == size {
-		return Range{}, ErrUnsatisfiable
+		return Range{}, errUnsatisfiable
 	}
 	return Range{Off: start, Len: end - start, Partial: true, Open: open}, nil
 }

@@ -130,7 +130,7 @@ func TestParseRange(t *testing.T) {
 		}
 	}
 	for _, header := range []string{"bytes=100-", "bytes=-0", "bytes=99999999999999999999-"} {
-		if _, err := ParseRange(header, 100); !errors.Is(err, ErrUnsatisfiable) {
+		if _, err := ParseRange(header, 100); !errors.Is(err, errUnsatisfiable) {
 			t.Errorf("%q: got %v", header, err)
 		}
 	}

@@ -29,9 +29,9 @@ func PlainText(s string) string {
 	return s
 }
 
-// MarkdownText makes untrusted text inert in a Markdown table cell or after
+// markdownText makes untrusted text inert in a Markdown table cell or after
 // other text on a line: no markup, HTML or link, and no way out of the cell.
-func MarkdownText(s string) string {
+func markdownText(s string) string {
 	s = PlainText(s)
 	var out strings.Builder
 	for i, r := range s {

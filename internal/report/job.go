@@ -38,8 +38,8 @@ func writeFigures(out *strings.Builder, u api.Usage) {
 	}
 }
 
-// Gaps says what a report does not name, or "".
-func Gaps(r api.Report) string {
+// leftOut says what a report does not name, or "".
+func leftOut(r api.Report) string {
 	var hidden string
 	if r.HiddenFiles > 0 {
 		hidden = Count(r.HiddenFiles, "file", "files") + " of private or gated repos"
@@ -101,9 +101,9 @@ func remarks(r api.Report) (lines []string, more int) {
 // closing says what has been left out.
 func closing(r api.Report, more int) string {
 	if more += max(0, len(r.Missed)-listed) + max(0, len(r.Failed)-listed); more > 0 {
-		return strings.TrimSpace(fmt.Sprintf("And %d more: see --json. %s", more, Gaps(r)))
+		return strings.TrimSpace(fmt.Sprintf("And %d more: see --json. %s", more, leftOut(r)))
 	}
-	return Gaps(r)
+	return leftOut(r)
 }
 
 func failureText(f api.Failure) string {
@@ -145,5 +145,5 @@ func JobMarkdown(r api.Report) string {
 	for _, line := range lines {
 		fmt.Fprintf(&bullets, "- %s\n", ClippedMarkdown(line))
 	}
-	return blocks("### hfcache: job "+MarkdownText(r.Job), figures(r.Usage).Markdown(), failed.Markdown(), missed.Markdown(), bullets.String(), closing(r, more))
+	return blocks("### hfcache: job "+markdownText(r.Job), figures(r.Usage).Markdown(), failed.Markdown(), missed.Markdown(), bullets.String(), closing(r, more))
 }

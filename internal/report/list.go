@@ -40,7 +40,7 @@ func List(r api.Report, own OwnCopies) (list string, doubts []string) {
 	if unseen && r.LinkedFiles == 0 {
 		doubts = append(doubts, "The job's HF_HOME is not at hand, so files that a snapshot took from there are missing: write the list where the job ran.")
 	}
-	if gaps := Gaps(r); gaps != "" {
+	if gaps := leftOut(r); gaps != "" {
 		doubts = append(doubts, gaps)
 	}
 	if r.PassedThrough > 0 {

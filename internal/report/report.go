@@ -58,13 +58,13 @@ func join(cells []string, separator string, escape func(string) string) string {
 	return strings.Join(escaped, separator)
 }
 
-// ClippedMarkdown is MarkdownText of the first 1,000 bytes, since a step summary's size is limited.
+// ClippedMarkdown is markdownText of the first 1,000 bytes, since a step summary's size is limited.
 func ClippedMarkdown(text string) string {
 	const limit = 1000
 	if len(text) > limit {
 		text = strings.ToValidUTF8(text[:limit], "") + "…"
 	}
-	return MarkdownText(text)
+	return markdownText(text)
 }
 
 // First returns up to n items.

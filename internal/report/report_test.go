@@ -15,7 +15,7 @@ func TestUntrustedTextStaysText(t *testing.T) {
 		"a ##[error]b":                 {"a ## [error]b", `a \#\# \[error\]b`},
 		"a|<b>&_c_ `d` ![e](http://f)": {"a|<b>&_c_ `d` ![e](http://f)", "a\\|&lt;b&gt;&amp;\\_c\\_ \\`d\\` !\\[e\\](http\\://f)"},
 	} {
-		if got := [2]string{PlainText(text), MarkdownText(text)}; got != want {
+		if got := [2]string{PlainText(text), markdownText(text)}; got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}
