@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"hfcache/storage"
 	"hfcache/storage/digest"
 )
 
@@ -29,6 +30,7 @@ type audit struct {
 	hasher   *digest.Hasher
 	hashed   int64
 	verified bool
+	closed   bool  // it has been compared with the stored blob, and dropped
 	exposed  bool  // unverified bytes have gone to a client
 	err      error // once set, the audit has been dropped
 
@@ -71,7 +73,7 @@ func (s *Filler) auditOf(b digest.Blob) *audit {
 
 // keep counts the audit as recently used, at its present size. The caller holds a.mu.
 func (a *audit) keep() {
-	if a.err == nil {
+	if a.err == nil && !a.closed {
 		a.filler.audits.Put(a.blob, a, min((8+len(a.sums))<<10, auditBytes*3/4))
 	}
 }
@@ -173,25 +175,80 @@ func (s *Filler) closeAudit(b digest.Blob, content io.ReaderAt) bool {
 	if !ok {
 		return true
 	}
-	buf := getBuffer()
-	defer putBuffer(buf)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	agrees := func(p partial) bool {
-		_, err := content.ReadAt(buf[:p.len], p.off)
-		return err == nil && a.sum(buf[:p.len]) == p.sum
+	good := a.compare(content, 0, b.Size)
+	a.closed = true
+	s.audits.Delete(b)
+	return good
+}
+
+// settle checks a range that has passed while its blob was being stored. The client
+// gets its other ranges from the disk, so no later check would come in time.
+func (a *audit) settle(off, end int64) error {
+	s := a.filler
+	a.mu.Lock()
+	verified, closed := a.verified, a.closed
+	a.mu.Unlock()
+	if verified || !closed && s.store.Stalled() {
+		return nil
 	}
-	good := !slices.ContainsFunc(a.partials, func(p partial) bool { return !agrees(p) })
+	content, done := s.verifiedContent(a.blob)
+	if content == nil && closed {
+		s.store.Taint(a.blob.Key) // it was lost as soon as it was stored
+		return storage.ErrTainted
+	} else if content == nil {
+		return nil
+	}
+	defer done()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.compare(content, off/blockSize*blockSize, end)
+	return a.err
+}
+
+// verifiedContent returns a blob that is stored or only has to be published, or nil.
+func (s *Filler) verifiedContent(b digest.Blob) (_ io.ReaderAt, done func()) {
+	if f := s.running(b); f != nil {
+		f.mu.Lock()
+		data := f.accepted
+		f.mu.Unlock()
+		if data != nil {
+			return data, f.leave
+		}
+		f.leave()
+	}
+	file, err := s.store.OpenBlob(b)
+	if err != nil {
+		return nil, nil
+	}
+	return file, func() { _ = file.Close() }
+}
+
+// compare reports whether the blocks that have passed, of those that begin from off to
+// end, agree with verified content. If not, it taints the blob. The caller holds a.mu.
+func (a *audit) compare(content io.ReaderAt, off, end int64) bool {
+	buf := getBuffer()
+	defer putBuffer(buf)
+	differs := func(p partial) bool {
+		if p.sum == 0 || p.off < off || p.off >= end {
+			return false
+		}
+		_, err := content.ReadAt(buf[:p.len], p.off)
+		return err != nil || a.sum(buf[:p.len]) != p.sum
+	}
+	bad := slices.ContainsFunc(a.partials, differs)
 	for number, page := range a.sums {
 		for i, sum := range page {
-			off := number*pageSpan + int64(i)*blockSize
-			good = good && (sum == 0 || agrees(partial{span{off, min(blockSize, b.Size-off)}, sum}))
+			at := number*pageSpan + int64(i)*blockSize
+			bad = bad || differs(partial{span{at, min(blockSize, a.blob.Size-at)}, sum})
 		}
 	}
-	if s.audits.Delete(b); !good {
+	if bad {
 		a.err = digest.ErrCorrupt
-		s.store.Counters.HashFailures.Add(1)
-		s.store.Taint(b.Key)
+		a.filler.audits.Delete(a.blob)
+		a.filler.store.Counters.HashFailures.Add(1)
+		a.filler.store.Taint(a.blob.Key)
 	}
-	return good
+	return !bad
 }

@@ -95,3 +95,69 @@ func TestWhatAFailedFillHasSentIsCheckedWithTheRest(t *testing.T) {
 		_ = writer.CloseWithError(fs.ErrNotExist)
 	}
 }
+
+// flipped is c with a wrong byte at the start of each Part, which comes once release is closed.
+func flipped(c *content, release <-chan struct{}) opener {
+	return func(_ context.Context, off, n int64) (Part, error) {
+		<-release
+		data := slices.Clone(c.bytes[off : off+n])
+		data[0] ^= 1
+		return Part{io.NopCloser(bytes.NewReader(data)), off, n}, nil
+	}
+}
+
+func TestAProbeThatOutlastsItsBlobsFillIsChecked(t *testing.T) {
+	for _, bad := range []bool{false, true} {
+		s, c, release := open(t, storage.Config{}), newContent(1, 2*mib), make(chan struct{})
+		var src Source = opener(func(ctx context.Context, off, n int64) (Part, error) {
+			<-release
+			return c.Open(ctx, off, n)
+		})
+		if bad {
+			src = flipped(c, release)
+		}
+		must(t, c.read(t.Context(), s, c.source(), blockSize, 10))
+		probe, err := s.Read(t.Context(), storage.Request{Blob: c.Blob, Len: 1000}, Miss{Sources: sourcesOf("", src)})
+		must(t, err)
+		must(t, c.read(t.Context(), s, c.source(), 1000, c.Size-1000))
+		close(release)
+		if _, err := drain(probe); bad && !isBadContent(err) || !bad && err != nil {
+			t.Errorf("with a bad byte: %v; the probe ends with %v", bad, err)
+		}
+	}
+}
+
+// The client reads the tail, then most of the blob, and last a small gap between them.
+func TestASmallRangeThatClosesTheLastGapWaitsForTheHash(t *testing.T) {
+	const gap, tail = 2 * mib, 2*mib + 3*blockSize
+	for name, cfg := range map[string]storage.Config{"stored": {}, "passed through": {MaxSize: storage.Amount{Bytes: mib}}} {
+		s, c, release := open(t, cfg), newContent(1, tail+1000), make(chan struct{})
+		get := func(src Source, off, end int64) error {
+			body, err := s.Read(t.Context(), storage.Request{Blob: c.Blob, Off: off, Len: end - off}, Miss{Sources: sourcesOf("", src)})
+			if off == gap {
+				close(release)
+			}
+			if err == nil {
+				_, err = drain(body)
+			}
+			return err
+		}
+		must(t, get(c, tail, c.Size))
+		must(t, get(opener(func(_ context.Context, off, n int64) (Part, error) {
+			data := slices.Clone(c.bytes[off : off+n])
+			data[0] ^= 1
+			return Part{io.NopCloser(io.MultiReader(bytes.NewReader(data[:gap]), gate(release), bytes.NewReader(data[gap:]))), off, n}, nil
+		}), 0, gap))
+		if err := get(c, gap, tail); !isBadContent(err) {
+			t.Errorf("%s: the last range ends with %v", name, err)
+		}
+	}
+}
+
+// gate is an empty reader that waits until it is closed.
+type gate <-chan struct{}
+
+func (g gate) Read([]byte) (int, error) {
+	<-g
+	return 0, io.EOF
+}

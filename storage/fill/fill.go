@@ -60,6 +60,7 @@ type fill struct {
 
 	mu       sync.Mutex
 	data     *os.File
+	accepted *os.File // has the right hash; set before the audit is closed, and so before verified
 	journal  *journal // nil when data is the published blob
 	got      []int64  // per chunk, the bytes that readers may see
 	seen     []view   // the earlier data and got, if a client may have had some of them
@@ -175,6 +176,9 @@ func (f *fill) advance(chunk int, n int64) {
 
 // accept releases the last byte.
 func (f *fill) accept(data *os.File) {
+	f.mu.Lock()
+	f.accepted = data
+	f.mu.Unlock()
 	headAgrees := f.filler.store.CheckHead(f.blob.Key, data)
 	spoiled := !f.filler.closeAudit(f.blob, data) || !headAgrees
 	f.mu.Lock()

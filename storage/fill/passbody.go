@@ -43,6 +43,9 @@ func (s *Filler) pass(ctx context.Context, req storage.Request, from Sources, pr
 		if err == nil && !probe && req.Key.Checkable() && (req.Size <= ProbeSize || s.mayComplete(req)) {
 			err = b.finishAudit(own)
 		}
+		if err == nil {
+			err = b.audit.settle(req.Off, req.Off+req.Len)
+		}
 		if errors.Is(err, digest.ErrCorrupt) {
 			own.list.reject()
 		}

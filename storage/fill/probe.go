@@ -23,10 +23,9 @@ func (s *Filler) isProbe(req storage.Request) bool {
 	if req.Len > ProbeSize || req.Size <= ProbeSize || !req.Began.IsZero() {
 		return false
 	}
-	// The tail may be the last part of a download in ranges, or of a broken one.
-	// That must wait for the hash, or the client would succeed unchecked.
-	end := req.Off + req.Len
-	tail := end == req.Size
+	// The tail, or what joins up with a probe of it, may be the last part of a download in
+	// ranges, or of a broken one. That must wait for the hash, or the client would succeed unchecked.
+	end, tail := req.Off+req.Len, s.mayComplete(req)
 	if tail {
 		time.Sleep(tailDelay)
 	}
@@ -44,15 +43,15 @@ func (s *Filler) isProbe(req storage.Request) bool {
 	} else if _, err := os.Stat(s.fillFolder(req.Blob)); err == nil && tail {
 		return false
 	}
-	return s.auditOf(req.Blob).admitProbe(req)
+	return s.auditOf(req.Blob).admitProbe(req, tail)
 }
 
 // admitProbe notes a small range, unless it is part of reading the blob: as one of
 // very many, of a run, or as the end of a download that is passing through.
-func (a *audit) admitProbe(req storage.Request) bool {
+func (a *audit) admitProbe(req storage.Request, tail bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if tail := req.Off+req.Len == req.Size; tail && !a.passed.IsZero() && (req.Resume || time.Since(a.passed) < storage.TaintWindow) {
+	if tail && !a.passed.IsZero() && (req.Resume || time.Since(a.passed) < storage.TaintWindow) {
 		return false
 	}
 	if slices.Contains(a.probes, span{req.Off, req.Len}) {
