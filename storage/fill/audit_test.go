@@ -56,7 +56,7 @@ func TestNoClientCompletesAWrongBlobThatIsNotStored(t *testing.T) {
 	})
 }
 
-func TestWhatAFailedFillHasSentIsCheckedWithTheRest(t *testing.T) {
+func TestWhatAStuckFillHasSentIsCheckedWithTheRest(t *testing.T) {
 	const sent = mib + 12345
 	for _, badAt := range []int{-1, 5, sent - 5} {
 		s, c := open(t, storage.Config{}), newContent(1, 3*mib)
@@ -83,11 +83,7 @@ func TestWhatAFailedFillHasSentIsCheckedWithTheRest(t *testing.T) {
 		_, err = drain(body)
 		must(t, err)
 
-		// This is how a fill ends whose disk has failed.
-		f := s.running(c.Blob)
-		f.handOver()
-		f.leave()
-		s.auditOf(c.Blob).foundNoRoom()
+		s.auditOf(c.Blob).foundNoRoom() // the rest passes through, as when the disk has stalled
 		err = c.read(t.Context(), s, src, sent, c.Size-sent)
 		if badAt < 0 && err != nil || badAt >= 0 && !isBadContent(err) {
 			t.Errorf("with a bad byte at %d, the rest ends with %v", badAt, err)

@@ -122,6 +122,13 @@ func (b *passBody) finishAudit(own *rangeReader) error {
 	case <-own.ctx.Done():
 		return context.Cause(own.ctx)
 	}
+	if b.req.Len < b.req.Size {
+		// The client's other ranges may have come from a fill that is stuck on its disk.
+		if f := a.filler.running(a.blob); f != nil {
+			f.handOver()
+			f.leave()
+		}
+	}
 	from, failure := a.unchecked()
 	if failure != nil {
 		return failure
