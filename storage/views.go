@@ -14,16 +14,16 @@ import (
 
 // ViewInfo describes a view.
 type ViewInfo struct {
-	Name, Dir, Job string
-	Running        bool // a process holds it
-	Keys           []digest.Key
+	Job     string
+	Running bool // a process holds it
+	Keys    []digest.Key
 }
 
 // Views lists the views, but for the empty folders that a stopped cache leaves.
 func (s *Store) Views() ([]ViewInfo, error) {
 	var views []ViewInfo
 	err := s.eachView(func(v *View) {
-		info := ViewInfo{Name: v.Name(), Dir: v.path(), Job: v.cfg.Job, Keys: v.keys()}
+		info := ViewInfo{Job: v.cfg.Job, Keys: v.keys()}
 		if lock, err := os.Open(v.path(viewLock)); err == nil {
 			info.Running = !dir.TryLock(lock, syscall.LOCK_SH)
 			_ = lock.Close()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"path"
@@ -151,14 +150,13 @@ func (f *Fleet) Bind(ctx context.Context, b Binding, local func(Binding) Binding
 // Answer is what one member said.
 type Answer struct {
 	Addr   string
-	Status int
+	Status int // 0 if it said nothing
 	Body   []byte
-	Err    error // if it said nothing
 }
 
 // Gather gets target, an escaped path and query, from every other member with a caller's token.
 func (f *Fleet) Gather(ctx context.Context, target, token string) []Answer {
-	ctx, cancel := context.WithTimeoutCause(ctx, gatherTimeout, fmt.Errorf("no answer within %s", gatherTimeout))
+	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
 	defer cancel()
 	members := slices.DeleteFunc(slices.Clone(f.Members()), f.IsSelf)
 	answers := make([]Answer, len(members))
@@ -171,32 +169,32 @@ func (f *Fleet) Gather(ctx context.Context, target, token string) []Answer {
 			return nil
 		})
 	}
-	_ = group.Wait() // each answer holds its own error
+	_ = group.Wait() // none fails
 	// An address may have turned out to be this cache's own.
 	return slices.DeleteFunc(answers, func(a Answer) bool { return f.IsSelf(a.Addr) })
 }
 
 func (f *Fleet) get(ctx context.Context, addr, target, token string, size *atomic.Int64) Answer {
 	if f.isDown(addr) {
-		return Answer{Addr: addr, Err: errors.New("it is down")}
+		return Answer{Addr: addr}
 	}
 	ctx, done := f.checkAfter(ctx, addr)
 	defer done()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+target, nil)
 	if err != nil {
-		return Answer{Addr: addr, Err: err}
+		return Answer{Addr: addr}
 	}
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	resp, err := f.transport.RoundTrip(req)
 	if err != nil {
-		return Answer{Addr: addr, Err: err}
+		return Answer{Addr: addr}
 	}
 	defer resp.Body.Close()
 	if resp.ContentLength < 0 || size.Add(resp.ContentLength) > maxGathered {
-		return Answer{Addr: addr, Err: fmt.Errorf("the members' answers are larger than %d MiB together", maxGathered>>20)}
+		return Answer{Addr: addr}
 	}
-	body, err := io.ReadAll(resp.Body)
-	return Answer{Addr: addr, Status: resp.StatusCode, Body: body, Err: err}
+	body, _ := io.ReadAll(resp.Body) // one that is cut short does not decode
+	return Answer{Addr: addr, Status: resp.StatusCode, Body: body}
 }
