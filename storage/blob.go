@@ -77,9 +77,9 @@ func LocalBlob(root, key string) (path string, ok bool) {
 
 func aliasRecord(k digest.Key) string { return "aliases/" + string(k) }
 
-// Resolve returns the key that k's content is or would be stored under, or ""
+// resolve returns the key that k's content is or would be stored under, or ""
 // if that is not known yet.
-func (s *Store) Resolve(k digest.Key) digest.Key {
+func (s *Store) resolve(k digest.Key) digest.Key {
 	if !k.Valid() {
 		return ""
 	}
@@ -99,7 +99,7 @@ func (s *Store) Has(b digest.Blob) bool {
 }
 
 func (s *Store) stat(k digest.Key) (fs.FileInfo, bool) {
-	if k = s.Resolve(k); k == "" {
+	if k = s.resolve(k); k == "" {
 		return nil, false
 	}
 	info, err := os.Stat(blobPath(s.cfg.Dir, k))
@@ -147,7 +147,7 @@ func (s *Store) findForReading(b digest.Blob) (*stored, error) {
 }
 
 func (s *Store) load(k digest.Key) (*stored, error) {
-	if k = s.Resolve(k); k == "" {
+	if k = s.resolve(k); k == "" {
 		return nil, fs.ErrNotExist
 	}
 	st := &stored{key: k, path: blobPath(s.cfg.Dir, k)}
@@ -284,7 +284,7 @@ func (s *Store) noteChecked(path string, info fs.FileInfo) error {
 // publish moves the verified file at from into the store as key, which name
 // leads to. The file's space must have been reserved.
 func (s *Store) publish(from string, info fs.FileInfo, name, key digest.Key) error {
-	if name != key && s.Resolve(name) != key {
+	if name != key && s.resolve(name) != key {
 		if err := s.PutRecord(aliasRecord(name), []byte(key)); err != nil {
 			return err
 		}
@@ -328,7 +328,7 @@ type BlobInfo struct {
 
 // Info describes the blob that k leads to, if it is cached.
 func (s *Store) Info(k digest.Key) (BlobInfo, bool) {
-	k = s.Resolve(k)
+	k = s.resolve(k)
 	info, ok := s.stat(k)
 	if !ok {
 		return BlobInfo{}, false

@@ -104,7 +104,7 @@ func (s *Store) heldBlobs() map[digest.Key]bool {
 			if key.IsAlias() {
 				c.until = time.Time{} // where it leads is known only once it is cached
 			}
-			if key = s.Resolve(key); key != "" {
+			if key = s.resolve(key); key != "" {
 				c.held[key] = c.held[key] || pinned
 			}
 		}

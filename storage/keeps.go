@@ -44,7 +44,7 @@ func (s *Store) Plan(blobs []digest.Blob) (Plan, error) {
 		if inPlan[b.Key] {
 			continue
 		}
-		inPlan[b.Key], inPlan[s.Resolve(b.Key)] = true, true
+		inPlan[b.Key], inPlan[s.resolve(b.Key)] = true, true
 		cost := dir.RoundUp(b.Size) + dir.BlockSize
 		if info, cached := s.stat(b.Key); cached {
 			plan.Cached += b.Size
@@ -128,7 +128,7 @@ func KeepName(id string) string { return holdName("id\x00" + id) }
 // marks the cached ones used, so that the plan's own downloads evict them last.
 func (s *Store) Keep(plan Plan, opts KeepOptions) error {
 	for _, key := range plan.all {
-		if key = s.Resolve(key); key != "" {
+		if key = s.resolve(key); key != "" {
 			(&stored{path: blobPath(s.cfg.Dir, key)}).touch()
 		}
 	}

@@ -41,7 +41,7 @@ func (ch *chooser) dataset(d Dataset) {
 		ch.doubtf("offline, the datasets library does not load it from --hf-home: run this test with a cache as its Hub, as in `hfcache run`")
 	}
 	all := ch.all()
-	small := ch.size(all) <= SmallSize
+	small := ch.size(all) <= smallSize
 	if small && d.WholeIfSmall {
 		ch.take(all...)
 		return

@@ -58,7 +58,7 @@ func (ch *chooser) draftFolder(m Model) {
 
 // otherWeights deals with the weights outside the main set, such as heads, which
 // only the model's class knows whether to load. It takes the smallest up to
-// SmallSize, and doubts the rest.
+// smallSize, and doubts the rest.
 func (ch *chooser) otherWeights(m Model, ignore hub.Patterns) {
 	known := map[string]bool{}
 	shards, _ := ch.indexed()
@@ -76,7 +76,7 @@ func (ch *chooser) otherWeights(m Model, ignore hub.Patterns) {
 	for _, file := range others {
 		if m.DraftMethod != "" && draftHead.MatchString(file) {
 			ch.take(file)
-		} else if total += ch.size([]string{file}); total <= SmallSize {
+		} else if total += ch.size([]string{file}); total <= smallSize {
 			ch.take(file)
 		} else {
 			large = append(large, file)

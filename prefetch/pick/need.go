@@ -115,7 +115,7 @@ type Model struct {
 type Dataset struct {
 	Subset, Split string
 	AllSplits     bool // the job downloads the whole subset before it reads Split
-	WholeIfSmall  bool // a repo within SmallSize is taken whole, as the job's part is not certain
+	WholeIfSmall  bool // a repo within smallSize is taken whole, as the job's part is not certain
 }
 
 // Narrowed reports whether n says which files it wants, apart from Exclude.

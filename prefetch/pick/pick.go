@@ -16,8 +16,8 @@ import (
 // MaxReadSize is the size of the largest index, config or dataset card that is read.
 const MaxReadSize = 256 << 20
 
-// SmallSize is how much is fetched for a need without knowing that the job loads it.
-const SmallSize = 256 << 20
+// smallSize is how much is fetched for a need without knowing that the job loads it.
+const smallSize = 256 << 20
 
 // Commit is what a choice is made from.
 type Commit struct {
@@ -161,11 +161,11 @@ func (ch *chooser) leaveOut(files []string, format string, args ...any) {
 // guess takes a repo that only an unknown key names, if it is small.
 func (ch *chooser) guess() {
 	all := ch.all()
-	if ch.size(all) <= SmallSize {
+	if ch.size(all) <= smallSize {
 		ch.take(all...)
 		return
 	}
-	if small := ch.matching(isSmall); ch.size(small) <= SmallSize {
+	if small := ch.matching(isSmall); ch.size(small) <= smallSize {
 		ch.take(small...)
 	}
 	ch.leaveOut(all, "the unknown key %s seems to name it, and at %s it is too large to fetch on a guess: if the job loads it, name %s on the command line or in a list",

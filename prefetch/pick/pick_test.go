@@ -27,7 +27,7 @@ func commit(names string, contents map[string]string) Commit {
 	for _, path := range paths {
 		c.Files = append(c.Files, api.File{Path: path, Size: 1e6})
 		if strings.Contains(path, "big") || strings.HasSuffix(path, ".parquet") {
-			c.Files[len(c.Files)-1].Size = SmallSize + 1
+			c.Files[len(c.Files)-1].Size = smallSize + 1
 		}
 	}
 	return c

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 )
 
-// MaxSize is the size of the largest file that is read.
-const MaxSize = 64 << 20
+// maxSize is the size of the largest file that is read.
+const maxSize = 64 << 20
 
 // File is decoded text: UTF-8, with "\n" line ends and no byte order mark.
 type File struct {
@@ -38,12 +38,12 @@ func Open(path string) (File, error) {
 // Read decodes UTF-8, UTF-16 or UTF-32, and takes anything else for
 // Windows-1252. name is what errors call the file.
 func Read(name string, r io.Reader) (File, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	raw, err := io.ReadAll(io.LimitReader(r, maxSize+1))
 	if err != nil {
 		return File{}, fmt.Errorf("read %s: %w", name, err)
 	}
-	if len(raw) > MaxSize {
-		return File{}, fmt.Errorf("%s is larger than the limit of %d MiB: is it the right file?", name, MaxSize>>20)
+	if len(raw) > maxSize {
+		return File{}, fmt.Errorf("%s is larger than the limit of %d MiB: is it the right file?", name, maxSize>>20)
 	}
 	decoded, err := detect(raw).NewDecoder().Bytes(raw)
 	if err != nil {
