@@ -105,16 +105,12 @@ func flipped(c *content, release <-chan struct{}) opener {
 func TestAProbeThatOutlastsItsBlobsFillIsChecked(t *testing.T) {
 	for _, bad := range []bool{false, true} {
 		s, c, release := open(t, storage.Config{}), newContent(1, 2*mib), make(chan struct{})
-		var src Source = opener(func(ctx context.Context, off, n int64) (Part, error) {
-			<-release
-			return c.Open(ctx, off, n)
-		})
+		src := gated(c, 0, release)
 		if bad {
-			src = flipped(c, release)
+			src = sourcesOf("", flipped(c, release))
 		}
 		must(t, c.read(t.Context(), s, c.source(), blockSize, 10))
-		probe, err := s.Read(t.Context(), storage.Request{Blob: c.Blob, Len: 1000}, Miss{Sources: sourcesOf("", src)})
-		must(t, err)
+		probe := c.begin(t, s, src, 0, 1000)
 		must(t, c.read(t.Context(), s, c.source(), 1000, c.Size-1000))
 		close(release)
 		if _, err := drain(probe); bad && !isBadContent(err) || !bad && err != nil {
