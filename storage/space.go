@@ -191,13 +191,14 @@ func (s *Store) reserveMetadata(bytes int64) error {
 	if b := s.Dir.Account(bytes); bytes < 0 || b.Used <= l.blobLimit {
 		return nil
 	}
+	s.Dir.Account(-bytes) // making room may scan, which would not find them
 	s.evictor.mu.Lock()
 	defer s.evictor.mu.Unlock()
-	if s.makeRoom(0) || s.Dir.Account(0).Used <= l.maxSize-4*dir.BlockSize {
-		return nil
+	if !s.makeRoom(bytes) && s.Dir.Account(0).Used+bytes > l.maxSize-4*dir.BlockSize {
+		return dir.ErrNoSpace
 	}
-	s.Dir.Account(-bytes)
-	return dir.ErrNoSpace
+	s.Dir.Account(bytes)
+	return nil
 }
 
 // MaxBlob is the size above which no blob is stored, whatever is evicted.
