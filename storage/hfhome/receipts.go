@@ -146,7 +146,11 @@ func (f *folder) noteFile(r receipt, info fs.FileInfo) error {
 	return f.note(r)
 }
 
-func (f *folder) superseded() int { return f.lines - len(f.files) - len(f.refs) - len(f.snapshots) }
+func (f *folder) superseded() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.lines - len(f.files) - len(f.refs) - len(f.snapshots)
+}
 
 // rewrite saves the receipts that still hold. The home must be locked exclusively.
 func (f *folder) rewrite() error {
