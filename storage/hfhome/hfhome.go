@@ -43,4 +43,4 @@ func parseFolderName(name string) (kind, id string, ok bool) {
 	return kind, strings.Replace(id, "--", "/", 1), known && id != ""
 }
 
-func isCommit(s string) bool { return isHex(s, 40) }
+func isCommit(s string) bool { return isHex(s, 40) || isHex(s, 64) }
