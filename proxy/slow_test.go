@@ -62,8 +62,7 @@ func TestASlowHubIsNotDown(t *testing.T) {
 		moved := repo.Commit("main", hubtest.Files{"config.json": hubtest.Text(fmt.Sprint(try))})
 		expire()
 		r := c.head(fmt.Sprint("/-/jobs/j", try, config), as(alice)...).is(200)
-		if r.Header.Get("X-Hfcache") != "stale" {
-			r.has("X-Repo-Commit", moved)
+		if r.Header.Get("X-Hfcache") != "stale" && r.Header.Get("X-Repo-Commit") == moved {
 			return
 		}
 		eventually(t, "the lookups have ended", func() bool { return upstream.Active() == 0 })

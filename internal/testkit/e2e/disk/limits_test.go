@@ -176,10 +176,12 @@ func TestKeepIsCappedInSize(t *testing.T) {
 	first := harness.Start(t, harness.Command(t, "prefetch", "--endpoint", server.URL, "org/m0", "org/m1"))
 	<-gate.Reached()
 	second := harness.Start(t, harness.Command(t, "prefetch", "--endpoint", server.URL, "org/m2"))
-	server.WaitLog("--max-keep-size")
+	harness.Eventually(t, "both plans", func() bool { return strings.Count(server.Log(), "path=/-/plan") == 2 })
 	gate.Remove()
 	first.Wait().OK(t)
-	second.Wait().OK(t)
+	if result := second.Wait().OK(t); !strings.Contains(result.Stderr, "--max-keep-size") {
+		t.Errorf("no warning: %v", result)
+	}
 
 	site.JSON[collected](s, 1, "gc", "--max-size", "1MiB")
 	s.WantCached(true, m[0], m[1])

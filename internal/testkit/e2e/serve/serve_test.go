@@ -117,7 +117,7 @@ func TestWrongCallsExit2AndNameTheCause(t *testing.T) {
 		"serve --upstream https://me:hunter2/@127.0.0.1:1": "password",
 		"serve --max-size 500":                             "unit",
 		"serve --ref-ttl 5":                                "90s",
-		"serve --connections 0":                            "between",
+		"serve --connections 129":                          "between",
 		"serve --xet maybe":                                "on, off",
 		"serve --lend org/*":                               "HFCACHE_LEND_TOKEN",
 		"serve --tls-cert cert.pem":                        "tls-key",

@@ -2,7 +2,9 @@ package shared
 
 import (
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,8 +38,9 @@ func TestADirectoryThatTheReleaseHasSpoiledHeals(t *testing.T) {
 				public.APIPath() + "/tree/" + commit: "b.txt", public.APIPath() + "/tree/" + commit + "?expand=true": "b.txt",
 			}
 			wrong := func(server *harness.Server) (answers []string) {
-				for path, want := range right {
-					if got := get(server, path, ""); !strings.Contains(got, want) {
+				// Files first: once the release has a listing, it no longer asks for them.
+				for _, path := range slices.Backward(slices.Sorted(maps.Keys(right))) {
+					if got := get(server, path, ""); !strings.Contains(got, right[path]) {
 						answers = append(answers, path+": "+got)
 					}
 				}
