@@ -99,7 +99,7 @@ func (a *audit) beginPassing() error {
 	head := digest.Blob{Key: a.blob.Key.Head(), Size: store.HeadSize(a.blob.Key)}
 	file, err := store.OpenBlob(head)
 	if err != nil {
-		return nil //nolint:nilerr // none is kept
+		return nil // none is kept
 	}
 	defer file.Close()
 	return a.absorb(file, 0, head.Size)
