@@ -177,10 +177,11 @@ func TestVerifyComparesAKeptHeader(t *testing.T) {
 func TestABadProbeIsCaughtWhenAnotherProcessStoresTheFile(t *testing.T) {
 	f := hubtest.Generated(1, 6*mib)
 	upstream, _, c := setup(t, options{}, one(f))
-	upstream.Inject(cdnTimes(1), hubtest.CorruptAt(100))
-	c.get(weights, span(0, 1000)...).is(206)
+	upstream.Inject(cdnTimes(1), hubtest.CorruptAt(f.Size()-100))
+	c.get(weights, span(f.Size()-1000, 1000)...).is(206)
 	other := start(t, upstream.URL, options{dir: c.dir})
 	other.get(weights).holds(f.Bytes())
 	other.settle()
-	c.get(weights, "Range", "bytes=1000-").is(409)
+	c.get(weights, span(0, f.Size()-1000)...).is(409)
+	c.get(weights, span(0, 1)...).is(206)
 }

@@ -20,6 +20,9 @@ const (
 	// TaintMemory is how long a taint can be held against Request.Began.
 	TaintMemory = 2 * time.Hour
 
+	// Before a download from the start, some clients ask for up to firstLook bytes there.
+	firstLook = 1 << 20
+
 	taintFolder = "taints"
 )
 
@@ -40,7 +43,7 @@ func (s *Store) taintPath(k digest.Key) string { return s.Dir.Path("records", ta
 
 // CheckTaint fails if req may continue a download that holds bad bytes.
 func (s *Store) CheckTaint(req Request) error {
-	if req.Off == 0 && req.Began.IsZero() {
+	if req.Off == 0 && req.Began.IsZero() && (req.Len == req.Size || req.Len <= firstLook) {
 		return nil
 	}
 	since := req.Began
