@@ -37,7 +37,7 @@ func (c *Fetcher) sources(f catalog.File) fill.Sources {
 		})
 	}
 	c.fetches.Add(1)
-	sources := fill.Sources{Name: f.Name, Caller: f.Caller.Token + " " + f.Name.String(), Stored: func() { c.upload(f.Blob) }}
+	sources := fill.Sources{Name: f.Name, Caller: f.Caller.Token + " " + f.String(), Stored: func() { c.upload(f.Blob) }}
 	if c.cfg.Peers != nil {
 		sources.List = append(sources.List, c.cfg.Peers.Source(f.Blob))
 	}
