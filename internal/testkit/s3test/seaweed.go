@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/minio/minio-go/v7"
@@ -69,6 +70,15 @@ func Start(ctx context.Context) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Another test's connection may take a free port before the server binds it.
+	for try := 1; ; try++ {
+		if s, err := startOnce(ctx, bin); err == nil || try == 3 || !strings.Contains(err.Error(), "address already in use") {
+			return s, err
+		}
+	}
+}
+
+func startOnce(ctx context.Context, bin string) (*Server, error) {
 	dir, err := os.MkdirTemp("", "seaweed")
 	if err != nil {
 		return nil, err
@@ -77,7 +87,7 @@ func Start(ctx context.Context) (*Server, error) {
 	if err := s.start(ctx, filepath.Join(bin, "weed")); err != nil {
 		log, _ := os.ReadFile(filepath.Join(dir, "log"))
 		s.Close()
-		return nil, fmt.Errorf("start SeaweedFS: %w\n%s", err, log[max(0, len(log)-4000):])
+		return nil, fmt.Errorf("start SeaweedFS: %w\n%s", err, log[max(0, len(log)-16000):])
 	}
 	return s, nil
 }
