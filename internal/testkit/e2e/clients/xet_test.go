@@ -57,18 +57,18 @@ func TestJobScope(t *testing.T) {
 }
 
 // Python refuses a file over 50 GB unless it comes over Xet. This one does not fit
-// in the cache and is never read whole, so its stated digest is never tested.
+// in the cache and is never read to its end, so its stated digest is never tested.
 func TestHugeFile(t *testing.T) {
 	t.Parallel()
-	const sample = 40 << 20
+	const far, sample = 59_900_000_007, 40 << 20
 	r := newRig(t, "--max-size", "1GB")
 	huge := hubtest.Stated(3, 60e9+7, strings.Repeat("5a", 32))
 	repo := r.hub.AddRepo("org/huge", hubtest.Files{"huge.gguf": huge})
 
-	want := fmt.Sprintf("%x", sha256.Sum256(huge.Range(huge.Size()-sample, sample)))
-	got := printed[struct{ Xet, HTTP string }](t, hub2.run(r.job(), "tail", repo.ID(), "huge.gguf", strconv.Itoa(sample)))
+	want := fmt.Sprintf("%x", sha256.Sum256(huge.Range(far, sample)))
+	got := printed[struct{ Xet, HTTP string }](t, hub2.run(r.job(), "stretch", repo.ID(), "huge.gguf", strconv.Itoa(far), strconv.Itoa(sample)))
 	if got.Xet != want || got.HTTP != want {
-		t.Errorf("the far end hashes to %+v, want %s", got, want)
+		t.Errorf("a far stretch hashes to %+v, want %s", got, want)
 	}
 
 	r.hub.Inject(hubtest.Match{}, hubtest.Throttle(20e6)) // bounds what the client writes before it is stopped

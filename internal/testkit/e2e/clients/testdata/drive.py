@@ -124,17 +124,18 @@ def errors(cases: str) -> list[str]:
     return raised
 
 
-def tail(repo: str, name: str, length: str) -> dict[str, str]:
-    """Hashes the end of a file as read over Xet, and over plain HTTP."""
+def stretch(repo: str, name: str, offset: str, length: str) -> dict[str, str]:
+    """Hashes a part of a file as read over Xet, and over plain HTTP."""
     import hf_xet
 
     metadata = hub.get_hf_file_metadata(hub.hf_hub_url(repo, name))
-    start = metadata.size - int(length)
+    start, end = int(offset), int(offset) + int(length)
     group = hf_xet.XetSession().new_download_stream_group(token_refresh_url=metadata.xet_file_data.refresh_route)
     info = hf_xet.XetFileInfo(metadata.xet_file_data.file_hash, metadata.size)
     with hub.HfFileSystem().open(f"{repo}/{name}") as source:
         source.seek(start)
-        return {"xet": sha256(b"".join(group.download_stream(info, start=start))), "http": sha256(source.read())}
+        over_xet = b"".join(group.download_stream(info, start=start, end=end))
+        return {"xet": sha256(over_xet), "http": sha256(source.read(end - start))}
 
 
 ACTIONS: list[Callable[..., Any]] = [
@@ -149,7 +150,7 @@ ACTIONS: list[Callable[..., Any]] = [
     dataset,
     upload,
     errors,
-    tail,
+    stretch,
 ]
 
 if __name__ == "__main__":
