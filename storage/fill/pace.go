@@ -101,13 +101,14 @@ func (m *meter) stop() {
 // crawls notes a read of n bytes, and reports whether to replace the connection.
 // Only the wait for the source counts against it, and not the longest such wait:
 // a slow disk or client is not its fault, and silence has a timer of its own.
-func (m *meter) crawls(n int, waited time.Duration, left int64) bool {
+// One that is costly to replace is judged as on a full link.
+func (m *meter) crawls(n int, waited time.Duration, left int64, costly bool) bool {
 	if m.total.Add(int64(n)); time.Now().Before(m.warm) {
 		return false
 	}
 	m.bytes, m.waited, m.most = m.bytes+int64(n), m.waited+waited, max(m.most, waited)
 	window, ratio := m.window, float64(crawlRatio)
-	if m.pace.link.full() {
+	if costly || m.pace.link.full() {
 		window, ratio = maxWindow, fullRatio
 	}
 	if even := m.most <= m.waited/4; m.waited-m.most < window || !even && m.waited < maxWindow {

@@ -25,9 +25,10 @@ type rangeReader struct {
 	// onlyRanges makes it fail with errNoRanges, and once with errFaulted.
 	onlyRanges, once bool
 
-	from  *source // nil unless part is open
-	part  Part    // what is left of it
-	meter *meter
+	from   *source // nil unless part is open
+	part   Part    // what is left of it
+	ranged bool    // it is no more than was asked for
+	meter  *meter
 }
 
 // extraReader is for a connection beyond a download's first. It stops at any
@@ -92,8 +93,8 @@ func (r *rangeReader) ask(t turn) error {
 	}
 	part.ReadCloser = timer.Receiving(part.ReadCloser)
 	r.from, r.part, r.meter = t.source, part, t.source.pace.start(began)
-	ranged := part.Off == r.off && part.Len <= r.end-r.off
-	if r.list.opened(t.source, ranged); !ranged && r.onlyRanges {
+	r.ranged = part.Off == r.off && part.Len <= r.end-r.off
+	if r.list.opened(t.source, r.ranged); !r.ranged && r.onlyRanges {
 		r.close()
 		return errNoRanges
 	}
@@ -123,24 +124,25 @@ func (r *rangeReader) Read(p []byte) (int, error) {
 		began := time.Now()
 		n, err := r.part.Read(p[:min(int64(len(p)), want)])
 		r.part.Off, r.part.Len = r.part.Off+int64(n), r.part.Len-int64(n)
+		if n > 0 && r.meter.total.Load() == 0 && !skipping {
+			r.list.delivered(r.from)
+		}
+		// A source that ignores ranges would have to send again all that has come.
+		crawls := n > 0 && r.meter.crawls(n, time.Since(began), r.end-r.part.Off, !r.ranged)
 		if skipping {
 			n = 0
 		} else if n > 0 {
-			if r.meter.total.Load() == 0 {
-				r.list.delivered(r.from)
-			}
 			r.off += int64(n)
 			r.from.flowed.Store(true)
 		}
 		switch {
 		case r.part.Len == 0 && (err == nil || err == io.EOF): //nolint:errorlint // a wrapped EOF is a cut
-			r.meter.total.Add(int64(n))
 			r.close()
 		case err != nil:
 			if err := r.failed(r.from, r.meter.began, unexpectedEOF(err)); err != nil {
 				return n, err
 			}
-		case n > 0 && r.meter.crawls(n, time.Since(began), r.end-r.off) && r.part.Len <= r.end-r.off:
+		case crawls:
 			r.list.log.Debug("replacing a slow connection", "file", r.list.name, "at", r.off)
 			r.close()
 		}

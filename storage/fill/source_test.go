@@ -226,6 +226,24 @@ func TestALoneCrawlingConnectionIsReplacedAFewTimes(t *testing.T) {
 	}
 }
 
+func TestACrawlingAnswerThatIgnoresItsRangeIsReplaced(t *testing.T) {
+	for _, off := range []int64{0, mib / 2} {
+		synctest.Test(t, func(t *testing.T) {
+			c, began := newContent(1, mib), time.Now()
+			var opened atomic.Bool
+			got, err := diskless().ReadRange(t.Context(), sourcesOf("", opener(func(ctx context.Context, off, n int64) (Part, error) {
+				if !opened.Swap(true) {
+					return pacedPart(ctx, c, 0, c.Size, 100, 100*time.Millisecond)
+				}
+				return c.Open(ctx, off, n)
+			})), off, mib/4)
+			if took := time.Since(began); err != nil || !bytes.Equal(got, c.bytes[off:off+mib/4]) || took > 2*maxWindow {
+				t.Errorf("from %d: %v after %s", off, err, took)
+			}
+		})
+	}
+}
+
 func TestWidthGrowsWhileThatHelps(t *testing.T) {
 	for name, test := range map[string]struct {
 		width width
