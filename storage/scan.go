@@ -153,7 +153,11 @@ func (s *Store) scan() (found scanResult, garbage []string) {
 		return found, garbage
 	}
 	s.Dir.UpdateLedger(func(b *dir.Balance) {
-		b.Used = used + blobs + b.Added - before.Added
+		// The scan may or may not have met what was added meanwhile. The running total decides between the two.
+		least, most := used+blobs, used+blobs+b.Added-before.Added
+		if b.Used = min(max(b.Used, least), most); b.Scanned == 0 {
+			b.Used = most
+		}
 		b.Scanned = time.Now().UnixNano()
 	})
 	found.freshUntil = time.Now().Add(scanReuse * time.Since(start))

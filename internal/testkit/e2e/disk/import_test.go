@@ -172,7 +172,9 @@ func TestLinkedBlobCountsOnceItIsOurs(t *testing.T) {
 	s := site.New(t)
 	linked, own := s.Model("org/linked", 8*mib), s.Model("org/own", 2*mib)
 	theirs := importLinked(t, s, linked)
-	s.Fill(s.Serve("--max-size", "4MiB"), own)
+	server := s.Serve("--max-size", "4MiB")
+	s.Fill(server, own)
+	server.Stop().OK(t) // or a scan of its own could overtake those below
 	if done := site.JSON[collected](s, 0, "gc", "--max-size", "4MiB"); done.Evicted > 0 || site.JSON[listing](s, 0, "ls").Used > 3*mib {
 		t.Errorf("a linked blob was counted: %+v", done)
 	}
