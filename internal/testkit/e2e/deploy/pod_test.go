@@ -99,7 +99,8 @@ func (p *pod) volume(name string) string {
 
 func (p *pod) command(c container, argv []string) *exec.Cmd {
 	env := []string{"HFCACHE_UPSTREAM=" + p.hub.URL, "HOME=/", "HFCACHE_LISTEN=:8484"}
-	swaps := []string{"=:8484", "=" + p.address, "127.0.0.1:8484", p.address}
+	// This machine's disk may have less free than a node's floor.
+	swaps := []string{"=:8484", "=" + p.address, "127.0.0.1:8484", p.address, "--min-free=20%", "--min-free=1MiB"}
 	for _, variable := range c.Env {
 		value := variable.Value
 		if variable.ValueFrom["secretKeyRef"] != nil {
