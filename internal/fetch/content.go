@@ -99,8 +99,9 @@ func (s *bucketSource) Open(ctx context.Context, off, n int64) (fill.Part, error
 	}
 	ctx, timer := stall.Start(ctx, bucketSilence) // the fill ends it with the Part
 	defer timer.Pause()
+	timer.Among(&s.bucket.Reading)
 	body, err := object.Open(ctx, off, n)
-	return fill.Part{ReadCloser: body, Off: off, Len: n}, err
+	return fill.Part{ReadCloser: body, Off: off, Len: n, Pulse: &s.bucket.Reading}, err
 }
 
 func (s *bucketSource) Reject() { s.bucket.Distrust(string(s.blob.Key)) }

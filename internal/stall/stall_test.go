@@ -48,3 +48,20 @@ func TestAnUploadLastsWhileItMoves(t *testing.T) {
 		}
 	})
 }
+
+func TestAQueuedTransferWaitsWhileOthersMove(t *testing.T) {
+	for beats, want := range map[int]time.Duration{0: time.Second, 2: 2 * time.Second, 10: queueFactor * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var others Pulse
+			for i := range beats {
+				defer time.AfterFunc(time.Duration(i+1)*time.Second/2, others.Beat).Stop()
+			}
+			start := time.Now()
+			ctx, timer := Start(t.Context(), time.Second)
+			timer.Among(&others)
+			if <-ctx.Done(); time.Since(start) != want {
+				t.Errorf("with %d beats it ended after %s, want %s", beats, time.Since(start), want)
+			}
+		})
+	}
+}

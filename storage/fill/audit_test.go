@@ -70,7 +70,7 @@ func TestWhatAStuckFillHasSentIsCheckedWithTheRest(t *testing.T) {
 			if opened.Swap(true) {
 				return c.Open(ctx, off, n)
 			}
-			return Part{reader, off, n}, nil
+			return Part{ReadCloser: reader, Off: off, Len: n}, nil
 		}))
 		go func() {
 			for rest := first; len(rest) > 0; rest = rest[min(len(rest), 50_000):] {

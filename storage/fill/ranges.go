@@ -91,6 +91,7 @@ func (r *rangeReader) ask(t turn) error {
 		timer.Stop()
 		return r.failed(t.source, began, err)
 	}
+	timer.Among(part.Pulse)
 	part.ReadCloser = timer.Receiving(part.ReadCloser)
 	r.from, r.part, r.meter = t.source, part, t.source.pace.start(began)
 	r.ranged = part.Off == r.off && part.Len <= r.end-r.off

@@ -35,6 +35,8 @@ type Source interface {
 type Part struct {
 	io.ReadCloser
 	Off, Len int64
+	// Pulse is set by a source that makes ranges wait their turn.
+	Pulse *stall.Pulse
 }
 
 // Sources is where one caller can get a blob.

@@ -25,6 +25,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"hfcache/internal/stall"
 )
 
 const (
@@ -54,6 +56,9 @@ type Config struct {
 // Bucket is safe for concurrent use, and any number of processes may share
 // the objects behind it.
 type Bucket struct {
+	// Reading beats while any read progresses.
+	Reading stall.Pulse
+
 	client    *minio.Core
 	transport *http.Transport
 	name      string
@@ -68,7 +73,6 @@ type Bucket struct {
 	// limits the writes to one record still takes blobs.
 	reads, blobWrites, recordWrites *breaker
 	blobs, records                  *queue
-	reading                         pulse
 
 	mu         sync.Mutex
 	distrusted map[string]int // key → times reported since its last upload

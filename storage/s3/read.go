@@ -20,8 +20,6 @@ const (
 	// progressSize is the least of a small object that counts as progress, so
 	// that a bucket that trickles is given up like a silent one.
 	progressSize = 32 << 10
-	// busyFactor stretches a lookup's patience while other reads progress.
-	busyFactor = 3
 	// maxCuts replies that end within the same block show that the object ends there:
 	// a store that has lost a piece still states the full length.
 	maxCuts = 3
@@ -102,7 +100,7 @@ func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) err
 	case !isPassing(err):
 		b.reads.failed(err)
 		return err
-	case min(time.Since(began), b.reading.silence()) >= b.patience:
+	case min(time.Since(began), b.Reading.Silence()) >= b.patience:
 		b.reads.failed(err)
 	case ctx.Err() == nil:
 		b.reads.faulted(began, err)
@@ -115,10 +113,9 @@ func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) err
 
 // getSmall returns a small object's payload. A damaged one counts as absent.
 func (b *Bucket) getSmall(ctx context.Context, path string, patience time.Duration) ([]byte, error) {
-	ctx, stop := b.reading.watch(ctx, patience)
-	defer stop()
-	ctx, timer := stall.Start(ctx, busyFactor*patience)
+	ctx, timer := stall.Start(ctx, patience)
 	defer timer.Stop()
+	timer.Among(&b.Reading)
 	body, info, _, err := b.client.GetObject(ctx, b.name, b.root+path, minio.GetObjectOptions{})
 	if isAbsent(err) {
 		return nil, fs.ErrNotExist
@@ -135,7 +132,7 @@ func (b *Bucket) getSmall(ctx context.Context, path string, patience time.Durati
 			return nil, timer.Explain(err)
 		}
 		timer.Restart()
-		b.reading.beat()
+		b.Reading.Beat()
 	}
 	payload, err := checkedPayload(path, object)
 	if err != nil {
@@ -255,7 +252,7 @@ func (r *blockReader) readBlock() error {
 	case !o.sums.matches(r.next/blockSize, block):
 		return o.damaged(r.next)
 	}
-	o.bucket.reading.beat()
+	o.bucket.Reading.Beat()
 	o.bucket.reads.succeeded()
 	r.checked = block[max(r.from-r.next, 0):min(r.to-r.next, int64(len(block)))]
 	r.next += blockSize

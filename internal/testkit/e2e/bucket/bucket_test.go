@@ -236,3 +236,46 @@ func TestPassingFaultCostsARetryAndNotTheFile(t *testing.T) {
 		})
 	}
 }
+
+// A store that a whole fleet asks at once serves some ranges while others wait their turn.
+func TestQueuedRangesAreWaitedFor(t *testing.T) {
+	t.Parallel()
+	const turn = 5 * time.Second // longer than a silent source is given
+	for name, queue := range map[string]func(http.ResponseWriter) http.ResponseWriter{
+		"before-the-answer": func(w http.ResponseWriter) http.ResponseWriter { time.Sleep(turn); return w },
+		"before-the-body": func(w http.ResponseWriter) http.ResponseWriter {
+			return lateWriter{w, sync.OnceFunc(func() { time.Sleep(turn) })}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFleet(t)
+			f.prefetch().OK(t)
+			var asked atomic.Int64
+			f.front.Set(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if ranged := r.Header.Get("Range"); strings.HasSuffix(ranged, "-4194303") {
+					w = lateWriter{w, func() { time.Sleep(turn / 128) }} // for each 32 KiB
+				} else if strings.HasPrefix(ranged, "bytes=4194304-") {
+					asked.Add(1)
+					w = queue(w)
+				}
+				next.ServeHTTP(w, r)
+			})
+			if f.wantModelFromBucket(""); asked.Load() != 1 {
+				t.Errorf("the range was asked for %d times", asked.Load())
+			}
+		})
+	}
+}
+
+// lateWriter sends what it has, and waits, before each write.
+type lateWriter struct {
+	http.ResponseWriter
+	wait func()
+}
+
+func (w lateWriter) Write(p []byte) (int, error) {
+	_ = http.NewResponseController(w.ResponseWriter).Flush()
+	w.wait()
+	return w.ResponseWriter.Write(p)
+}
