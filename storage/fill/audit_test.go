@@ -34,7 +34,7 @@ func TestNoClientCompletesAWrongBlobThatIsNotStored(t *testing.T) {
 				data = slices.Clone(data)
 				data[badAt-off] ^= 1
 			}
-			return Part{io.NopCloser(bytes.NewReader(data)), off, n}, nil
+			return Part{ReadCloser: io.NopCloser(bytes.NewReader(data)), Off: off, Len: n}, nil
 		}))
 		got := make([]byte, c.Size)
 		for _, start := range rapid.Permutation(cuts[:len(cuts)-1]).Draw(t, "order") {
@@ -98,7 +98,7 @@ func flipped(c *content, release <-chan struct{}) opener {
 		<-release
 		data := slices.Clone(c.bytes[off : off+n])
 		data[0] ^= 1
-		return Part{io.NopCloser(bytes.NewReader(data)), off, n}, nil
+		return Part{ReadCloser: io.NopCloser(bytes.NewReader(data)), Off: off, Len: n}, nil
 	}
 }
 
@@ -138,7 +138,7 @@ func TestASmallRangeThatClosesTheLastGapWaitsForTheHash(t *testing.T) {
 		must(t, get(opener(func(_ context.Context, off, n int64) (Part, error) {
 			data := slices.Clone(c.bytes[off : off+n])
 			data[0] ^= 1
-			return Part{io.NopCloser(io.MultiReader(bytes.NewReader(data[:gap]), gate(release), bytes.NewReader(data[gap:]))), off, n}, nil
+			return Part{ReadCloser: io.NopCloser(io.MultiReader(bytes.NewReader(data[:gap]), gate(release), bytes.NewReader(data[gap:]))), Off: off, Len: n}, nil
 		}), 0, gap))
 		if err := get(c, gap, tail); !isBadContent(err) {
 			t.Errorf("%s: the last range ends with %v", name, err)

@@ -20,7 +20,7 @@ var noRoom = storage.Config{MaxSize: storage.Amount{Bytes: mib}}
 func gated(c *content, after int64, release <-chan struct{}) Sources {
 	return sourcesOf("", opener(func(_ context.Context, off, n int64) (Part, error) {
 		data := c.bytes[off : off+n]
-		return Part{io.NopCloser(io.MultiReader(bytes.NewReader(data[:after]), gate(release), bytes.NewReader(data[after:]))), off, n}, nil
+		return Part{ReadCloser: io.NopCloser(io.MultiReader(bytes.NewReader(data[:after]), gate(release), bytes.NewReader(data[after:]))), Off: off, Len: n}, nil
 	}))
 }
 
@@ -33,7 +33,7 @@ func badOnce(c *content) Sources {
 		}
 		data := slices.Clone(c.bytes[off : off+n])
 		data[0] ^= 1
-		return Part{io.NopCloser(bytes.NewReader(data)), off, n}, nil
+		return Part{ReadCloser: io.NopCloser(bytes.NewReader(data)), Off: off, Len: n}, nil
 	}))
 }
 

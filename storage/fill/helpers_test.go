@@ -69,7 +69,7 @@ func newContent(seed byte, size int) *content {
 
 func (c *content) Open(_ context.Context, off, n int64) (Part, error) {
 	c.fetched.Add(n)
-	return Part{io.NopCloser(bytes.NewReader(c.bytes[off : off+n])), off, n}, nil
+	return Part{ReadCloser: io.NopCloser(bytes.NewReader(c.bytes[off : off+n])), Off: off, Len: n}, nil
 }
 
 func (c *content) Reject() { c.rejected.Add(1) }

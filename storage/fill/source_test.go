@@ -46,7 +46,7 @@ func flaky(c *content, times int64, err error) opener {
 func cutting(c *content, after int64) opener {
 	return func(_ context.Context, off, n int64) (Part, error) {
 		some := bytes.NewReader(c.bytes[off : off+min(n, after)])
-		return Part{io.NopCloser(io.MultiReader(some, iotest.ErrReader(passing(0)))), off, n}, nil
+		return Part{ReadCloser: io.NopCloser(io.MultiReader(some, iotest.ErrReader(passing(0)))), Off: off, Len: n}, nil
 	}
 }
 
@@ -66,7 +66,7 @@ func (p paced) Read(b []byte) (int, error) {
 }
 
 func pacedPart(ctx context.Context, c *content, off, n int64, step int, every time.Duration) (Part, error) {
-	return Part{io.NopCloser(paced{bytes.NewReader(c.bytes[off : off+n]), ctx, step, every}), off, n}, nil
+	return Part{ReadCloser: io.NopCloser(paced{bytes.NewReader(c.bytes[off : off+n]), ctx, step, every}), Off: off, Len: n}, nil
 }
 
 func TestWhichSourceIsAsked(t *testing.T) {
