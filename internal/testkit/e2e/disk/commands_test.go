@@ -192,11 +192,11 @@ func TestGCCollectsLeftovers(t *testing.T) {
 func TestAbandonedFillMakesWayFirst(t *testing.T) {
 	s := site.New(t)
 	m := models(s, 3, 4*mib)
-	server := s.Serve("--max-size", "11MiB")
-	s.Fill(server, m[0])
+	s.Run("prefetch", m[0].Repo.Name()).OK(t)
 	abandon(t, s, m[1])
+	// No server runs while the files age, as its last scan would not age with them.
 	site.Age(t, filepath.Join(s.Dir, "partial"), 2*time.Minute)
-	s.Fill(server, m[2])
+	s.Fill(s.Serve("--max-size", "11MiB"), m[2])
 	s.WantCached(true, m[0])
 }
 
