@@ -193,7 +193,7 @@ func (f *Fleet) listed() []string {
 	// Behind address translation a cache finds itself in the list only by connecting.
 	if !slices.Contains(members, f.self(members)) {
 		fresh := slices.DeleteFunc(slices.Clone(members), func(addr string) bool { return slices.Contains(f.members, addr) })
-		f.poll(fresh, func(addr string) bool { return f.ping(f.ctx, addr) == nil })
+		f.poll(fresh, func(addr string) { _ = f.ping(f.ctx, addr) }) // it marks a member that fails
 	}
 	for _, addr := range f.members {
 		if _, stays := slices.BinarySearch(members, addr); !stays {
@@ -207,31 +207,25 @@ func (f *Fleet) listed() []string {
 	return f.members
 }
 
-// poll asks members in parallel, and returns those that say yes within pollTimeout.
-func (f *Fleet) poll(members []string, ask func(addr string) bool) (yes []string) {
-	answers := make(chan string, len(members))
+// poll asks members in parallel, and waits for pollTimeout at most. A question that takes longer goes on.
+func (f *Fleet) poll(members []string, ask func(addr string)) {
+	answered := make(chan struct{}, len(members))
 	f.mu.Lock()
 	for _, addr := range members {
 		f.start(func() {
-			if !ask(addr) {
-				addr = ""
-			}
-			answers <- addr
+			ask(addr)
+			answered <- struct{}{}
 		})
 	}
 	f.mu.Unlock()
 	late := time.After(pollTimeout)
 	for range members {
 		select {
-		case addr := <-answers:
-			if addr != "" {
-				yes = append(yes, addr)
-			}
+		case <-answered:
 		case <-late:
-			return yes
+			return
 		}
 	}
-	return yes
 }
 
 // self returns the address at which the others reach this cache. Until one of

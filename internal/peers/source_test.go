@@ -63,6 +63,6 @@ func TestPeersKeepTheContractOfASource(t *testing.T) {
 		Has: func(digest.Blob) bool { return false }, Filling: func(digest.Blob) (int64, bool) { return 0, true },
 	})
 	defer f.Close()
-	f.tracker.findHolders = func(digest.Blob) []string { return []string{ln.Addr().String()} }
+	f.tracker.findHolders = func(_ digest.Blob, found func(string)) { found(ln.Addr().String()) }
 	sourcetest.Run(t, sourcetest.Subject{File: file, Source: f.Source(held), Lacking: f.Source(blob)})
 }

@@ -54,7 +54,8 @@ type Leave struct {
 // A tracker remembers who holds and who fills the blobs that this member is in charge of.
 type tracker struct {
 	// findHolders looks for members that had a blob before this tracker heard of it.
-	findHolders func(digest.Blob) []string
+	// It may call found after it has returned, for a member that was slow to answer.
+	findHolders func(blob digest.Blob, found func(addr string))
 
 	mu    sync.Mutex // guards all trees and their nodes
 	trees *lru.Map[digest.Blob, *tree]
@@ -74,7 +75,7 @@ type node struct {
 	suspectUntil time.Time
 }
 
-func newTracker(findHolders func(digest.Blob) []string) *tracker {
+func newTracker(findHolders func(digest.Blob, func(string))) *tracker {
 	return &tracker{findHolders: findHolders, trees: lru.New[digest.Blob, *tree](maxTracked)}
 }
 
@@ -105,12 +106,13 @@ func (t *tree) suspect(addr string, d time.Duration) {
 func (t *tracker) change(blob digest.Blob, do func(*tree)) {
 	tr := t.trees.Ensure(blob, func() *tree { return &tree{} })
 	tr.searched.Do(func() {
-		holders := t.findHolders(blob)
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for _, addr := range holders {
-			tr.add(addr).holds = true
-		}
+		t.findHolders(blob, func(addr string) {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if tr.find(addr) == nil { // else it has spoken for itself since
+				tr.add(addr).holds = true
+			}
+		})
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -209,13 +211,19 @@ func (f *Fleet) Leave(q Leave) { f.tracker.leave(q) }
 
 // findHolders makes up for what a tracker forgets at a restart, or misses when
 // the members change. In a large fleet it takes a sample.
-func (f *Fleet) findHolders(blob digest.Blob) []string {
+func (f *Fleet) findHolders(blob digest.Blob, found func(addr string)) {
 	members := f.rank(string(blob.Key))
-	return f.poll(members[:min(len(members), searchWidth)], func(addr string) bool {
-		if f.IsSelf(addr) {
-			return f.cfg.Has(blob)
+	f.poll(members[:min(len(members), searchWidth)], func(addr string) {
+		if f.holds(addr, blob) {
+			found(addr)
 		}
-		progress, _ := call[Progress](f.ctx, f, addr, ProgressPath, blob) // a member that fails has nothing to give
-		return progress.Holds
 	})
+}
+
+func (f *Fleet) holds(addr string, blob digest.Blob) bool {
+	if f.IsSelf(addr) {
+		return f.cfg.Has(blob)
+	}
+	progress, _ := call[Progress](f.ctx, f, addr, ProgressPath, blob) // a member that fails has nothing to give
+	return progress.Holds
 }

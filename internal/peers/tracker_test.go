@@ -15,13 +15,20 @@ var blob = digest.Blob{Key: digest.SHA256(fmt.Sprintf("%064d", 1)), Size: 1}
 // A testTracker has members that are named by one letter each.
 type testTracker struct {
 	*tracker
-	t    *testing.T
-	down string
+	t     *testing.T
+	down  string
+	found func(addr string) // as the search for holders was given it
 }
 
 // chain lets members join a new tracker in order.
 func chain(t *testing.T, members string, holders ...string) *testTracker {
-	tr := &testTracker{tracker: newTracker(func(digest.Blob) []string { return holders }), t: t}
+	tr := &testTracker{t: t}
+	tr.tracker = newTracker(func(_ digest.Blob, found func(string)) {
+		tr.found = found
+		for _, addr := range holders {
+			found(addr)
+		}
+	})
 	parent := ""
 	if len(holders) > 0 {
 		parent = holders[0]
@@ -65,6 +72,14 @@ func TestHoldersComeFirstAndEachFeedsOne(t *testing.T) {
 	tr.wantParent(Join{Member: "c"}, "b")
 	tr.wantParent(Join{Member: "d"}, "a")
 	tr.wantParent(Join{Member: "e"}, "d")
+}
+
+func TestHolderThatAnswersLateStillCounts(t *testing.T) {
+	tr := chain(t, "ab")
+	tr.found("h")
+	tr.wantParent(Join{Member: "c"}, "h")
+	tr.found("b") // from before it joined, so it is no better than the last to come
+	tr.wantParent(Join{Member: "d"}, "c")
 }
 
 func TestWhoIsNobodysParent(t *testing.T) {

@@ -68,7 +68,8 @@ func TestHolderIsFoundAfterARestart(t *testing.T) {
 	f.members[0].Stop().OK(t) // so that no tracker remembers the blob
 	f.start(0)
 	f.hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Status(http.StatusServiceUnavailable))
-	check(t, f.start(1).fetch(path, "", file))
+	cold := f.start(1)
+	f.sometime(func(int) error { return cold.fetch(path, "", file) })
 }
 
 // warmOne starts two members, of which the first holds a model.

@@ -95,6 +95,7 @@ func (f *fleet) sometime(try func(seed int) error) {
 			return
 		}
 		f.t.Log(err)
+		time.Sleep(time.Second) // as clients do, so that the failed fill has left its tracker
 		f.awaitAllUp()
 	}
 	f.t.Fatal(err)
