@@ -1,11 +1,7 @@
 version: "2"
 
-run:
-  timeout: 10m
-
 linters:
   default: standard
-  disable: [govet] # .ci/lint runs go vet itself
   enable: [depguard, errorlint, misspell, nilerr, nolintlint, unconvert]
   settings:
     errcheck:
