@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -104,15 +105,25 @@ func (s Source) copyTo(dst string) error {
 	return errors.Join(err, to.Close())
 }
 
+// making is held while folders are made. Each takes its mode from its parent,
+// which has its own only a moment after it appears.
+var making sync.Mutex
+
 // makeDirs is os.MkdirAll for folders that everyone may enter, whatever the
 // umask, and that a group may write if it shares their parent. It leaves
 // existing ones as they are.
 func makeDirs(dir string) error {
+	making.Lock()
+	defer making.Unlock()
+	return makeDirsLocked(dir)
+}
+
+func makeDirsLocked(dir string) error {
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
 		return nil
 	}
 	if parent := filepath.Dir(dir); parent != dir {
-		if err := makeDirs(parent); err != nil {
+		if err := makeDirsLocked(parent); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -239,6 +240,22 @@ func TestSetgidHomeStaysWritableForItsGroup(t *testing.T) {
 			}
 			return err
 		}))
+	}
+}
+
+func TestFoldersMadeAtOnceAreAllTheGroups(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o022))
+	root := t.TempDir()
+	must(t, os.Chmod(root, 0o775|fs.ModeSetgid))
+	for round := range 100 {
+		deep := filepath.Join(root, fmt.Sprint(round), strings.Repeat("a/", 10))
+		var writers sync.WaitGroup
+		for range 8 {
+			writers.Go(func() { _ = makeDirs(deep) })
+		}
+		if writers.Wait(); groupBits(deep) == 0 {
+			t.Fatalf("the group may not write in %s", deep)
+		}
 	}
 }
 
