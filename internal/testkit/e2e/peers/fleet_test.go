@@ -95,19 +95,12 @@ func (f *fleet) sometime(try func(seed int) error) {
 			return
 		}
 		f.t.Log(err)
-		time.Sleep(time.Second) // as clients do, so that the failed fill has left its tracker
-		f.awaitAllUp()
+		for i, m := range f.members { // or they would go on avoiding each other
+			m.Stop().OK(f.t)
+			f.start(i)
+		}
 	}
 	f.t.Fatal(err)
-}
-
-func (f *fleet) awaitAllUp() {
-	for _, m := range f.members {
-		harness.Eventually(f.t, "all members to be up", func() bool {
-			_, page, _ := get(m.URL+"/metrics", "")
-			return bytes.Contains(page, []byte(`hfcache_peers{state="down"} 0`))
-		})
-	}
 }
 
 func get(url, token string) (*http.Response, []byte, error) {
