@@ -6,7 +6,7 @@ TAGS := clients,allclients,live,browser,bucket,deploy,bench,cluster,vllm
 export TOOLS_DIR ?= $(CURDIR)/.tools
 
 .PHONY: build install dist test lint fuzz chaos bench \
-	test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick test-cluster test-vllm
+	test-race test-race-quick test-clients test-clients-all test-live test-page test-bucket test-deploy test-deploy-quick test-cluster test-vllm
 
 build:
 	CGO_ENABLED=0 go build $(BUILD) -o bin/hfcache ./cmd/hfcache
@@ -18,9 +18,15 @@ dist:
 	VERSION='$(VERSION)' deploy/dist.sh
 
 # Needs only Go. Most tests wait more than they compute, so many run at once.
-# Add the race detector with TESTFLAGS=-race.
 test:
 	go test -parallel 16 $(TESTFLAGS) ./...
+
+test-race:
+	CGO_ENABLED=1 go test -race -vet=off -timeout 20m -parallel 4 $(TESTFLAGS) ./...
+
+# Leaves out the tests that move much data, which the detector makes several times slower.
+test-race-quick:
+	CGO_ENABLED=1 go test -race -vet=off -parallel 16 $(TESTFLAGS) ./storage/... $$(go list ./internal/... | grep -v /testkit/)
 
 lint:
 	TAGS=$(TAGS) .ci/lint
