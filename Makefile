@@ -24,9 +24,10 @@ test:
 test-race:
 	CGO_ENABLED=1 go test -race -vet=off -timeout 20m -parallel 4 $(TESTFLAGS) ./...
 
-# Leaves out the tests that move much data, which the detector makes several times slower.
+# The packages with the most concurrency. The detector makes tests several times slower.
 test-race-quick:
-	CGO_ENABLED=1 go test -race -vet=off -parallel 16 $(TESTFLAGS) ./storage/... $$(go list ./internal/... | grep -v /testkit/)
+	CGO_ENABLED=1 go test -race -vet=off -parallel 16 $(TESTFLAGS) \
+		./storage ./storage/fill ./storage/hfhome ./internal/catalog ./internal/catalog/lookups ./internal/fetch ./internal/link ./internal/peers
 
 lint:
 	TAGS=$(TAGS) .ci/lint
