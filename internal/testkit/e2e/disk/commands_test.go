@@ -192,7 +192,7 @@ func TestGCCollectsLeftovers(t *testing.T) {
 func TestAbandonedFillMakesWayFirst(t *testing.T) {
 	s := site.New(t)
 	m := models(s, 3, 4*mib)
-	s.Run("prefetch", m[0].Repo.Name()).OK(t)
+	s.Run("prefetch", "--keep=0", m[0].Repo.Name()).OK(t) // so that eviction may take it
 	abandon(t, s, m[1])
 	// No server runs while the files age, as its last scan would not age with them.
 	site.Age(t, filepath.Join(s.Dir, "partial"), 2*time.Minute)
