@@ -19,6 +19,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Members talk on the port that clients use. A request for ConnectPath upgrades
@@ -45,6 +47,9 @@ const (
 	callTimeout, busyTimeout = 1500 * time.Millisecond, 3 * time.Second
 	handshakeTimeout         = 5 * time.Second
 	maxCallReply             = 64 << 10
+	// maxHandshakes for questions run at a time with one member. A handshake costs it more
+	// than many answers do, and at a cold start the whole fleet calls it at once.
+	maxHandshakes = 2
 )
 
 var errOtherSecret = errors.New("it does not have this cache's HFCACHE_SECRET")
@@ -94,7 +99,37 @@ func (f *Fleet) Accept(raw net.Conn) (*Conn, error) {
 	return &Conn{conn}, nil
 }
 
+// A contact is what all connections to one member share.
+type contact struct {
+	heard      atomic.Int64 // when a byte last came, in Unix nanoseconds
+	handshakes *semaphore.Weighted
+}
+
+func (f *Fleet) contact(addr string) *contact {
+	return f.contacts.Ensure(addr, func() *contact { return &contact{handshakes: semaphore.NewWeighted(maxHandshakes)} })
+}
+
+// waitingKey gives a dial a context that lasts as long as its request waits.
+// The transport passes on a request's values, but not its end.
+type waitingKey struct{}
+
+// send returns a member's response. A new connection for it waits for its turn, and is
+// not made if another serves the request meanwhile. Ranges of content do not come this
+// way: each needs a connection of its own, and a wait would count against the parent.
+func (f *Fleet) send(req *http.Request) (*http.Response, error) {
+	waiting, done := context.WithCancel(req.Context())
+	defer done()
+	return f.transport.RoundTrip(req.WithContext(context.WithValue(req.Context(), waitingKey{}, waiting)))
+}
+
 func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	member := f.contact(addr)
+	if waiting, ok := ctx.Value(waitingKey{}).(context.Context); ok {
+		if member.handshakes.Acquire(waiting, 1) != nil {
+			return nil, context.Cause(waiting)
+		}
+		defer member.handshakes.Release(1)
+	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	raw, err := new(net.Dialer).DialContext(ctx, network, addr)
@@ -102,7 +137,7 @@ func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error
 		return nil, err
 	}
 	detach := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	conn, err := f.upgrade(heardConn{raw, f.lastHeard(addr)}, addr)
+	conn, err := f.upgrade(heardConn{raw, &member.heard}, addr)
 	if !detach() {
 		err = context.Cause(ctx)
 	}
@@ -114,11 +149,6 @@ func (f *Fleet) dial(ctx context.Context, network, addr string) (net.Conn, error
 		f.ReachedAt(addr)
 	}
 	return conn, nil
-}
-
-// lastHeard holds when a byte last came from a member, in Unix nanoseconds.
-func (f *Fleet) lastHeard(addr string) *atomic.Int64 {
-	return f.heard.Ensure(addr, func() *atomic.Int64 { return new(atomic.Int64) })
 }
 
 type heardConn struct {
@@ -137,7 +167,7 @@ func (c heardConn) Read(p []byte) (int, error) {
 // patience returns the context of a call.
 func (f *Fleet) patience(ctx context.Context, addr string) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	began, last := time.Now(), f.lastHeard(addr)
+	began, last := time.Now(), &f.contact(addr).heard
 	go func() {
 		for left := callTimeout; left > 0 && sleep(ctx, left); {
 			left = min(callTimeout-time.Since(time.Unix(0, last.Load())), busyTimeout-time.Since(began))
@@ -190,7 +220,7 @@ func post[T any](ctx context.Context, f *Fleet, addr, path string, question any)
 	}
 	req.Header.Set("Content-Type", "application/json")
 	req.Header["Idempotency-Key"] = nil // it may be sent again if an idle connection has been closed
-	resp, err := f.transport.RoundTrip(req)
+	resp, err := f.send(req)
 	if err != nil {
 		return answer, err
 	}

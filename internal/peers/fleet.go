@@ -22,6 +22,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"hfcache/internal/lru"
 	"hfcache/storage/digest"
 )
@@ -89,10 +91,11 @@ type Fleet struct {
 	identity  *identity
 	transport *http.Transport
 	tracker   *tracker
+	checks    singleflight.Group // by member
 
 	avoided  *lru.Map[string, time.Time]      // a member → until when
 	left     *lru.Map[string, bool]           // members that the list no longer has
-	heard    *lru.Map[string, *atomic.Int64]  // see lastHeard
+	contacts *lru.Map[string, *contact]       // by member
 	supplied *lru.Map[digest.Blob, time.Time] // until when; see Supplied
 	rejected *lru.Map[digest.Blob, rejection]
 	written  *lru.Map[string, time.Time] // a repo's name → until when its member may not know of a write
@@ -124,7 +127,7 @@ func New(cfg Config) *Fleet {
 	f := &Fleet{
 		cfg: cfg, log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), identity: newIdentity(cfg.Secret),
 		avoided: lru.New[string, time.Time](maxMembers), left: lru.New[string, bool](4 * maxMembers),
-		heard: lru.New[string, *atomic.Int64](2 * maxMembers), supplied: lru.New[digest.Blob, time.Time](4096),
+		contacts: lru.New[string, *contact](2 * maxMembers), supplied: lru.New[digest.Blob, time.Time](4096),
 		rejected: lru.New[digest.Blob, rejection](1024), written: lru.New[string, time.Time](1024),
 		addresses: make([][]string, len(cfg.Entries)), down: map[string]bool{}, downloads: map[digest.Blob]*download{},
 	}

@@ -52,11 +52,12 @@ func (f *Fleet) Wrote(repo hub.Repo) {
 }
 
 // check pings a member in the background, and calls failed if that marks it down.
+// Checks that overlap share a ping, since a member that is late has enough to do.
 func (f *Fleet) check(addr string, failed func(error)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.start(func() {
-		if err := f.ping(f.ctx, addr); err != nil {
+		if _, err, _ := f.checks.Do(addr, func() (any, error) { return nil, f.ping(f.ctx, addr) }); err != nil {
 			failed(err)
 		}
 	})
@@ -82,7 +83,7 @@ func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer cancel()
 	ctx, done := f.checkAfter(ctx, addr)
 	defer done()
-	resp, err := f.transport.RoundTrip(req.WithContext(ctx))
+	resp, err := f.send(req.WithContext(ctx))
 	if err == nil {
 		err = readAhead(resp, hub.MaxReply+1)
 	}
@@ -187,7 +188,7 @@ func (f *Fleet) get(ctx context.Context, addr, target, token string, size *atomi
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := f.transport.RoundTrip(req)
+	resp, err := f.send(req)
 	if err != nil {
 		return Answer{Addr: addr}
 	}

@@ -34,7 +34,7 @@ func (f *Fleet) Relay(req *http.Request) (*http.Response, error) {
 			}
 		}
 	}()
-	resp, err := f.transport.RoundTrip(req.WithContext(ctx))
+	resp, err := f.send(req.WithContext(ctx))
 	if err != nil {
 		cancel(nil)
 		return nil, err

@@ -1,10 +1,7 @@
 package peers
 
 import (
-	"bufio"
 	"encoding/json"
-	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"testing"
@@ -15,54 +12,24 @@ import (
 	"hfcache/storage/digest"
 )
 
-// upgrading hands on the connections that have proved the secret.
-type upgrading struct {
-	net.Listener
-	fleet *Fleet
-}
-
-func (l upgrading) Accept() (net.Conn, error) {
-	for {
-		raw, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		_, _ = http.ReadRequest(bufio.NewReader(raw))
-		_, _ = io.WriteString(raw, "HTTP/1.1 101 Switching Protocols\r\n\r\n")
-		if conn, err := l.fleet.Accept(raw); err == nil {
-			return conn, nil
-		}
-		_ = raw.Close()
-	}
-}
-
 func TestPeersKeepTheContractOfASource(t *testing.T) {
 	file := hubtest.Generated(1, sourcetest.Size)
 	held := digest.Blob{Key: digest.SHA256(file.SHA256()), Size: file.Size()}
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer ln.Close()
-	holder := New(Config{Secret: []byte("s")})
-	defer holder.Close()
-	go func() {
-		_ = http.Serve(upgrading{ln, holder}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path != BlobPath {
-				_ = json.NewEncoder(w).Encode(Progress{})
-			} else if r.FormValue("key") == string(held.Key) {
-				http.ServeContent(w, r, "", time.Time{}, file.Reader())
-			} else {
-				http.NotFound(w, r)
-			}
-		}))
-	}()
+	holder := startMember(t, func() {}, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != BlobPath {
+			_ = json.NewEncoder(w).Encode(Progress{})
+		} else if r.FormValue("key") == string(held.Key) {
+			http.ServeContent(w, r, "", time.Time{}, file.Reader())
+		} else {
+			http.NotFound(w, r)
+		}
+	})
 	// It lists no member, so it is its own tracker, which is told that the other holds every blob.
 	f := New(Config{
 		Secret: []byte("s"), Listen: netip.MustParseAddrPort("127.0.0.1:1"), UpstreamBytes: func() int64 { return 0 },
 		Has: func(digest.Blob) bool { return false }, Filling: func(digest.Blob) (int64, bool) { return 0, true },
 	})
 	defer f.Close()
-	f.tracker.findHolders = func(_ digest.Blob, found func(string)) { found(ln.Addr().String()) }
+	f.tracker.findHolders = func(_ digest.Blob, found func(string)) { found(holder) }
 	sourcetest.Run(t, sourcetest.Subject{File: file, Source: f.Source(held), Lacking: f.Source(blob)})
 }

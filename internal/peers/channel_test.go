@@ -1,0 +1,137 @@
+package peers
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// upgrading hands on the connections that have proved the secret, one after the other.
+type upgrading struct {
+	net.Listener
+	fleet  *Fleet
+	called func() // before each handshake
+}
+
+func (l upgrading) Accept() (net.Conn, error) {
+	for {
+		raw, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		l.called()
+		_, _ = http.ReadRequest(bufio.NewReader(raw))
+		_, _ = io.WriteString(raw, "HTTP/1.1 101 Switching Protocols\r\n\r\n")
+		if conn, err := l.fleet.Accept(raw); err == nil {
+			return conn, nil
+		}
+		_ = raw.Close()
+	}
+}
+
+// startMember returns the address of a member with the secret "s".
+func startMember(t *testing.T, called func(), handler http.HandlerFunc) string {
+	t.Helper()
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	member, server := New(Config{Secret: []byte("s")}), &http.Server{Handler: handler}
+	t.Cleanup(func() {
+		member.Close()
+		_ = server.Close()
+	})
+	go func() { _ = server.Serve(upgrading{ln, member, called}) }()
+	return ln.Addr().String()
+}
+
+func TestBurstOfQuestionsCostsABusyMemberFewHandshakes(t *testing.T) {
+	t.Parallel()
+	const questions = 32
+	var asked, answered sync.WaitGroup
+	asked.Add(questions)
+	answered.Add(questions)
+	var connections atomic.Int64
+	// It finishes one handshake, and the others only after all questions have their answer.
+	addr := startMember(t, func() {
+		if asked.Wait(); connections.Add(1) > 1 {
+			answered.Wait()
+		}
+	}, func(http.ResponseWriter, *http.Request) {})
+	f := New(Config{Secret: []byte("s")})
+	defer f.Close()
+	for range questions {
+		go func() {
+			defer answered.Done()
+			first := sync.OnceFunc(asked.Done)
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GetConn: func(string) { first() }})
+			req, _ := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+addr, nil)
+			if resp, err := f.send(req); err != nil {
+				t.Error(err)
+			} else {
+				_ = resp.Body.Close()
+			}
+		}()
+	}
+	answered.Wait()
+	// Turns are taken in order, and so are connections: the last one here follows all dials.
+	if err := f.contact(addr).handshakes.Acquire(t.Context(), maxHandshakes); err != nil {
+		t.Fatal(err)
+	}
+	other := New(Config{Secret: []byte("s")})
+	defer other.Close()
+	req, _ := http.NewRequest(http.MethodHead, "http://"+addr, nil)
+	resp, err := other.send(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = resp.Body.Close()
+	if got := connections.Load() - 1; got > 1+maxHandshakes {
+		t.Errorf("%d questions have opened %d connections", questions, got)
+	}
+}
+
+func TestChecksOfASilentMemberShareAPing(t *testing.T) {
+	t.Parallel()
+	var pings atomic.Int64
+	addr := startMember(t, func() {}, func(http.ResponseWriter, *http.Request) {
+		pings.Add(1)
+		<-t.Context().Done()
+	})
+	f := New(Config{Secret: []byte("s")})
+	defer f.Close()
+	var failed sync.WaitGroup
+	for range 32 {
+		failed.Add(1)
+		f.check(addr, func(error) { failed.Done() })
+	}
+	if failed.Wait(); pings.Load() > 1 {
+		t.Errorf("%d pings", pings.Load())
+	}
+}
+
+func TestRangeDoesNotWaitBehindQuestions(t *testing.T) {
+	t.Parallel()
+	addr := startMember(t, func() {}, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "x") })
+	f := New(Config{Secret: []byte("s")})
+	defer f.Close()
+	if !f.contact(addr).handshakes.TryAcquire(maxHandshakes) {
+		t.Fatal("a turn is taken")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	p := &parent{addr: addr}
+	p.ctx, p.leave = context.WithCancelCause(ctx)
+	body, err := f.Source(blob).openAt(ctx, p, 0, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = body.Close()
+}
