@@ -51,7 +51,7 @@ linters:
         fill:
           files: ["**/storage/fill/*.go", "!$test"]
           deny:
-            - { pkg: hfcache/storage/s3, desc: a fill knows its sources only as Source }
+            - { pkg: hfcache/storage/bucket, desc: a fill knows its sources only as Source }
             - { pkg: hfcache/storage/index, desc: a fill needs only files }
         hub:
           files: ["**/internal/hub/*.go", "**/internal/api/*.go", "!$test"]
@@ -141,9 +141,9 @@ linters:
           deny:
             - { pkg: github.com/dgraph-io/badger, desc: only storage/index uses Badger and storage/migrate reads its files }
         s3:
-          files: ["$all", "!**/storage/s3/*.go", "!**/internal/testkit/s3test/*.go"]
+          files: ["$all", "!**/storage/bucket/s3*.go", "!**/internal/testkit/s3test/*.go"]
           deny:
-            - { pkg: github.com/minio, desc: only storage/s3 uses the S3 client }
+            - { pkg: github.com/minio, desc: only storage/bucket uses the S3 client }
         cobra:
           files: ["$all", "!**/cmd/hfcache/*.go"]
           deny:

@@ -53,7 +53,7 @@ test-page:
 	go test -count=1 -tags browser $(TESTFLAGS) ./internal/testkit/e2e/page
 
 test-bucket:
-	go test -count=1 -p 1 -tags bucket $(TESTFLAGS) ./storage/s3 ./internal/fetch ./internal/testkit/e2e/bucket
+	go test -count=1 -p 1 -tags bucket $(TESTFLAGS) ./storage/bucket ./internal/fetch ./internal/testkit/e2e/bucket
 
 test-deploy-quick:
 	go test -count=1 -short -tags deploy $(TESTFLAGS) ./internal/testkit/e2e/deploy

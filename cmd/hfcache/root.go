@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/mount"
-	"hfcache/storage/s3/folder"
+	"hfcache/storage/bucket/folder"
 )
 
 // newRootCommand sets *started once the call has been found valid.

@@ -10,7 +10,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
-	"hfcache/storage/s3"
+	"hfcache/storage/bucket"
 )
 
 var (
@@ -32,7 +32,7 @@ func inheritedEnvironment(where *targetFlags) []string {
 		switch {
 		case slices.Contains(secretVariables, name):
 		case name == variableOf("bucket"):
-		case where.bucket != "" && !s3.IsFolder(where.bucket) && slices.Contains(bucketVariables, name):
+		case where.bucket != "" && !bucket.IsFolder(where.bucket) && slices.Contains(bucketVariables, name):
 		case name == variableOf("upstream"):
 			upstreams := strings.Split(value, ",")
 			for i, upstream := range upstreams {

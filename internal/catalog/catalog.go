@@ -17,9 +17,9 @@ import (
 	"hfcache/internal/lru"
 	"hfcache/internal/peers"
 	"hfcache/storage"
+	"hfcache/storage/bucket"
 	"hfcache/storage/index"
 	"hfcache/storage/migrate"
-	"hfcache/storage/s3"
 )
 
 // RetryFor is how long a lookup with nothing cached is retried. Clients give up at 10 s.
@@ -30,8 +30,8 @@ type Config struct {
 	Store  *storage.Store
 	Index  *index.Index
 	Hub    *hub.Client
-	Bucket *s3.Bucket   // optional
-	Peers  *peers.Fleet // optional
+	Bucket *bucket.Bucket // optional
+	Peers  *peers.Fleet   // optional
 	Policy Policy
 
 	RefTTL    time.Duration

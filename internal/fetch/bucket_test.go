@@ -13,7 +13,7 @@ import (
 	"hfcache/internal/testkit/hubtest"
 	"hfcache/internal/testkit/s3test"
 	"hfcache/internal/testkit/sourcetest"
-	"hfcache/storage/s3"
+	"hfcache/storage/bucket"
 )
 
 func TestTheBucketKeepsTheContractOfASource(t *testing.T) {
@@ -25,20 +25,20 @@ func TestTheBucketKeepsTheContractOfASource(t *testing.T) {
 		name, value, _ := strings.Cut(setting, "=")
 		t.Setenv(name, value)
 	}
-	bucket := must(s3.Open(s3.Config{URL: "s3://" + s3test.Bucket}))
-	defer bucket.Close()
+	shared := must(bucket.Open(bucket.Config{URL: "s3://" + s3test.Bucket}))
+	defer shared.Close()
 
 	file, path := hubtest.Generated(1, sourcetest.Size), filepath.Join(t.TempDir(), "blob")
 	local := must(os.Create(path))
 	defer local.Close()
 	must(io.Copy(local, file.Reader()))
-	bucket.PutBlob(string(blobOf(file).Key), func() (*os.File, error) { return os.Open(path) })
-	if err := bucket.Flush(t.Context(), time.Time{}); err != nil {
+	shared.PutBlob(string(blobOf(file).Key), func() (*os.File, error) { return os.Open(path) })
+	if err := shared.Flush(t.Context(), time.Time{}); err != nil {
 		t.Fatal(err)
 	}
 	sourcetest.Run(t, sourcetest.Subject{
 		File: file, Break: front.Close,
-		Source:  &bucketSource{bucket: bucket, blob: blobOf(file)},
-		Lacking: &bucketSource{bucket: bucket, blob: blobOf(hubtest.Generated(2, 1))},
+		Source:  &bucketSource{bucket: shared, blob: blobOf(file)},
+		Lacking: &bucketSource{bucket: shared, blob: blobOf(hubtest.Generated(2, 1))},
 	})
 }

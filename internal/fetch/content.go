@@ -14,9 +14,9 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/stall"
 	"hfcache/storage"
+	"hfcache/storage/bucket"
 	"hfcache/storage/digest"
 	"hfcache/storage/fill"
-	"hfcache/storage/s3"
 )
 
 // Read serves a range that the store does not have.
@@ -53,8 +53,8 @@ func (c *Fetcher) sources(f catalog.File) fill.Sources {
 		sources.List = append(sources.List, meter(fleet, &total.Peer, &job.Peer))
 	}
 	if c.cfg.Bucket != nil {
-		bucket := &bucketSource{bucket: c.cfg.Bucket, blob: f.Blob}
-		sources.List = append(sources.List, meter(bucket, &total.Bucket, &job.Bucket))
+		shared := &bucketSource{bucket: c.cfg.Bucket, blob: f.Blob}
+		sources.List = append(sources.List, meter(shared, &total.Bucket, &job.Bucket))
 	}
 	sources.List = append(sources.List, meter(upstreamSource{c, f}, &total.Upstream, &job.Upstream))
 	return sources
@@ -88,14 +88,14 @@ const bucketSilence = 4 * time.Second
 
 // bucketSource reads the copy that some cache has put into the bucket.
 type bucketSource struct {
-	bucket *s3.Bucket
+	bucket *bucket.Bucket
 	blob   digest.Blob
 
 	mu     sync.Mutex
-	object *s3.Object // once it has been found
+	object *bucket.Object // once it has been found
 }
 
-func (s *bucketSource) find(ctx context.Context) (_ *s3.Object, err error) {
+func (s *bucketSource) find(ctx context.Context) (_ *bucket.Object, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.object == nil {

@@ -16,8 +16,8 @@ import (
 	"hfcache/internal/mount"
 	"hfcache/internal/peers"
 	"hfcache/storage"
+	"hfcache/storage/bucket"
 	"hfcache/storage/fill"
-	"hfcache/storage/s3"
 )
 
 // Config configures a Fetcher.
@@ -27,7 +27,7 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Hub     *hub.Client
 	Mounts  []*mount.Mount // of --source
-	Bucket  *s3.Bucket     // optional
+	Bucket  *bucket.Bucket // optional
 	Peers   *peers.Fleet   // optional
 	MaxKeep time.Duration
 	Log     *slog.Logger

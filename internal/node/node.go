@@ -17,10 +17,10 @@ import (
 	"hfcache/internal/peers"
 	"hfcache/proxy"
 	"hfcache/storage"
+	"hfcache/storage/bucket"
 	"hfcache/storage/fill"
 	"hfcache/storage/index"
 	"hfcache/storage/migrate"
-	"hfcache/storage/s3"
 )
 
 // Config holds the settings of each part. Open fills in what joins the parts:
@@ -35,7 +35,7 @@ type Config struct {
 	Peers   peers.Config
 	Bucket  string   // s3://name/prefix, file:///path, or ""
 	Sources []string // clients' caches to fill from
-	// FolderCommand is as in s3.Config, and SourceCommand as in mount.Open.
+	// FolderCommand is as in bucket.Config, and SourceCommand as in mount.Open.
 	FolderCommand, SourceCommand []string
 	Secret                       string // that a fleet shares; "" for the directory's own
 	Log                          *slog.Logger
@@ -59,8 +59,8 @@ type Node struct {
 	catalog *catalog.Catalog
 	fetcher *fetch.Fetcher
 	hub     *hub.Client
-	bucket  *s3.Bucket   // may be nil
-	fleet   *peers.Fleet // may be nil
+	bucket  *bucket.Bucket // may be nil
+	fleet   *peers.Fleet   // may be nil
 	log     *slog.Logger
 
 	stopUpkeep context.CancelFunc
@@ -76,7 +76,7 @@ func Open(cfg Config) (n *Node, err error) {
 		}
 	}
 	if cfg.Bucket != "" {
-		if n.bucket, err = s3.Open(s3.Config{URL: cfg.Bucket, FolderCommand: cfg.FolderCommand, Log: n.log}); err != nil {
+		if n.bucket, err = bucket.Open(bucket.Config{URL: cfg.Bucket, FolderCommand: cfg.FolderCommand, Log: n.log}); err != nil {
 			return nil, &SettingError{"bucket", err}
 		}
 	}

@@ -12,20 +12,20 @@ import (
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 	"hfcache/storage"
-	"hfcache/storage/s3"
+	"hfcache/storage/bucket"
 )
 
 // Bucket returns where a store's records are looked for when the disk lacks them, or
 // nil. A bucket cannot be converted as a whole, since its users need not be allowed to
 // list it. So a record that it has only under its old name is converted as it is taken
 // over. The same goes for a listing that a full disk has left unconverted. shared may be nil.
-func Bucket(store *storage.Store, shared *s3.Bucket) records.Bucket {
+func Bucket(store *storage.Store, shared *bucket.Bucket) records.Bucket {
 	c := converter{store.Dir, store.Disk}
 	switch {
 	case shared != nil:
-		return bucket{c, shared}
+		return convertingBucket{c, shared}
 	case c.isFormat1():
-		return bucket{c, noBucket{}}
+		return convertingBucket{c, noBucket{}}
 	}
 	return nil
 }
@@ -35,7 +35,7 @@ type noBucket struct{}
 func (noBucket) Record(context.Context, string) ([]byte, error) { return nil, fs.ErrNotExist }
 func (noBucket) PutRecord(string, []byte)                       {}
 
-type bucket struct {
+type convertingBucket struct {
 	converter
 	shared records.Bucket
 }
@@ -50,7 +50,7 @@ func oldName(name string) (string, bool) {
 }
 
 // PutRecord deletes a record under its old name too, which would otherwise come back.
-func (b bucket) PutRecord(name string, data []byte) {
+func (b convertingBucket) PutRecord(name string, data []byte) {
 	b.shared.PutRecord(name, data)
 	if old, ok := oldName(name); ok && data == nil {
 		b.shared.PutRecord(old, nil)
@@ -58,7 +58,7 @@ func (b bucket) PutRecord(name string, data []byte) {
 }
 
 // Record returns a record in today's format.
-func (b bucket) Record(ctx context.Context, name string) ([]byte, error) {
+func (b convertingBucket) Record(ctx context.Context, name string) ([]byte, error) {
 	isListing := path.Base(name) == records.ListingName
 	if isListing {
 		if data, err := os.ReadFile(b.records(path.Dir(name) + "/" + oldListingName)); err == nil {
@@ -86,7 +86,7 @@ func (b bucket) Record(ctx context.Context, name string) ([]byte, error) {
 
 // isOfEarlierRepo reports whether the old records beside one are those of a repo
 // whose name has since gone to another, which other people may read.
-func (b bucket) isOfEarlierRepo(ctx context.Context, name string) bool {
+func (b convertingBucket) isOfEarlierRepo(ctx context.Context, name string) bool {
 	folder := strings.Split(name, "/")[1]
 	present, _, _ := read[records.Repo](b.records(records.ReposFolder + "/" + folder + "/access"))
 	if present.ID == "" {
@@ -104,7 +104,7 @@ func convertListing(old []byte) ([]byte, error) {
 }
 
 // isClosed reports whether the bucket's info on a repo's main branch calls it private or gated.
-func (b bucket) isClosed(ctx context.Context, repo string) bool {
+func (b convertingBucket) isClosed(ctx context.Context, repo string) bool {
 	data, _ := b.Record(ctx, repo+"/refs/"+records.Hashed(hub.DefaultRevision))
 	ref, ok := records.Decode[records.Ref](data)
 	if !ok || !hub.IsCommit(ref.Commit) {
@@ -116,7 +116,7 @@ func (b bucket) isClosed(ctx context.Context, repo string) bool {
 }
 
 // trusts reports whether an old record may be taken over under a name.
-func (b bucket) trusts(ctx context.Context, name string, data []byte) bool {
+func (b convertingBucket) trusts(ctx context.Context, name string, data []byte) bool {
 	parts := strings.Split(name, "/") // the folder of all repos, the repo, the kind of record, …
 	repo, kind, last := parts[0]+"/"+parts[1], parts[2], parts[len(parts)-1]
 	switch {

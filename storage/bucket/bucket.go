@@ -1,4 +1,4 @@
-// Package s3 is the tier that caches share: blobs and small records in an
+// Package bucket is the tier that caches share: blobs and small records in an
 // S3-compatible store or in a folder. It is the only user of the S3 client.
 //
 // Below the prefix, objects are laid out as
@@ -10,7 +10,7 @@
 // Nothing is returned before its checksum has been checked, reads give up
 // quickly, and writes happen in the background. A bucket that is down or
 // damaged therefore costs its caller time and nothing else.
-package s3
+package bucket
 
 import (
 	"cmp"

@@ -1,6 +1,6 @@
 //go:build bucket
 
-package s3
+package bucket
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package s3
+package bucket
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 
 	"hfcache/internal/stall"
 	"hfcache/internal/worker"
-	"hfcache/storage/s3/folder"
+	"hfcache/storage/bucket/folder"
 )
 
 // folderPatience is the patience for a blob's upload. It is short, since a command waits for its uploads.
