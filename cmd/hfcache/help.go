@@ -10,58 +10,125 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// flagGroup is a heading in a command's help.
-type flagGroup string
-
-const (
-	groupOwn    flagGroup = "Flags"
-	groupInput  flagGroup = "What to fetch"
-	groupOutput flagGroup = "Output"
-	groupTarget flagGroup = "Which cache"
-	groupGlobal flagGroup = "Global Flags"
-	groupServer flagGroup = "The server's flags, for when the command runs its own cache"
-
-	// inGroup annotates a flag with its heading.
-	inGroup = "help-group"
-)
-
-var flagGroups = []flagGroup{groupOwn, groupInput, groupOutput, groupTarget, groupGlobal, groupServer}
-
-// add puts all flags that register adds under the heading, so a new flag is
-// listed with those that it is registered with. Any other goes under groupOwn.
-func (g flagGroup) add(cmd *cobra.Command, register func(*cobra.Command)) {
-	earlier := map[string]bool{}
-	cmd.Flags().VisitAll(func(f *pflag.Flag) { earlier[f.Name] = true })
-	register(cmd)
-	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		if !earlier[f.Name] {
-			g.move(cmd, f.Name)
-		}
-	})
-	cmd.SetUsageFunc(printGroupedUsage)
+// commandGroups orders the commands by the manual's three nouns.
+var commandGroups = []struct {
+	noun     string
+	meaning  string
+	commands []string
+}{
+	{"Cache", "a directory that is filled on demand and stays within its limits",
+		[]string{"serve", "status", "health", "ls", "rm", "gc", "verify", "import", "export", "init"}},
+	{"Job", "one user of the cache, with its own commits and report",
+		[]string{"run", "prefetch", "report", "matrix"}},
+	{"Hold", "a reason not to evict a file",
+		[]string{"pin", "unpin", "release"}},
 }
 
-// move puts a flag of the command under the heading.
-func (g flagGroup) move(cmd *cobra.Command, name string) {
-	_ = cmd.Flags().SetAnnotation(name, inGroup, []string{string(g)}) // the flag exists
+// commonFlags come first in a command's help, in this order. A command that
+// is not named here has --dir first, if it takes that.
+var commonFlags = map[string][]string{
+	"serve":    {"dir", "max-size", "listen", "upstream", "source"},
+	"run":      {"link", "dir", "max-size", "from", "lock", "endpoint"},
+	"prefetch": {"from", "load-format", "dry-run", "dir", "endpoint"},
+	"report":   {"job", "endpoint", "dir", "fail-on-miss"},
+	"matrix":   {"benchmark-configs-dir", "runners", "models"},
+	"status":   {"endpoint", "dir"},
+	"health":   {"endpoint", "wait"},
+	"ls":       {"dir", "endpoint"},
+	"gc":       {"dir", "max-size", "min-free", "dry-run"},
+	"import":   {"dir", "dry-run"},
+	"export":   {"dir", "max-size"},
+	"init":     {"dir", "group"},
+	"release":  {"dir", "all"},
+}
+
+const (
+	commonHeading = "Common flags"
+	otherHeading  = "Other flags"
+)
+
+// flagGroups gives the other flags their headings. A flag that no group names is listed last.
+var flagGroups = []struct {
+	heading string
+	flags   []string
+}{
+	{"Job", []string{
+		"job", "hf-home", "preload", "no-wait", "oidc-audience", "link-into", "link-view", "link-view-at",
+	}},
+	{"Job: what to fetch", []string{
+		"lock", "update", "strict", "include", "exclude", "load-format", "engine",
+		"benchmark-configs-dir", "runners", "models", "matrix", "runner-config", "task-dataset",
+	}},
+	{"Job: its report", []string{
+		"fail-on-miss", "write-list", "markdown", "summary", "benchmark-records",
+	}},
+	{"Hold", []string{
+		"keep", "max-keep", "max-keep-size", "link-grace", "claim-home",
+	}},
+	{"Cache: where it answers", []string{
+		"endpoint-file", "all-peers", "bind", "public-url", "tls-cert", "tls-key", "xet", "drain",
+	}},
+	{"Cache: its limits", []string{
+		"max-size", "min-free", "max-prefetch-files",
+	}},
+	{"Cache: where it fills from", []string{
+		"upstream", "source", "peers", "bucket", "offline", "connections", "ref-ttl",
+	}},
+	{"Cache: who may read what", []string{
+		"allow", "deny", "auth-ttl", "auth-grace", "secret-file", "lend", "lend-token-file", "trust", "include-restricted",
+	}},
+}
+
+// groupHelp arranges the help of the root and of its commands.
+func groupHelp(root *cobra.Command) {
+	for _, group := range commandGroups {
+		root.AddGroup(&cobra.Group{ID: group.noun, Title: group.noun + ", " + group.meaning + ":"})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(group.commands, cmd.Name()) {
+				cmd.GroupID = group.noun
+				cmd.SetUsageFunc(printGroupedUsage)
+			}
+		}
+	}
 }
 
 func printGroupedUsage(cmd *cobra.Command) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Usage:\n  %s\n\nExamples:\n%s\n", cmd.UseLine(), cmd.Example)
-	for _, g := range flagGroups {
+
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	all.AddFlagSet(cmd.LocalFlags())
+	all.AddFlagSet(cmd.InheritedFlags())
+	listed := map[string]bool{}
+	section := func(heading string, names []string) {
 		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			if named := f.Annotations[inGroup]; slices.Contains(named, string(g)) || named == nil && g == groupOwn {
+		flags.SortFlags = false
+		for _, name := range names {
+			if f := all.Lookup(name); f != nil && !listed[name] {
 				flags.AddFlag(f)
+				listed[name] = true
 			}
-		})
-		if g == groupGlobal {
-			flags.AddFlagSet(cmd.InheritedFlags())
 		}
 		if flags.HasAvailableFlags() {
-			fmt.Fprintf(&text, "\n%s:\n%s", g, flags.FlagUsages())
+			fmt.Fprintf(&text, "\n%s:\n%s", heading, flags.FlagUsages())
 		}
+	}
+
+	common, ok := commonFlags[cmd.Name()]
+	if !ok {
+		common = []string{"dir"}
+	}
+	section(commonHeading, common)
+	for _, group := range flagGroups {
+		section(group.heading, group.flags)
+	}
+	var names []string
+	all.VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	section(otherHeading, names)
+
+	if cmd.Flag("endpoint") != nil && cmd.Flag("upstream") != nil {
+		text.WriteString("\nA running cache keeps its own limits, sources and rules of access.\n" +
+			"Those flags apply only when this command runs a cache of its own.\n")
 	}
 	_, err := io.WriteString(cmd.OutOrStderr(), text.String())
 	return err

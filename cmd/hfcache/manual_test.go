@@ -30,41 +30,51 @@ func readPage(t *testing.T, path string) string {
 	return string(text)
 }
 
-func cell(text string) string {
-	return strings.NewReplacer("|", `\|`, "*", `\*`).Replace(text)
+// commandList lists the commands under their nouns, as the help does.
+func commandList(root *cobra.Command) string {
+	var text strings.Builder
+	for _, group := range commandGroups {
+		fmt.Fprintf(&text, "\n**%s**\n\n", group.noun)
+		for _, name := range group.commands {
+			command, _, _ := root.Find([]string{name})
+			fmt.Fprintf(&text, "- `%s`: %s\n", command.Use, command.Short)
+		}
+	}
+	return text.String()
 }
 
-// flagTables lists each command, and each meaning of a flag once.
-func flagTables(root *cobra.Command) string {
-	type meaning struct{ flag, usage string }
-	takers := map[meaning][]string{}
+// flagList lists each meaning of a flag once, under the commands that share it.
+func flagList(root *cobra.Command) string {
+	takers := map[string][]string{} // by the flag's line
 	note := func(flags *pflag.FlagSet, command string) {
 		flags.VisitAll(func(f *pflag.Flag) {
 			one := pflag.NewFlagSet("", pflag.ContinueOnError)
 			one.AddFlag(f)
 			if name, usage, ok := strings.Cut(strings.TrimSpace(one.FlagUsages()), "   "); ok {
-				m := meaning{name, strings.TrimSpace(usage)}
-				takers[m] = append(takers[m], command)
+				line := fmt.Sprintf("- `%s`: %s\n", name, strings.ReplaceAll(strings.TrimSpace(usage), "*", `\*`))
+				takers[line] = append(takers[line], command)
 			}
 		})
 	}
-	var text strings.Builder
-	text.WriteString("\n## Commands\n\n| Command | Does |\n|---|---|\n")
-	note(root.PersistentFlags(), "all")
+	note(root.PersistentFlags(), "all commands")
 	for _, command := range root.Commands() {
-		if command.Hidden {
-			continue
+		if !command.Hidden {
+			note(command.LocalNonPersistentFlags(), command.Name())
 		}
-		fmt.Fprintf(&text, "| `%s` | %s |\n", strings.ReplaceAll(command.Use, "|", `\|`), cell(command.Short))
-		note(command.LocalNonPersistentFlags(), command.Name())
 	}
-	text.WriteString("\n## Flags\n\n| Flag | Commands | Meaning |\n|---|---|---|\n")
-	for _, m := range slices.SortedFunc(maps.Keys(takers), func(a, b meaning) int {
-		return cmp.Or(cmp.Compare(a.flag, b.flag), slices.Compare(takers[a], takers[b]))
-	}) {
-		fmt.Fprintf(&text, "| `%s` | %s | %s |\n", cell(m.flag), strings.Join(takers[m], ", "), cell(m.usage))
+	lines := map[string][]string{} // by heading
+	for _, line := range slices.Sorted(maps.Keys(takers)) {
+		heading := strings.Join(takers[line], ", ")
+		lines[heading] = append(lines[heading], line)
 	}
-	return text.String() + "\n"
+	headings := slices.SortedFunc(maps.Keys(lines), func(a, b string) int {
+		return cmp.Or(cmp.Compare(len(lines[b]), len(lines[a])), cmp.Compare(a, b))
+	})
+	var text strings.Builder
+	for _, heading := range headings {
+		fmt.Fprintf(&text, "\n**%s**\n\n%s", heading, strings.Join(lines[heading], ""))
+	}
+	return text.String()
 }
 
 func TestTheManualListsEveryFlag(t *testing.T) {
@@ -73,7 +83,8 @@ func TestTheManualListsEveryFlag(t *testing.T) {
 	page := readPage(t, path)
 	before, _, _ := strings.Cut(page, begin)
 	_, after, _ := strings.Cut(page, end)
-	want := before + begin + flagTables(newRootCommand(new(bool))) + end + after
+	root := newRootCommand(new(bool))
+	want := before + begin + "\n## Commands\n" + commandList(root) + "\n## Flags\n" + flagList(root) + "\n" + end + after
 	if *update {
 		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -84,7 +95,10 @@ func TestTheManualListsEveryFlag(t *testing.T) {
 }
 
 func manualPages(t *testing.T) []string {
-	pages := []string{filepath.Join(checkout, "README.md"), filepath.Join(checkout, "CONTRIBUTING.md")}
+	var pages []string
+	for _, name := range []string{"README.md", "CONTRIBUTING.md", "CHANGELOG.md", "deploy/buildkite/hfcache/README.md"} {
+		pages = append(pages, filepath.Join(checkout, name))
+	}
 	err := filepath.WalkDir(filepath.Join(checkout, "docs"), func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".md") {
 			pages = append(pages, path)

@@ -90,8 +90,8 @@ and the exit status is 0 only if everything is cached and verified.`,
 		Args: cobra.ArbitraryArgs,
 		RunE: f.run,
 	}
-	groupInput.add(cmd, f.warm.register)
-	groupOutput.add(cmd, f.output.register)
+	f.warm.register(cmd)
+	f.output.register(cmd)
 	f.target.register(cmd)
 	flags := cmd.Flags()
 	durationVar(cmd, &f.warm.keep, "keep", defaultKeep, "how long the files are safe from eviction")

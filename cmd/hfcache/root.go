@@ -23,8 +23,8 @@ func newRootCommand(started *bool) *cobra.Command {
 		Long: `A caching proxy and prefetcher for the Hugging Face Hub.
 
 Every flag can also be set by a variable: --max-size is HFCACHE_MAX_SIZE.`,
-		Example: `  hfcache serve &
-  export HF_ENDPOINT=http://127.0.0.1:8484
+		Example: `  hfcache run --link -- pytest
+  hfcache serve --dir /var/cache/hfcache --max-size 2TB
   hfcache prefetch sentence-transformers/all-MiniLM-L6-v2`,
 		Version:       currentVersion(),
 		SilenceErrors: true,
@@ -51,6 +51,7 @@ Every flag can also be set by a variable: --max-size is HFCACHE_MAX_SIZE.`,
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(refuseSecondPath)
 	}
+	groupHelp(root)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Example = "  source <(hfcache completion bash)"

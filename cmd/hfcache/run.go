@@ -67,11 +67,9 @@ If no cache can be reached or started, the command runs without one, after a war
 	}
 	cmd.Flags().SetInterspersed(false)
 	f.target.register(cmd)
-	groupTarget.add(cmd, func(cmd *cobra.Command) {
-		cmd.Flags().IPVar(&f.target.bind, "bind", nil, "`IP` at which the command's own cache listens, such as that of Docker's bridge (default 127.0.0.1)")
-	})
-	groupOutput.add(cmd, f.reporting.register)
-	groupInput.add(cmd, f.warm.registerForRun)
+	cmd.Flags().IPVar(&f.target.bind, "bind", nil, "`IP` at which the command's own cache listens, such as that of Docker's bridge (default 127.0.0.1)")
+	f.reporting.register(cmd)
+	f.warm.registerForRun(cmd)
 	f.links.register(cmd)
 	f.preload.register(cmd)
 	return cmd

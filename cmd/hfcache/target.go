@@ -113,13 +113,10 @@ func (f *targetFlags) ownHost() string {
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
-	groupTarget.add(cmd, func(cmd *cobra.Command) {
-		f.endpointFlags.register(cmd, "HF_ENDPOINT, unless --upstream is given; without one, the command runs its own cache")
-		cmd.Flags().StringVar(&f.job, "job", "", "`id` of the job scope")
-		cmd.Flags().StringVar(&f.audience, "oidc-audience", "", "the Hub's `URL`, for the keyless login with HF_OIDC_RESOURCE (default the first --upstream, else "+defaultUpstream+")")
-	})
-	groupServer.add(cmd, f.cacheFlags.register)
-	groupTarget.move(cmd, "dir") // links to a running cache's files need it too
+	f.endpointFlags.register(cmd, "HF_ENDPOINT, unless --upstream is given; without one, the command runs its own cache")
+	cmd.Flags().StringVar(&f.job, "job", "", "`id` of the job scope")
+	cmd.Flags().StringVar(&f.audience, "oidc-audience", "", "the Hub's `URL`, for the keyless login with HF_OIDC_RESOURCE (default the first --upstream, else "+defaultUpstream+")")
+	f.cacheFlags.register(cmd)
 }
 
 // target is the cache that a command works through.

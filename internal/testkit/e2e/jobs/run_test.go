@@ -178,7 +178,6 @@ func TestVersionCompletionAndExamples(t *testing.T) {
 
 	listed := harness.Run(t, "--help").OK(t).Stdout
 	contains(t, listed, "Examples:")
-	_, listed, _ = strings.Cut(listed, "Commands:")
 	commands := regexp.MustCompile(`(?m)^  ([a-z]+)  *[A-Z]`).FindAllStringSubmatch(listed, -1)
 	if len(commands) < 15 {
 		t.Fatalf("only %d commands in:\n%s", len(commands), listed)
@@ -186,7 +185,7 @@ func TestVersionCompletionAndExamples(t *testing.T) {
 	for _, command := range commands {
 		if name := command[1]; name != "help" {
 			_, examples, _ := strings.Cut(harness.Run(t, name, "--help").OK(t).Stdout, "Examples:\n")
-			examples, flags, _ := strings.Cut(examples, "\nFlags:")
+			examples, flags, _ := strings.Cut(examples, "\n\n")
 			contains(t, examples, "hfcache "+name)
 			for _, example := range regexp.MustCompile(`hfcache `+name+` [^|&;\n]*`).FindAllString(examples, -1) {
 				example, _, _ = strings.Cut(example, " -- ")
