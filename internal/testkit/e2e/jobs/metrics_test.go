@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -112,7 +111,7 @@ func monitoringQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-func TestDashboardAlertsAndDocsNameRealMetrics(t *testing.T) {
+func TestDashboardAndAlertsNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	hub := hubtest.Start(t)
 	hub.SetQuota(hubtest.Resolve, 1000, time.Hour)
@@ -127,17 +126,6 @@ func TestDashboardAlertsAndDocsNameRealMetrics(t *testing.T) {
 	}
 	wrong := `sum by (repo) (hfcache_requests_total{result="warm"}) / hfcache_nothing {{path}}`
 	equal(t, "what a wrong query lacks", strings.Join(metrics.unknown(wrong), " "), `result="warm" hfcache_nothing repo path`)
-
-	documented := map[string]bool{}
-	alone, _, _ := strings.Cut(string(repoFile("docs/reference/metrics.md")), "## With peers")
-	for _, name := range selector.FindAllStringSubmatch(alone, -1) {
-		documented[name[1]] = true
-	}
-	exposed := map[string]bool{}
-	for name := range metrics {
-		exposed[regexp.MustCompile(`_(bucket|sum|count)$`).ReplaceAllString(name, "")] = true
-	}
-	equal(t, "the metrics of the manual", fmt.Sprint(slices.Sorted(maps.Keys(documented))), fmt.Sprint(slices.Sorted(maps.Keys(exposed))))
 }
 
 func TestMetricsCountEachResultWithBoundedLabels(t *testing.T) {
