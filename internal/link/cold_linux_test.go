@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -74,4 +75,22 @@ func TestHeadsForMetadataTieUpFewDescriptors(t *testing.T) {
 	j.ask(f)
 	j.awaitLock(f)
 	j.wantLink(f, true)
+}
+
+func TestColdFileCountsAsLinkedIfTheJobRemovesItAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, removed := range []string{"models--org--model", "."} {
+		t.Run(removed, func(t *testing.T) {
+			j := newCache(t).asSidecar()
+			asked, wanted := j.cache(newFile("asked.bin", large)), newFile("wanted.bin", large)
+			j.ask(asked)
+			j.ask(wanted)
+			j.awaitLock(wanted)
+			j.Settle()
+			j.wantTally("") // the client may still find that it cannot use the link
+			must(t, os.RemoveAll(j.path(removed)))
+			j.Settle()
+			j.wantTally("", "wanted.bin missed:true")
+		})
+	}
 }

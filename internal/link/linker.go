@@ -211,28 +211,20 @@ func (l *Linker) Settle() {
 	if err == nil {
 		defer d.Close()
 	}
-	l.mu.Lock()
-	if err != nil || l.ctx.Err() != nil {
-		clear(l.offers) // the job is over
-	}
-	offers := make([]offer, 0, len(l.offers))
-	for _, o := range l.offers {
-		if l.waits[o.blobPath()] != nil {
-			o.until = time.Now().Add(takenWithin)
-		}
-		offers = append(offers, *o)
-	}
-	l.mu.Unlock()
+	exists := func(name string) bool { return err == nil && d.exists(name) }
 
 	var over []api.UsedFile
-	for _, o := range offers {
-		finished := d.exists(o.snapshotPath())
-		if finished {
+	for _, o := range l.openOffers() {
+		switch {
+		case exists(o.snapshotPath()):
 			l.settle(d, &o)
+		case o.fetched && o.given && !o.downloading && !exists(o.blobPath()):
+			// The client came for the file, and the job has removed it since.
+			o.request.Linked(true)
+		case err == nil && time.Now().Before(o.until):
+			continue
 		}
-		if finished || time.Now().After(o.until) {
-			over = append(over, o.UsedFile)
-		}
+		over = append(over, o.UsedFile)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -246,6 +238,23 @@ func (l *Linker) Settle() {
 	if len(l.offers) > 0 {
 		l.timer = time.AfterFunc(settleEvery, l.Settle)
 	}
+}
+
+// openOffers returns copies of the offers that the client may yet finish with.
+func (l *Linker) openOffers() []offer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ctx.Err() != nil {
+		clear(l.offers) // the cache is stopping
+	}
+	offers := make([]offer, 0, len(l.offers))
+	for _, o := range l.offers {
+		if l.waits[o.blobPath()] != nil {
+			o.until = time.Now().Add(takenWithin)
+		}
+		offers = append(offers, *o)
+	}
+	return offers
 }
 
 // settle counts a file that the client has put into its snapshot.

@@ -169,9 +169,6 @@ func (c *comparison) runLinked(t *testing.T, s *site.Site, usualHome, offline, p
 	must(t, json.NewDecoder(strings.NewReader(log[strings.LastIndex("\n"+log, "\n{\n"):])).Decode(&report))
 	for _, file := range report.Used {
 		downloads := slices.Contains([]string{"acme/local", "acme/forced", "acme/wiped"}, file.Repo.ID)
-		// A known fault: of several processes that want one cold file, one sometimes downloads it.
-		// Its bytes are compared either way, but only the full suite demands the link.
-		downloads = downloads || testing.Short() && file.Repo.ID == "acme/shared"
 		if strings.HasSuffix(file.Path, ".safetensors") && file.Size > site.MiB && file.Whole() && !file.Linked && !downloads {
 			t.Errorf("%s of %s was downloaded: %q", file.Path, file.Repo, report.NotLinked)
 		}
