@@ -237,6 +237,10 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 			hop.Header = req.header.Clone()
 		}
 		hop.Header.Set("Accept-Encoding", "identity")
+		// The credential that came with an LFS object's location is for that host alone.
+		if req.shortcut != nil && !sameOrigin(next, req.shortcut) {
+			hop.Header.Del("Authorization")
+		}
 		owner := c.owner(next, up)
 		if owner != nil {
 			owner.authorize(hop, req.caller.Token)

@@ -41,9 +41,9 @@ func (u *upstream) url(target string) (*url.URL, error) {
 }
 
 // owns reports whether a URL has this upstream's origin, and so may get tokens.
-func (u *upstream) owns(other *url.URL) bool {
-	return other.Scheme == u.base.Scheme && strings.EqualFold(other.Host, u.base.Host)
-}
+func (u *upstream) owns(other *url.URL) bool { return sameOrigin(u.base, other) }
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
 
 // relative returns the escaped path of a URL below this upstream's prefix.
 func (u *upstream) relative(other *url.URL) (string, bool) {
