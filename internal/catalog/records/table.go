@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"sync"
 
 	"golang.org/x/sync/singleflight"
 
@@ -40,12 +41,17 @@ type Table[K comparable, V any] struct {
 	load func(K) (value V, weight int, ok bool)
 	// created, if set, is called after a record has been written where there was none.
 	created func(K)
+
+	mu    sync.Mutex // keeps a read of the disk from replacing in memory what was saved meanwhile
+	saves uint64
 }
 
 type row[V any] struct {
 	value V
 	// unsaved is set when the disk did not take it, so that memory stands in for it.
 	unsaved bool
+	// serial is the table's count of saves when this key was last saved, or 0.
+	serial uint64
 }
 
 func newTable[K comparable, V any](p *place, bytes int, name func(K) string) *Table[K, V] {
@@ -140,12 +146,17 @@ func (t *Table[K, V]) read(key K, remember bool) (value V, ok bool) {
 		return r.value, true
 	}
 	value, weight, ok := t.load(key)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if latest, _ := t.memory.Get(key); latest.serial > r.serial {
+		return latest.value, true
+	}
 	if !ok {
 		t.memory.Delete(key)
 		return value, false
 	}
 	if remember || remembered {
-		t.remember(key, row[V]{value: value}, weight)
+		t.remember(key, row[V]{value: value, serial: r.serial}, weight)
 	}
 	return value, true
 }
@@ -172,7 +183,10 @@ func (t *Table[K, V]) save(key K, value V, data []byte) {
 	if err != nil {
 		t.Log.Debug("a record is kept in memory only", "err", err)
 	}
-	t.remember(key, row[V]{value: value, unsaved: err != nil}, weightOf(data))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.saves++
+	t.remember(key, row[V]{value: value, unsaved: err != nil, serial: t.saves}, weightOf(data))
 }
 
 func (t *Table[K, V]) write(key K, data []byte) error {

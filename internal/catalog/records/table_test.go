@@ -132,3 +132,21 @@ func TestReadersAtOneMomentShareALargeRecord(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowReadDoesNotUndoARevocation(t *testing.T) {
+	grants, key := process(t, newStore(t, 0), nil).Grants, GrantKey{repo, "token"}
+	grants.Put(key, Grant{Epoch: "granted", Full: time.Now()})
+
+	// The refusal comes after a reader has had the old record from the disk, and before it returns.
+	load := grants.load
+	grants.load = func(key GrantKey) (Grant, int, bool) {
+		defer grants.Revoke(key, Grant{Epoch: "refused", Refused: time.Now()})
+		return load(key)
+	}
+	grants.Read(key)
+	grants.load = load
+
+	if grant, _ := grants.Get(key, nil); grant.Epoch != "refused" {
+		t.Errorf("the token has its old grant again: %+v", grant)
+	}
+}
