@@ -2,7 +2,6 @@ package prefetch
 
 import (
 	"context"
-	"time"
 
 	"hfcache/internal/report"
 	"hfcache/storage/hfhome"
@@ -28,12 +27,12 @@ func Start(ctx context.Context, in Input, opts Options) *Background {
 	go func() {
 		defer close(b.ended)
 		ready := r.planBackground(ctx, in)
-		b.plan = r.result(time.Since(r.started))
+		b.plan = r.result()
 		close(b.planned)
 		if ready {
 			r.fillBackground(ctx)
 		}
-		b.result = r.result(time.Since(r.started))
+		b.result = r.result()
 	}()
 	return b
 }
@@ -48,17 +47,12 @@ func (r *run) planBackground(ctx context.Context, in Input) (ready bool) {
 		r.warnf("the command ended before the list was resolved, so that was not fetched")
 		return false
 	}
-	if err != nil {
-		r.problems = append(r.problems, err)
-	}
+	r.fail(err)
 	return err == nil
 }
 
 func (r *run) fillBackground(ctx context.Context) {
-	r.warm(ctx)
-	if ctx.Err() == nil {
-		r.flush(ctx)
-	}
+	_ = r.fetch(ctx) // what the end of ctx has left undone is summed up next
 	var left int64
 	for _, t := range r.targets {
 		for _, f := range t.files {
@@ -72,9 +66,7 @@ func (r *run) fillBackground(ctx context.Context) {
 	}
 	// The job was bound to each commit, whether or not its files have all come.
 	bound := func(t *target) bool { return len(t.failures) == 0 }
-	if err := r.saveLock(context.WithoutCancel(ctx), bound); err != nil {
-		r.problems = append(r.problems, err)
-	}
+	r.fail(r.saveLock(context.WithoutCancel(ctx), bound))
 }
 
 // Planned waits until every branch is bound in the job's scope and the cache has

@@ -16,23 +16,10 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
+	"hfcache/storage/digest"
+	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
 )
-
-// Directory is the cache's directory, where that is on this machine. Keys name
-// content as the Blob of a WarmEvent does.
-type Directory interface {
-	// AddHome makes what is placed in a home count towards the cache's size.
-	AddHome(hfHome string) error
-	// Adopt verifies a file and stores it, by link if it can.
-	Adopt(path, key string, size int64) error
-	// CountCopies adds what was copied into a home to that size.
-	CountCopies(hfHome string, bytes int64)
-	// Held returns a test of whether content is pinned or kept.
-	Held() func(key string) bool
-	// MendHomes repairs these contents in the other homes that share them.
-	MendHomes(keys map[string]bool) ([]hfhome.Damage, error)
-}
 
 // openHome checks --hf-home before anything is fetched.
 func (r *run) openHome() (err error) {
@@ -47,8 +34,8 @@ func (r *run) openHome() (err error) {
 		return fmt.Errorf("cannot write to --hf-home %s: %w", r.HFHome, adviseSharing(err))
 	}
 	r.home.Purpose = r.HomeFor
-	if r.Directory != nil && r.HomeFor != hfhome.ForOneJob { // that counts as part of its view
-		if err := r.Directory.AddHome(r.HFHome); err != nil {
+	if r.Store != nil && r.HomeFor != hfhome.ForOneJob { // that counts as part of its view
+		if err := r.Store.Disk.AddHome(r.HFHome); err != nil {
 			r.warnf("the files in %s will not count towards --max-size: %v", r.HFHome, err)
 		}
 	}
@@ -104,11 +91,23 @@ func (r *run) matchHome(ctx context.Context) {
 		}
 		for _, f := range t.files {
 			path, found := r.inHome(t, f.File)
-			if key := f.homeEntry().ContentKey(); found && !f.Cached && key != "" && r.Directory != nil && !r.DryRun && ctx.Err() == nil {
-				f.Cached = r.Directory.Adopt(path, key, f.Size) == nil // else it is fetched
+			if key := f.homeEntry().ContentKey(); found && !f.Cached && key != "" && r.Store != nil && !r.DryRun && ctx.Err() == nil {
+				f.Cached = r.adopt(path, digest.Blob{Key: digest.Key(key), Size: f.Size}) == nil // else it is fetched
 			}
 		}
 	})
+}
+
+// adopt verifies a file of the home and stores it, by link if it can.
+func (r *run) adopt(path string, blob digest.Blob) error {
+	_, err := r.Store.Adopt(path, blob, func(src, dst string) (bool, error) {
+		linked, err := dir.Link(src, dst)
+		if err == nil && !linked && r.Remote {
+			err = errors.ErrUnsupported
+		}
+		return linked, err
+	})
+	return err
 }
 
 // protectRef sees to it that a ref never moves to less than it had, since offline
@@ -117,7 +116,8 @@ func (r *run) matchHome(ctx context.Context) {
 // snapshot serves it too and no lock file asks for the new one.
 func (r *run) protectRef(ctx context.Context, t *target, s hfhome.Snapshot) {
 	old := s
-	if old.Commit = r.home.Ref(s, t.revision).Commit; old.Commit == "" || old == s {
+	old.Commit = r.home.Ref(s, t.revision).Commit
+	if old.Commit == "" || old == s {
 		return
 	}
 	had := r.home.Paths(old)

@@ -23,8 +23,8 @@ import (
 // lockVersion changes only when an older hfcache would misread the file.
 const lockVersion = 1
 
-// holdPatience bounds the wait for another job's update, which takes milliseconds.
-const holdPatience = time.Minute
+// updatePatience bounds the wait for another job's update, which takes milliseconds.
+const updatePatience = time.Minute
 
 // lock is the content of a lock file.
 type lock map[lockKey]lockEntry
@@ -107,11 +107,11 @@ func updateLock(ctx context.Context, path string, before lock, entries []lockEnt
 	if err != nil {
 		return nil, "", err
 	}
-	held, err := holdFile(ctx, path)
+	locked, err := lockForUpdate(ctx, path)
 	if err != nil {
 		return nil, "", err
 	}
-	defer held.Close()
+	defer locked.Close()
 	l, err := readLock(path)
 	if err != nil {
 		return nil, "", err
@@ -145,13 +145,13 @@ func followWithinFolder(path string) (string, error) {
 	return file, nil
 }
 
-// holdFile keeps other jobs from updating a file until the result is closed. It
+// lockForUpdate keeps other jobs from updating a file until the result is closed. It
 // creates an empty one if there is none.
-func holdFile(ctx context.Context, path string) (*os.File, error) {
+func lockForUpdate(ctx context.Context, path string) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, holdPatience, fmt.Errorf("another process has held it for %s: end that process, and run this again", holdPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, updatePatience, fmt.Errorf("another process has held it for %s: end that process, and run this again", updatePatience))
 	defer cancel()
 	for ctx.Err() == nil {
 		created, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o666)

@@ -38,7 +38,7 @@ func TestUpdatesOfALockFileAtOnceAllStay(t *testing.T) {
 
 func TestWaitingForALockFileCanBeInterrupted(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "models.lock")
-	held, err := holdFile(t.Context(), path)
+	held, err := lockForUpdate(t.Context(), path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +52,7 @@ func TestWaitingForALockFileCanBeInterrupted(t *testing.T) {
 
 func TestAWaiterHoldsTheLockFileThatReplacedTheOld(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "models.lock")
-	first, err := holdFile(t.Context(), path)
+	first, err := lockForUpdate(t.Context(), path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +62,7 @@ func TestAWaiterHoldsTheLockFileThatReplacedTheOld(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	second, err := holdFile(t.Context(), path)
+	second, err := lockForUpdate(t.Context(), path)
 	if err != nil {
 		t.Fatal(err)
 	}

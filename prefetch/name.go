@@ -106,11 +106,13 @@ func parseURI(s string) (need pick.Need, err error) {
 		return need, err
 	}
 	if pinned {
-		if need.Revision, path = cutRevision(revision + "/" + path); need.Revision == "" {
+		need.Revision, path = cutRevision(revision + "/" + path)
+		if need.Revision == "" {
 			return need, fmt.Errorf("%q has no revision after the '@'", "hf://"+s)
 		}
 	}
-	if path = strings.TrimSuffix(path, "/"); path != "" {
+	path = strings.TrimSuffix(path, "/")
+	if path != "" {
 		need.Include = []string{path, path + "/"} // a file, a pattern or a folder
 		if strings.Contains(path, "**") {
 			need.Glob = path + "/**"
@@ -129,7 +131,8 @@ func parsePage(s string) (need pick.Need, err error) {
 	if isView(end-1) && !isView(end) { // an id with no owner
 		end--
 	}
-	if need, err = parsePlain(strings.TrimSuffix(strings.Join(segments[:end], "/"), ".git")); err != nil || end == len(segments) {
+	need, err = parsePlain(strings.TrimSuffix(strings.Join(segments[:end], "/"), ".git"))
+	if err != nil || end == len(segments) {
 		return need, err
 	}
 	if !isView(end) {
@@ -137,7 +140,8 @@ func parsePage(s string) (need pick.Need, err error) {
 	}
 	revision, path := cutRevision(strings.Join(segments[end+1:], "/"))
 	need.Revision = revision
-	switch path = unescape(path); {
+	path = unescape(path)
+	switch {
 	case path == "":
 	case segments[end] == "tree":
 		need.Include = []string{strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]").Replace(path) + "/"}

@@ -40,13 +40,13 @@ func (r *run) warmPeers(ctx context.Context) (wait func()) {
 			}
 			return err
 		}); err != nil {
-			r.problems = append(r.problems, fmt.Errorf("cannot list the peers to warm: %w", err))
+			r.fail(fmt.Errorf("cannot list the peers to warm: %w", err))
 		}
 		for _, addr := range members {
 			if peers[addr] == nil {
 				p := r.forMember(addr, wanted)
 				peers[addr], started = p, true
-				group.Go(func() { p.warmMember(ctx) })
+				group.Go(func() { p.fail(p.warmMember(ctx)) })
 			}
 		}
 		return started
@@ -77,7 +77,7 @@ func (r *run) judgePeers(members []string, peers map[string]*run) {
 		}
 		if err := peers[addr].firstFailure(); err != nil && slices.Contains(members, addr) {
 			good--
-			r.problems = append(r.problems, fmt.Errorf("peer %s is not %s: %w", addr, state, err))
+			r.fail(fmt.Errorf("peer %s is not %s: %w", addr, state, err))
 		} else if err != nil {
 			r.warnf("peer %s left the fleet before it was %s: %v", addr, state, err)
 		}
@@ -117,24 +117,22 @@ func (r *run) forMember(addr string, wanted []*target) *run {
 }
 
 // warmMember takes the steps of do that concern a cache, for targets that are chosen already.
-func (r *run) warmMember(ctx context.Context) {
+func (r *run) warmMember(ctx context.Context) error {
 	// This finds out once, and not for each repo, that a member is gone.
 	if err := r.retry(ctx, "a peer", func() error { return r.Client.Ping(ctx) }); err != nil {
-		r.problems = append(r.problems, err)
-		return
+		return err
 	}
 	each(ctx, r.targets, func(t *target) {
-		if t.refusal = r.retry(ctx, t.name(), func() error { return r.list(ctx, t) }); t.refusal != nil {
+		t.refusal = r.retry(ctx, t.name(), func() error { return r.list(ctx, t) })
+		if t.refusal != nil {
 			t.fail(explain(t.refusal))
 			t.files, t.headers = nil, nil
 		}
 	})
-	if err := r.plan(ctx); err != nil {
-		r.problems = append(r.problems, err)
-	} else if !r.DryRun {
-		r.warm(ctx)
-		r.flush(ctx)
+	if err := r.plan(ctx); err != nil || r.DryRun {
+		return err
 	}
+	return r.fetch(ctx)
 }
 
 // list leaves the records with which a member can answer while upstream is down.

@@ -18,6 +18,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
+	"hfcache/storage/layout"
 )
 
 // HomeResult is what a run did in --hf-home. Each file counts in one of the first three.
@@ -129,8 +130,8 @@ func (r *run) place(ctx context.Context) {
 			}
 		}
 	}
-	if r.Directory != nil && r.placed.CopiedBytes > 0 {
-		r.Directory.CountCopies(r.HFHome, r.placed.CopiedBytes)
+	if r.Store != nil && r.placed.CopiedBytes > 0 {
+		r.Store.Disk.CountCopies(r.HFHome, r.placed.CopiedBytes)
 	}
 	r.reportMended(mended)
 	each(ctx, r.targets, func(t *target) {
@@ -164,9 +165,11 @@ func (h *HomeResult) add(p *placement) {
 	case hfhome.Present:
 		h.Present++
 	case hfhome.Linked, hfhome.Cloned:
-		h.Linked, h.LinkedBytes = h.Linked+1, h.LinkedBytes+p.file.Size
+		h.Linked++
+		h.LinkedBytes += p.file.Size
 	case hfhome.Copied:
-		h.Copied, h.CopiedBytes = h.Copied+1, h.CopiedBytes+p.file.Size
+		h.Copied++
+		h.CopiedBytes += p.file.Size
 		if h.NotLinked == "" && p.outcome.NotLinked != nil {
 			h.NotLinked = whyCopied(p.outcome.NotLinked)
 		}
@@ -199,10 +202,10 @@ func (r *run) reportMended(keys map[string]bool) {
 	}
 	r.warnf("replaced %s in %s whose content was wrong: if a job wrote there, mount the home read-only or run jobs as another user than root",
 		report.Count(r.placed.Mended, "file", "files"), r.HFHome)
-	if r.Directory == nil {
+	if r.Store == nil {
 		return
 	}
-	others, err := r.Directory.MendHomes(keys)
+	others, err := r.Store.Disk.MendHomes(keys)
 	if len(others) > 0 {
 		r.warnf("replaced %s with the same change in other homes, such as %s", report.Count(len(others), "file", "files"), others[0].Path)
 	}
@@ -218,10 +221,8 @@ func (r *run) reportMended(keys map[string]bool) {
 
 func (r *run) placeGroup(ctx context.Context, group []*placement) {
 	var local string
-	if r.LocalBlob != nil && group[0].file.blob != "" {
-		if path, ok := r.LocalBlob(group[0].file.blob); ok {
-			local = path
-		}
+	if path, ok := layout.Intact(r.CacheDir, group[0].file.blob); ok {
+		local = path
 	}
 	shown := &countingWriter{meter: r.progress.overall, limit: group[0].file.Size}
 	defer shown.fill()

@@ -18,6 +18,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
+	"hfcache/storage"
 	"hfcache/storage/hfhome"
 )
 
@@ -48,11 +49,10 @@ type Options struct {
 	Lock    string // the lock file
 	Update  bool   // renew the commits in Lock
 
-	// CacheDir is the cache's directory, if it may be on this machine, and
-	// LocalBlob finds the blob of a WarmEvent in it.
-	CacheDir  string
-	LocalBlob func(key string) (path string, ok bool)
-	Directory Directory // optional
+	CacheDir string         // the cache's directory, if it may be on this machine
+	Store    *storage.Store // that directory, if this user may write it
+	// Remote says that a server does the work. It may have another directory, so nothing is copied into Store.
+	Remote bool
 
 	// Chosen, if set, is told of each commit's files before they are fetched, in the order of the input.
 	Chosen func(repo hub.Repo, commit string, files []api.File)
@@ -85,12 +85,12 @@ type run struct {
 // Run prefetches. One bad repo stops no other: what failed is in the Result.
 func Run(ctx context.Context, in Input, opts Options) *Result {
 	r := newRun(in, opts)
-	if err := r.do(ctx, in); ctx.Err() != nil {
-		r.problems = append(r.problems, errors.New("interrupted: run it again to go on from here"))
-	} else if err != nil {
-		r.problems = append(r.problems, err)
+	err := r.do(ctx, in)
+	if ctx.Err() != nil {
+		err = errors.New("interrupted: run it again to go on from here")
 	}
-	return r.result(time.Since(r.started))
+	r.fail(err)
+	return r.result()
 }
 
 func newRun(in Input, opts Options) *run {
@@ -142,13 +142,21 @@ func (r *run) do(ctx context.Context, in Input) error {
 	if err := r.plan(ctx); err != nil || r.DryRun {
 		return err
 	}
+	if err := r.fetch(ctx); err != nil {
+		return err
+	}
+	return r.saveLock(ctx, (*target).complete)
+}
+
+// fetch carries out the plan. Its only error is the end of ctx.
+func (r *run) fetch(ctx context.Context) error {
 	r.warm(ctx)
 	r.place(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	r.flush(ctx)
-	return r.saveLock(ctx, (*target).complete)
+	return nil
 }
 
 // saveLock records the targets that are good. A failed repo stays at its old commit, which a job may still have.
@@ -173,6 +181,13 @@ func (r *run) saveLock(ctx context.Context, good func(*target) bool) error {
 		r.warnf("another job has meanwhile locked %s@%s to %.12s in %s, and that stays: run this again to get that commit", e.Repo, e.Revision, e.Commit, r.Lock)
 	}
 	return nil
+}
+
+// fail records a problem of the whole run, unless err is nil.
+func (r *run) fail(err error) {
+	if err != nil {
+		r.problems = append(r.problems, err)
+	}
 }
 
 func (r *run) warnf(format string, args ...any) {

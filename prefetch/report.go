@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize/english"
-
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
@@ -112,7 +110,7 @@ func why(origins []pick.Origin) string {
 }
 
 func (r *Result) summary() string {
-	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", english.Plural(len(r.Repos), "repo", "repos"), english.Plural(r.Files, "file", ""), report.Size(r.Bytes), report.Size(r.CachedBytes))
+	text := fmt.Sprintf("%s, %s, %s: %s cached already, ", report.Count(len(r.Repos), "repo", "repos"), report.Count(r.Files, "file", "files"), report.Size(r.Bytes), report.Size(r.CachedBytes))
 	if r.DryRun {
 		text = "Dry run of " + text + report.Size(r.Bytes-r.CachedBytes) + " to fetch."
 	} else {
@@ -128,7 +126,7 @@ func (r *Result) summary() string {
 		text += " " + r.Home.summary()
 	}
 	if !r.OK {
-		text += " " + english.Plural(len(r.Errors), "error", "") + "."
+		text += " " + report.Count(len(r.Errors), "error", "errors") + "."
 	}
 	return text
 }

@@ -46,7 +46,7 @@ func (r *run) resolve(ctx context.Context, needs []pick.Need) {
 			}
 			seen[id] = true
 			if round > maxLinks {
-				r.problems = append(r.problems, fmt.Errorf("%s is more than %d configs away from %s: name it yourself", need.Repo, maxLinks, need.Origin))
+				r.fail(fmt.Errorf("%s is more than %d configs away from %s: name it yourself", need.Repo, maxLinks, need.Origin))
 				continue
 			}
 			k := key{need.Repo, cmp.Or(need.Revision, hub.DefaultRevision)}
@@ -121,7 +121,8 @@ func (r *run) snapshot(ctx context.Context, t *target) {
 	if !r.Update {
 		req.Commit = r.locked[lockKey{t.repo.Key(), t.revision}].Commit
 	}
-	if t.locked = req.Commit != ""; !t.locked && !r.Update && len(r.locked) > 0 && !hub.IsCommit(t.revision) {
+	t.locked = req.Commit != ""
+	if !t.locked && !r.Update && len(r.locked) > 0 && !hub.IsCommit(t.revision) {
 		t.note(r.Lock + " does not have it yet, so today's commit is used")
 	}
 	t.refusal = r.retry(ctx, t.name(), func() (err error) {

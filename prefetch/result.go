@@ -71,7 +71,7 @@ func (a *Amounts) add(f *file) {
 	}
 }
 
-func (r *run) result(elapsed time.Duration) *Result {
+func (r *run) result() *Result {
 	res := &Result{
 		DryRun: r.DryRun, Job: r.Client.Job(), KeepSeconds: int64(r.kept.Seconds()), Sizes: r.sizes,
 		Repos: []RepoResult{}, Errors: []string{}, Warnings: append([]string{}, r.warnings...),
@@ -122,7 +122,7 @@ func (r *run) result(elapsed time.Duration) *Result {
 		res.Errors = append(res.Errors, oneLine(problem))
 	}
 	slices.SortStableFunc(res.Repos, func(a, b RepoResult) int { return cmp.Compare(a.Repo.Key().String(), b.Repo.Key().String()) })
-	res.OK, res.Seconds = len(res.Errors) == 0, elapsed.Round(time.Millisecond).Seconds()
+	res.OK, res.Seconds = len(res.Errors) == 0, time.Since(r.started).Round(time.Millisecond).Seconds()
 	res.Sources = res.Sources.Within(res.Seconds)
 	return res
 }

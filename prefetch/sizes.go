@@ -106,7 +106,7 @@ func (r *run) measure(jobs []matrix.JobTests) {
 		total.Runner, total.Jobs = runner, count
 		r.sizes.Runners = append(r.sizes.Runners, total)
 		if total.tooLarge() {
-			r.problems = append(r.problems, fmt.Errorf("the plan for %s runner does not fit: %s", cmp.Or(runner, "any"), r.shortfall(total)))
+			r.fail(fmt.Errorf("the plan for %s runner does not fit: %s", cmp.Or(runner, "any"), r.shortfall(total)))
 		}
 	}
 
@@ -117,7 +117,7 @@ func (r *run) measure(jobs []matrix.JobTests) {
 	switch total := r.total(all); {
 	case !total.tooLarge():
 	case len(jobs) == 0:
-		r.problems = append(r.problems, fmt.Errorf("the plan does not fit: %s", r.shortfall(total)))
+		r.fail(fmt.Errorf("the plan does not fit: %s", r.shortfall(total)))
 	case len(ofRunner) > 1:
 		r.warnf("one cache for all kinds of runner would be too small: %s", r.shortfall(total))
 	}

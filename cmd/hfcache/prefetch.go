@@ -13,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"hfcache/prefetch"
-	"hfcache/storage/layout"
 )
 
 const defaultKeep = 6 * time.Hour
@@ -42,11 +41,11 @@ func (f *warmFlags) read(cmd *cobra.Command, names []string) (prefetch.Input, er
 
 // fetch prefetches through t until it is done or a signal comes.
 func (f *warmFlags) fetch(cmd *cobra.Command, input prefetch.Input, t *target, opts prefetch.Options) (result *prefetch.Result, interrupted bool) {
-	local, closeLocal := t.directory(opts.HFHome)
+	local, closeLocal := t.store(opts.HFHome)
 	defer closeLocal()
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	opts.Directory = local
+	opts.Store, opts.Remote = local, t.own == nil
 	result = prefetch.Run(ctx, input, f.options(cmd, t, opts))
 	return result, ctx.Err() != nil
 }
@@ -55,7 +54,6 @@ func (f *warmFlags) fetch(cmd *cobra.Command, input prefetch.Input, t *target, o
 func (f *warmFlags) options(cmd *cobra.Command, t *target, opts prefetch.Options) prefetch.Options {
 	opts.Client, opts.CacheDir = t.client, t.dir
 	opts.Keep, opts.Lock, opts.Update = f.keep, f.lock, f.update
-	opts.LocalBlob = func(key string) (string, bool) { return layout.Intact(t.dir, key) }
 	opts.Log, opts.Terminal = newLogger(cmd), progressTerminal(cmd)
 	return opts
 }

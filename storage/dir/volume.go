@@ -37,17 +37,19 @@ func inspectVolume(dir string) (domain string, local, locksWork bool) {
 	return DomainOf(dir), isLocal(dir), locksExclude(filepath.Join(dir, "format"))
 }
 
+// Nearest returns path or else the nearest folder above it that exists, and its device.
+func Nearest(path string) (existing string, device uint64) {
+	var stat unix.Stat_t
+	for unix.Stat(path, &stat) != nil && filepath.Dir(path) != path {
+		path = filepath.Dir(path)
+	}
+	return path, uint64(stat.Dev) //nolint:unconvert // the type differs between systems
+}
+
 // DomainOf names the file system that path is or would be on, for one boot of this machine.
 func DomainOf(path string) string {
-	info, err := os.Stat(path)
-	for err != nil && filepath.Dir(path) != path {
-		path = filepath.Dir(path)
-		info, err = os.Stat(path)
-	}
-	if err != nil {
-		return ""
-	}
-	sum := sha256.Sum256(fmt.Append(nil, bootID(), sysStat(info).Dev))
+	_, device := Nearest(path)
+	sum := sha256.Sum256(fmt.Append(nil, bootID(), device))
 	return fmt.Sprintf("%x", sum[:4])
 }
 

@@ -42,7 +42,10 @@ type Content struct {
 func (c Content) Inode() uint64 { return c.Info.Sys().(*syscall.Stat_t).Ino }
 
 // IsLastLink reports, of content that Remove returns, whether its bytes went with it.
-func (c Content) IsLastLink() bool { return c.Info.Sys().(*syscall.Stat_t).Nlink == 1 }
+func (c Content) IsLastLink() bool { return c.links() == 1 }
+
+//nolint:unconvert // the type differs between systems
+func (c Content) links() uint64 { return uint64(c.Info.Sys().(*syscall.Stat_t).Nlink) }
 
 // Placed lists the snapshots with files of hfcache's, the least recently used first.
 func (h *Home) Placed() ([]Placed, error) {
@@ -160,11 +163,13 @@ func (f *folder) refsByCommit(root *os.Root) map[string][]string {
 	return refs
 }
 
+// place is where content lies in a home.
+type place struct{ kind, id, name string }
+
 // Spare returns those of a home's snapshots that may go when room is short. One
 // stays if it was prefetched and a ref points to it, if all its files are held, or if it has a held file
 // that no such snapshot of its repo has.
 func Spare(placed []Placed, held func(Placed, Content) bool) (spare []Placed) {
-	type place struct{ kind, id, name string }
 	safe := map[place]bool{}
 	for _, p := range placed {
 		if len(p.Refs) == 0 && slices.ContainsFunc(p.Files, func(c Content) bool { return !held(p, c) }) {
@@ -178,6 +183,24 @@ func Spare(placed []Placed, held func(Placed, Content) bool) (spare []Placed) {
 	return slices.DeleteFunc(spare, func(p Placed) bool {
 		return slices.ContainsFunc(p.Files, func(c Content) bool { return held(p, c) && !safe[place{p.Kind, p.ID, c.name}] })
 	})
+}
+
+// MarkLinkedElsewhere makes Foreign the content that has a hard link outside its home.
+func MarkLinkedElsewhere(placed []Placed) {
+	names, seen := map[uint64]uint64{}, map[place]bool{}
+	for _, p := range placed {
+		for _, c := range p.Files {
+			if at := (place{p.Kind, p.ID, c.name}); !seen[at] {
+				seen[at] = true
+				names[c.Inode()]++
+			}
+		}
+	}
+	for _, p := range placed {
+		for i, c := range p.Files {
+			p.Files[i].Foreign = c.Foreign || c.links() > names[c.Inode()]
+		}
+	}
 }
 
 // Frees is the bytes of those files that only the spare snapshots have.
@@ -264,7 +287,8 @@ func (h *Home) Remove(p Placed, inUse func() bool) (removed []Content, err error
 		if !linked[c.name] {
 			drop(c.name)
 		}
-		if c.Info = gone[c.name]; c.Info != nil {
+		c.Info = gone[c.name]
+		if c.Info != nil {
 			removed = append(removed, c)
 		}
 	}

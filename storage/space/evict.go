@@ -190,19 +190,22 @@ func (e *eviction) choose(need room) (victims int, covered room) {
 	return len(chosen), covered
 }
 
-// evict removes up to so many candidates from the front of the queue, and reports
-// whether nothing is lacking then.
+// evict takes up to so many victims, counts them, and reports whether nothing is lacking then.
 func (e *eviction) evict(victims int) bool {
-	for range victims {
-		if !e.need().any() {
-			return true
-		}
-		c := e.queue.candidates[0]
-		e.queue.candidates = e.queue.candidates[1:]
+	return e.queue.evict(victims, e.need, func(c candidate) {
 		if e.dryRun || c.remove(c.used) {
 			e.freed = e.freed.plus(c.room)
 			e.removed.add(c)
 		}
+	})
+}
+
+// evict passes candidates from the front of the queue to take, until nothing is needed or it has passed so many.
+func (q *queue) evict(victims int, need func() room, take func(candidate)) bool {
+	for ; victims > 0 && need().any(); victims-- {
+		c := q.candidates[0]
+		q.candidates = q.candidates[1:]
+		take(c)
 	}
-	return !e.need().any()
+	return !need().any()
 }

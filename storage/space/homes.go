@@ -122,7 +122,9 @@ func (s *Space) Homes() (homes []HomeInfo) {
 		for _, p := range placed {
 			for _, c := range p.Files {
 				if !seen[c.Inode()] {
-					seen[c.Inode()], info.Files, info.Bytes = true, info.Files+1, info.Bytes+c.Info.Size()
+					seen[c.Inode()] = true
+					info.Files++
+					info.Bytes += c.Info.Size()
 				}
 			}
 		}
@@ -187,7 +189,8 @@ func (s *Space) MendHomes(keys map[string]bool) (damage []hfhome.Damage, err err
 		found, mendErr := hfhome.At(record.Path).Mend(func(c hfhome.Content, changed bool) bool {
 			return (keys == nil || changed && keys[c.Key]) && !s.isBlob(digest.Key(c.Key), c.Info)
 		}, func(key string) (string, bool) { return layout.Intact(s.dir.Path(), key) })
-		if damage = append(damage, found...); !errors.Is(mendErr, fs.ErrNotExist) {
+		damage = append(damage, found...)
+		if !errors.Is(mendErr, fs.ErrNotExist) {
 			err = errors.Join(err, mendErr)
 		}
 	}

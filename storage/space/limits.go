@@ -31,12 +31,12 @@ func (a Amount) of(total int64) int64 { return a.Bytes + int64(a.Percent/100*flo
 // Limits are what the user has set.
 type Limits struct {
 	MaxSize Amount  `json:"max_size"`           // of the volume; zero for no limit
-	MinFree *Amount `json:"min_free,omitempty"` // of the volume; nil for DefaultFloor
+	MinFree *Amount `json:"min_free,omitempty"` // of the volume; nil for defaultFloor
 	MaxKept Amount  `json:"-"`                  // of the capacity
 }
 
-// DefaultFloor is how much of a volume stays free unless the user says otherwise.
-func DefaultFloor(volumeSize int64) int64 {
+// defaultFloor is how much of a volume stays free unless the user says otherwise.
+func defaultFloor(volumeSize int64) int64 {
 	return min(volumeSize/100*defaultFreePercent, maxDefaultFree)
 }
 
@@ -60,7 +60,7 @@ type limits struct {
 
 func (s *Space) limits() limits {
 	volume := s.volume()
-	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, minFree: DefaultFloor(volume.Size)}
+	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, minFree: defaultFloor(volume.Size)}
 	l.free = volume.Free - s.unwritten(volume)
 	if size := s.cfg.MaxSize.of(volume.Size); size > 0 {
 		l.maxSize = size
