@@ -4,10 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"hfcache/internal/hub"
 )
@@ -38,14 +35,12 @@ func (f *Fleet) Bind(ctx context.Context, b Binding, local func(Binding) Binding
 		if f.IsSelf(addr) {
 			return local(b)
 		}
-		// A member that does not name the owner has answered for another.
-		if kept, err := call[Binding](ctx, f, addr, BindPath, b); err == nil && hub.IsCommit(kept.Commit) && kept.Owner == b.Owner {
+		if kept, err := call[Binding](ctx, f, addr, BindPath, b); err == nil && hub.IsCommit(kept.Commit) {
 			return kept
 		}
 		return b
 	}
-	keepers := f.rank("job " + b.Job)
-	keepers = keepers[:min(len(keepers), bindingCopies)]
+	keepers := first(bindingCopies, f.rank("job "+b.Job))
 	// All are asked first, since the one in charge may be newer than the binding.
 	known := make([]Binding, len(keepers))
 	var asking sync.WaitGroup
@@ -73,20 +68,8 @@ type Sighting struct {
 
 // AnyHasSeen reports whether the records of another member show a Sighting.
 func (f *Fleet) AnyHasSeen(ctx context.Context, q Sighting) bool {
-	var seen atomic.Bool
-	var group errgroup.Group
-	group.SetLimit(gatherParallel)
-	for _, addr := range f.Members() {
-		if seen.Load() || f.IsSelf(addr) || f.isDown(addr) {
-			continue
-		}
-		group.Go(func() error {
-			if yes, err := call[bool](ctx, f, addr, SeenPath, q); err == nil && yes {
-				seen.Store(true)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // none fails
-	return seen.Load()
+	return f.poll(slices.DeleteFunc(f.others(f.Members()), f.isDown), callTimeout, func(addr string) bool {
+		seen, _ := call[bool](ctx, f, addr, SeenPath, q) // a member that fails shows nothing
+		return seen
+	})
 }

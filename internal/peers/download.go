@@ -67,16 +67,11 @@ func (f *Fleet) downloadOf(blob digest.Blob) *download {
 	return f.downloads[blob]
 }
 
-// running returns the download of a blob, or nil. It starts none.
-func (f *Fleet) running(blob digest.Blob) *download {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.downloads[blob]
-}
-
 // parentOf returns the member that this cache is filling a blob from, or nil, and whether that has been decided.
 func (f *Fleet) parentOf(blob digest.Blob) (p *parent, decided bool) {
-	d := f.running(blob)
+	f.mu.Lock()
+	d := f.downloads[blob]
+	f.mu.Unlock()
 	if d == nil {
 		return nil, false
 	}
@@ -172,9 +167,8 @@ func (d *download) join(complaint Complaint, tried []string, alone bool) Placeme
 	}
 	q.Avoid = slices.Concat(tried, slices.DeleteFunc(slices.Clone(members), f.isUsable))
 	// A member that is only avoided stays the tracker, or this cache would not find the others.
-	trackers := f.rank(string(d.blob.Key))
 	began := time.Now()
-	for _, d.tracker = range trackers[:min(len(trackers), maxTrackers)] {
+	for _, d.tracker = range first(maxTrackers, f.rank(string(d.blob.Key))) {
 		if f.IsSelf(d.tracker) {
 			return f.Join(q)
 		}

@@ -204,8 +204,7 @@ func (f *Fleet) listed() []string {
 		})
 	}
 	lookups.Wait()
-	members := slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.addresses...))))
-	members = members[:min(len(members), maxMembers)]
+	members := first(maxMembers, slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.addresses...)))))
 	fresh := slices.DeleteFunc(slices.Clone(members), func(addr string) bool { return slices.Contains(f.members, addr) })
 	// Behind address translation a cache finds itself in the list only by connecting.
 	if !slices.Contains(members, f.self(members)) {
@@ -226,7 +225,7 @@ func (f *Fleet) listed() []string {
 
 // poll asks members in parallel. It waits until all have answered, one has given what is
 // looked for, or limit has passed. A question that takes longer goes on.
-func (f *Fleet) poll(members []string, limit time.Duration, ask func(addr string) (found bool)) {
+func (f *Fleet) poll(members []string, limit time.Duration, ask func(addr string) (found bool)) (found bool) {
 	answers := make(chan bool, len(members))
 	f.mu.Lock()
 	for _, addr := range members {
@@ -240,12 +239,13 @@ func (f *Fleet) poll(members []string, limit time.Duration, ask func(addr string
 		select {
 		case found := <-answers:
 			if found {
-				return
+				return true
 			}
 		case <-late:
-			return
+			return false
 		}
 	}
+	return false
 }
 
 // self returns the address at which the others reach this cache. Until one of
@@ -278,7 +278,7 @@ func (f *Fleet) ReachedAt(addr string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !slices.Contains(f.own, addr) {
-		f.own = slices.Insert(f.own[:min(len(f.own), 15)], 0, addr)
+		f.own = slices.Insert(first(15, f.own), 0, addr)
 	}
 }
 
@@ -302,10 +302,13 @@ func (f *Fleet) rank(key string) []string {
 	return members
 }
 
-func (f *Fleet) hasLeft(addr string) bool {
-	left, _ := f.left.Get(addr)
-	return left
+// others returns a copy of members without this cache.
+func (f *Fleet) others(members []string) []string {
+	return slices.DeleteFunc(slices.Clone(members), f.IsSelf)
 }
+
+// first returns up to n addresses.
+func first(n int, addrs []string) []string { return addrs[:min(len(addrs), n)] }
 
 // Count returns how many members there are, and how many of them are down.
 func (f *Fleet) Count() (members, down int) {
@@ -314,7 +317,7 @@ func (f *Fleet) Count() (members, down int) {
 }
 
 // pending reports whether the time that m holds for key is still to come.
-func pending(m *lru.Map[string, time.Time], key string) bool {
+func pending[K comparable](m *lru.Map[K, time.Time], key K) bool {
 	until, _ := m.Get(key)
 	return time.Now().Before(until)
 }

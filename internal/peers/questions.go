@@ -56,7 +56,7 @@ func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer done()
 	resp, err := f.send(req.WithContext(ctx))
 	if err == nil {
-		err = readAhead(resp, hub.MaxReply+1)
+		err = buffer(resp)
 	}
 	switch {
 	case err == nil:
@@ -70,10 +70,10 @@ func (f *Fleet) RoundTrip(req *http.Request) (*http.Response, error) {
 	return nil, err
 }
 
-// readAhead replaces a response's body by up to limit bytes of it in memory.
-func readAhead(resp *http.Response, limit int64) error {
+// buffer replaces a response's body by a copy in memory, up to one byte more than a reply may have.
+func buffer(resp *http.Response) error {
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, limit))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, hub.MaxReply+1))
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return err
 }
@@ -89,7 +89,7 @@ type Answer struct {
 func (f *Fleet) Gather(ctx context.Context, target, token string) []Answer {
 	ctx, cancel := context.WithTimeout(ctx, gatherTimeout)
 	defer cancel()
-	members := slices.DeleteFunc(slices.Clone(f.Members()), f.IsSelf)
+	members := f.others(f.Members())
 	answers := make([]Answer, len(members))
 	var size atomic.Int64
 	var group errgroup.Group
@@ -128,4 +128,20 @@ func (f *Fleet) get(ctx context.Context, addr, target, token string, size *atomi
 	}
 	body, _ := io.ReadAll(resp.Body) // one that is cut short does not decode
 	return Answer{Addr: addr, Status: resp.StatusCode, Body: body}
+}
+
+// Relay sends a client's request on to a member. It may take any time, for as
+// long as the member answers pings. The caller closes the response's body, and
+// ends the request's context, which stops the pings.
+func (f *Fleet) Relay(req *http.Request) (*http.Response, error) {
+	addr := req.URL.Host
+	if !slices.Contains(f.Members(), addr) {
+		return nil, errors.New("it is no member of this fleet")
+	}
+	// Unlike a question, it is sent even to a member that counts as down, if that is back.
+	if err := f.ping(addr); err != nil {
+		return nil, err
+	}
+	ctx, _ := f.whileAlive(req.Context(), addr)
+	return f.send(req.WithContext(ctx))
 }

@@ -32,9 +32,8 @@ func (f *Fleet) Source(blob digest.Blob) *Source { return &Source{fleet: f, blob
 
 // Supplied reports whether a blob has lately come from a peer.
 func (f *Fleet) Supplied(blob digest.Blob) bool {
-	until, _ := f.supplied.Get(blob)
 	p, _ := f.parentOf(blob)
-	return p != nil || time.Now().Before(until)
+	return p != nil || pending(f.supplied, blob)
 }
 
 // Open reads n bytes from off. It fails with fs.ErrNotExist when the fill should

@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"slices"
 	"time"
 
 	"hfcache/storage/digest"
@@ -79,7 +78,7 @@ func (f *Fleet) TellTaint(key digest.Key, at time.Time) {
 		return false
 	}
 	var up, down []string
-	for _, addr := range slices.DeleteFunc(slices.Clone(f.Members()), f.IsSelf) {
+	for _, addr := range f.others(f.Members()) {
 		if f.isDown(addr) {
 			down = append(down, addr)
 		} else {
@@ -92,8 +91,7 @@ func (f *Fleet) TellTaint(key digest.Key, at time.Time) {
 
 // catchUp exchanges all taints with some of the members that are new to this cache. It does not wait.
 func (f *Fleet) catchUp(members []string) {
-	members = slices.DeleteFunc(slices.Clone(members), f.IsSelf)
-	f.poll(members[:min(len(members), taintWidth)], 0, func(addr string) bool {
+	f.poll(first(taintWidth, f.others(members)), 0, func(addr string) bool {
 		// A member that has not started yet is not marked down. It catches up by itself.
 		answer, _ := post[Taints](f.ctx, f, addr, TaintsPath, f.allTaints())
 		f.addTaints(answer)

@@ -161,7 +161,8 @@ func (t *tree) choose(child *node, usable func(addr string) bool) string {
 	}
 	below := map[string]bool{}
 	for queue := []string{child.addr}; len(queue) > 0; queue = queue[1:] {
-		below[queue[0]], queue = true, append(queue, children[queue[0]]...)
+		below[queue[0]] = true
+		queue = append(queue, children[queue[0]]...)
 	}
 	var best *node
 	for _, n := range slices.Backward(t.nodes) {
@@ -206,17 +207,19 @@ func (t *tracker) leave(q Leave) {
 func (f *Fleet) Join(q Join) Placement {
 	// A member may be too new for this cache's list, so only what has left the list counts as gone.
 	f.listed()
-	return f.tracker.join(q, func(addr string) bool { return !f.isDown(addr) && !f.hasLeft(addr) })
+	return f.tracker.join(q, func(addr string) bool {
+		left, _ := f.left.Get(addr)
+		return !left && !f.isDown(addr)
+	})
 }
 
 // Leave answers LeavePath.
 func (f *Fleet) Leave(q Leave) { f.tracker.leave(q) }
 
-// findHolders makes up for what a tracker forgets at a restart, or misses when
+// findHolders asks members who has a blob, since a tracker forgets that at a restart and misses it when
 // the members change. In a large fleet it takes a sample.
 func (f *Fleet) findHolders(blob digest.Blob, found func(addr string, holds bool)) {
-	members := f.rank(string(blob.Key))
-	f.poll(members[:min(len(members), searchWidth)], silenceLimit, func(addr string) bool {
+	f.poll(first(searchWidth, f.rank(string(blob.Key))), silenceLimit, func(addr string) bool {
 		progress := f.progressOf(addr, blob)
 		if progress.Holds || progress.Root {
 			found(addr, progress.Holds)

@@ -92,8 +92,7 @@ func (f *Fleet) process() Process { return Process{f.self(f.listed()), f.identit
 // askToWatch names a blob to its watchers, and returns once one of them knows.
 // Members that are slow or late are told too, but not waited for.
 func (f *Fleet) askToWatch(key digest.Key) {
-	members := slices.DeleteFunc(f.rank(string(key)), f.IsSelf)
-	members = members[:min(len(members), watchers)]
+	members := first(watchers, f.others(f.rank(string(key))))
 	limit := silenceLimit
 	if !slices.ContainsFunc(members, f.isUsable) {
 		limit = 0
@@ -161,8 +160,7 @@ type Resume struct {
 func (f *Fleet) BeginResume(key digest.Key) *Resume {
 	var mu sync.Mutex
 	open := f.watched.processesWith(key)
-	members := slices.DeleteFunc(f.rank(string(key)), f.IsSelf)
-	f.poll(members[:min(len(members), taintWidth)], silenceLimit, func(addr string) bool {
+	f.poll(first(taintWidth, f.others(f.rank(string(key)))), silenceLimit, func(addr string) bool {
 		answer, err := f.askAbout(addr, key)
 		mu.Lock()
 		defer mu.Unlock()
