@@ -15,6 +15,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"hfcache/internal/retry"
 )
 
 // ExchangePath is the Hub's route that gives a token for an ID token.
@@ -44,19 +46,11 @@ type Config struct {
 // GitHub is where a job of GitHub Actions asks for ID tokens.
 type GitHub struct{ URL, Token string }
 
-// Check returns an error unless there is a way to an ID token.
-func (c Config) Check() error {
-	if c.IDToken == "" && (c.GitHub.URL == "" || c.GitHub.Token == "") {
-		return errors.New("there is no ID token: on GitHub Actions give the job `permissions: id-token: write`, and elsewhere set HF_OIDC_ID_TOKEN")
-	}
-	return nil
-}
-
 // login returns a new token of the Hub, and how long it lasts.
 func (c Config) login(ctx context.Context) (token string, lifetime time.Duration, err error) {
 	idToken := c.IDToken
 	if idToken == "" {
-		if idToken, err = c.GitHub.mint(ctx, c.Audience); err != nil {
+		if idToken, err = c.GitHub.idToken(ctx, c.Audience); err != nil {
 			return "", 0, fmt.Errorf("ask GitHub for an ID token: %w", err)
 		}
 	}
@@ -85,7 +79,7 @@ func (c Config) login(ctx context.Context) (token string, lifetime time.Duration
 	return answer.Token, cmp.Or(time.Duration(seconds*float64(time.Second)), defaultLifetime), nil
 }
 
-func (g GitHub) mint(ctx context.Context, audience string) (string, error) {
+func (g GitHub) idToken(ctx context.Context, audience string) (string, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, g.URL, nil)
 	if err != nil {
 		return "", err
@@ -122,7 +116,7 @@ func call(req *http.Request, answer any) error {
 	}
 	_ = body.Decode(&refusal) // the status alone will do
 	cause := strings.TrimSpace(fmt.Sprintf("%s %.100s %.300s", resp.Status, refusal.Error, refusal.Description))
-	if resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusTooManyRequests {
+	if retry.TransientStatus(resp.StatusCode) {
 		return errors.New(cause)
 	}
 	return fmt.Errorf("%w: %s", ErrRefused, cause)

@@ -36,8 +36,8 @@ type Session struct {
 // down, the session has no token until it is back, so that what is public and cached is
 // still served. warn hears of the first failure in a row. The caller must call Close.
 func Start(ctx context.Context, cfg Config, warn func(error)) (*Session, error) {
-	if err := cfg.Check(); err != nil {
-		return nil, err
+	if cfg.IDToken == "" && (cfg.GitHub.URL == "" || cfg.GitHub.Token == "") {
+		return nil, errors.New("there is no ID token: on GitHub Actions give the job `permissions: id-token: write`, and elsewhere set HF_OIDC_ID_TOKEN")
 	}
 	s := &Session{cfg: cfg, warn: warn, done: make(chan struct{})}
 	lifetime, err := s.renew(ctx)
@@ -59,7 +59,7 @@ func (s *Session) keepValid(ctx context.Context, lifetime time.Duration) {
 	defer close(s.done)
 	for retry.Sleep(ctx, max(lifetime/2, firstPause)) == nil {
 		warned := s.Token() == "" // by Start
-		for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		for pauses := retry.Delays(firstPause, longestPause); ; {
 			var err error
 			if lifetime, err = s.renew(ctx); err == nil {
 				break
@@ -69,7 +69,7 @@ func (s *Session) keepValid(ctx context.Context, lifetime time.Duration) {
 				s.warn(fmt.Errorf("the token could not be renewed, and is used until it ends: %w", err))
 			}
 			// An ID token that was given to us does not become valid again.
-			if errors.Is(err, ErrRefused) && s.cfg.IDToken != "" || retry.Sleep(ctx, pause) != nil {
+			if errors.Is(err, ErrRefused) && s.cfg.IDToken != "" || retry.Sleep(ctx, pauses.NextBackOff()) != nil {
 				return
 			}
 		}
