@@ -6,28 +6,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/api"
-	"hfcache/internal/hub"
+	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/report"
 	"hfcache/storage/digest"
 )
-
-// exportResult is the JSON output of export.
-type exportResult struct {
-	Key       string    `json:"key"`
-	Commits   int       `json:"commits"`
-	Files     int       `json:"files"`
-	Bytes     int64     `json:"bytes"`
-	NotPublic []leftOut `json:"not_public"`
-	NoRoom    []leftOut `json:"no_room"`
-}
-
-// leftOut is what an export lacks of a cached commit.
-type leftOut struct {
-	Repo   hub.Repo `json:"repo"`
-	Commit string   `json:"commit"`
-	Files  int      `json:"files"`
-	Bytes  int64    `json:"bytes"`
-}
 
 func newExportCommand() *cobra.Command {
 	var restricted bool
@@ -60,14 +42,12 @@ Standard output is a key that changes only when the content does.`,
 		if err != nil {
 			return fmt.Errorf("export to %s: %w", args[0], err)
 		}
-		result := exportResult{
-			done.Key, done.Commits, done.Files, done.Bytes,
-			d.sayLeftOut(done.NotPublic, "not known to be public"), d.sayLeftOut(done.NoRoom, "beyond --max-size"),
-		}
+		d.sayLeftOut(done.NotPublic, "not known to be public")
+		d.sayLeftOut(done.NoRoom, "beyond --max-size")
 		newLogger(d.cmd).Info(fmt.Sprintf("exported %s (%s) of %s",
 			report.Count(done.Files, "file", "files"), report.Size(done.Bytes), report.Count(done.Commits, "commit", "commits")))
 		whole := len(done.NotPublic)+len(done.NoRoom) == 0
-		switch err := d.print(result, "%s\n", done.Key); {
+		switch err := d.print(done, "%s\n", done.Key); {
 		case err != nil:
 			return err
 		case done.Commits == 0 && whole:
@@ -86,11 +66,9 @@ Standard output is a key that changes only when the content does.`,
 	return cmd
 }
 
-func (d *directory) sayLeftOut(commits []api.Commit, why string) []leftOut {
-	rows, log := []leftOut{}, newLogger(d.cmd)
+func (d *directory) sayLeftOut(commits []inventory.LeftOut, why string) {
+	log := newLogger(d.cmd)
 	for _, c := range commits {
-		rows = append(rows, leftOut{c.Repo, c.Commit, c.Files, c.Bytes})
 		log.Warn(fmt.Sprintf("left out %s (%s) of %s@%.12s: %s", report.Count(c.Files, "file", "files"), report.Size(c.Bytes), c.Repo, c.Commit, why))
 	}
-	return rows
 }

@@ -174,7 +174,8 @@ func answer[T any](a attempt, op func(*attempt) (T, error)) (T, error) {
 		}
 		a.req.Asked, a.req.Stale = a.req.Asked || a.pass.Asked, a.req.Stale || a.pass.Stale
 		a.locate()
-		if result, err = orImported(&a, op); a.bind() {
+		result, err = orImported(&a, op)
+		if a.bind() {
 			result, err = orImported(&a, op)
 		}
 		a.req.Commit, a.req.Admitted = a.commit, cmp.Or(a.pass.Admitted, a.req.Admitted)

@@ -12,8 +12,7 @@ func (c *Catalog) Restore(f File) {
 	c.records.Files.Restore(records.FileKey{Repo: f.Repo.Key(), Commit: f.Commit, Path: f.Path})
 }
 
-// restoreCommit makes sure that what is about to be cached can be found by its
-// name. Grants are left alone, since they may have been ended elsewhere.
+// restoreCommit writes back a commit's records. Grants are left alone, since they may have been ended elsewhere.
 func (c *Catalog) restoreCommit(ref records.RevisionKey, commit string) {
 	c.records.Refs.Restore(ref)
 	c.records.Infos.Restore(records.RevisionKey{Repo: ref.Repo, Revision: commit})
@@ -43,7 +42,8 @@ func (c *Catalog) Neighbours(f File, from, to int) (files []File) {
 		return nil
 	}
 	for e, err := range listing.From(from) {
-		if from++; err != nil || from > to {
+		from++
+		if err != nil || from > to {
 			break
 		}
 		if e.Type == records.TypeFile {

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"time"
 
-	"hfcache/internal/catalog/lookups"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
@@ -14,12 +12,10 @@ import (
 // ConfirmBranch makes an imported commit the answer for a branch or tag in an outage,
 // if upstream shows that it has been on it. A commit that this cache has seen there stays.
 func (c *Catalog) ConfirmBranch(req *Request, repo hub.Repo, revision, commit string) error {
-	start := c.attempt(req, repo, revision)
+	start := c.patientAttempt(req, repo, revision)
 	if ref, ok := c.records.Refs.Read(start.refKey()); ok && ref.Commit != commit && c.knowsFiles(start.key, ref.Commit) {
 		return nil
 	}
-	start.admission.Recheck, start.admission.Wait, start.admission.Revision = true, true, revision
-	start.admission.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
 	_, err := answer(start, func(a *attempt) (none struct{}, err error) {
 		if err := a.pass.Refusal(); err != nil {
 			return none, err

@@ -61,7 +61,8 @@ func (a *attempt) confirmLFS(batch hub.LFSBatch) ([]hub.LFSObject, error) {
 		return objects, nil
 	}, func(ctx context.Context, a *attempt) ([]hub.LFSObject, hub.Origin, error) {
 		objects, origin, err := a.hub.ConfirmLFS(ctx, a.pass.Caller, a.repo, batch)
-		if a.pass.Refused(err); err == nil {
+		a.pass.Refused(err)
+		if err == nil {
 			a.pass.GivenReply()
 		}
 		at, _ := origin.Admitted.MarshalText()

@@ -17,12 +17,11 @@ func (a *attempt) locate() {
 	case hub.IsCommit(a.revision):
 		a.commit, a.fixed = a.revision, true
 	default:
-		if a.commit, a.fixed = a.bound(); a.fixed {
+		if a.commit, a.fixed = a.boundTo(a.revision); a.fixed {
 			return
 		}
-		if ref, ok := a.records.Refs.Get(a.refKey(), func(r records.Ref) bool {
-			return a.fresh(r.Checked) && (!a.mustAsk || r.Checked.After(a.req.Start))
-		}); ok {
+		isCurrent := func(r records.Ref) bool { return a.fresh(r.Checked) && (!a.mustAsk || r.Checked.After(a.req.Start)) }
+		if ref, ok := a.records.Refs.Get(a.refKey(), isCurrent); ok {
 			a.commit, a.req.Confirmed = ref.Commit, ref.Checked
 		}
 	}
@@ -55,7 +54,7 @@ func (a *attempt) recordRef(commit string, origin hub.Origin) {
 	}
 }
 
-// failed draws the conclusions from upstream's error.
+// failed ends the caller's grant or forgets the revision, if upstream's error calls for that.
 func (a *attempt) failed(err error) {
 	a.pass.Refused(err)
 	if hub.CodeOf(err) == hub.CodeRevisionNotFound && !a.fixed {
@@ -186,7 +185,8 @@ func (a *attempt) resolve() error {
 		}
 		return commitInfo{}, a.recallAbsence(a.revision, access.Info, r)
 	}, func(ctx context.Context, a *attempt) (commitInfo, hub.Origin, error) { return a.askInfo(ctx, false) })
-	if a.commit = info.commit; lacksRoute(err) {
+	a.commit = info.commit
+	if lacksRoute(err) {
 		return nil
 	}
 	return err

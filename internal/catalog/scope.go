@@ -20,9 +20,6 @@ func (a *attempt) branch(revision string) job.Branch {
 // bindingContext outlasts a client that leaves. If binding stopped halfway, members would disagree.
 func (a *attempt) bindingContext() context.Context { return context.WithoutCancel(a.req.Ctx) }
 
-// bound returns the commit that the job has bound the attempt's revision to.
-func (a *attempt) bound() (string, bool) { return a.boundTo(a.revision) }
-
 // boundTo returns the commit that the job has bound a revision to. If that was
 // stale, so is the answer. Peers are asked only about the default revision and the
 // attempt's own, since the refs route comes here for every branch and tag.

@@ -25,9 +25,7 @@ type Snapshot struct {
 // will need. It fails unless the caller may read the repo's files.
 func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
-	start := c.attempt(req, q.Repo, cmp.Or(q.Commit, revision))
-	start.admission.Recheck, start.admission.Wait, start.admission.Revision = true, true, start.revision
-	start.admission.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
+	start := c.patientAttempt(req, q.Repo, cmp.Or(q.Commit, revision))
 	start.mustAsk, start.admission.Caller.Direct, start.dryRun = q.Update, q.Update, q.DryRun
 	return answer(start, func(a *attempt) (Snapshot, error) {
 		if a.pass.Refusal() != nil {
@@ -50,6 +48,14 @@ func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error
 		a.leaveRecords()
 		return Snapshot{api.Snapshot{Commit: a.commit, Stale: req.Stale, Unshared: unshared}, files}, nil
 	})
+}
+
+// patientAttempt is for a prefetch or an import. It checks access anew, and gives upstream longer than a client would.
+func (c *Catalog) patientAttempt(req *Request, repo hub.Repo, revision string) attempt {
+	a := c.attempt(req, repo, revision)
+	a.admission.Recheck, a.admission.Wait, a.admission.Revision = true, true, revision
+	a.admission.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
+	return a
 }
 
 func (a *attempt) snapshotFiles() (iter.Seq2[api.File, error], error) {

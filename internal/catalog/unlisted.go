@@ -2,10 +2,8 @@ package catalog
 
 import (
 	"cmp"
-	"path"
 
 	"hfcache/internal/catalog/records"
-	"hfcache/internal/hub"
 )
 
 // listingOfKnownFiles stands in for the tree of a mirror that has none, which clients
@@ -26,11 +24,8 @@ func (a *attempt) listingOfKnownFiles() (*records.Listing, bool) {
 		e := found.entry
 		e.OID = cmp.Or(e.OID, a.fileOf(a.commit, e).ETag)
 		entries = append(entries, e)
-		for folder := path.Dir(e.Path); hub.ValidPath(folder); folder = path.Dir(folder) {
-			entries = append(entries, records.Entry{Type: records.TypeDirectory, Path: folder, OID: a.commit})
-		}
 	}
-	return records.NewListing(entries), entries != nil
+	return records.ListingOfFiles(entries, a.commit), entries != nil
 }
 
 type sibling struct {

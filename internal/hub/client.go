@@ -79,6 +79,9 @@ type Client struct {
 
 // New returns a Client. It sends nothing yet.
 func New(cfg Config) (*Client, error) {
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
 	if cfg.Dial == nil {
 		cfg.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
 	}
@@ -133,13 +136,6 @@ func ParseBaseURL(raw string) (*url.URL, error) {
 		return nil, fmt.Errorf("the URL of %s holds a user name or password: only --upstream may, and callers authenticate with their own HF_TOKEN", u.Host)
 	}
 	return u, err
-}
-
-func (c *Client) now() time.Time {
-	if c.cfg.Now == nil {
-		return time.Now()
-	}
-	return c.cfg.Now()
 }
 
 // Close drops idle connections.
@@ -205,7 +201,7 @@ func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer
 		return nil, err
 	}
 	if err = c.judge(ctx, up, req, a); err != nil {
-		_ = discard(a.Response)
+		discard(a.Response)
 		a.cancel()
 		return nil, err
 	}
@@ -257,7 +253,7 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 		if next, err = c.nextHop(up, a); err == nil && req.enough != nil && req.enough(a) {
 			return a, nil
 		}
-		_ = discard(a.Response)
+		discard(a.Response)
 		if err != nil {
 			return nil, err
 		}

@@ -170,7 +170,7 @@ func (c *Client) acceptsAnyRepo(ctx context.Context, up *upstream, req request, 
 
 func (c *Client) judgeError(ctx context.Context, up *upstream, req request, route Route, a *answer) error {
 	e := responseError(a.Response)
-	e.Origin = a.origin(c.now())
+	e.Origin = a.origin(c.cfg.Now())
 	known, message := up.capabilities(), a.Header.Get(HeaderErrorMessage) != ""
 	marked := message || a.Header.Get(HeaderErrorCode) != "" || e.Commit != ""
 	elsewhere := c.owner(a.Request.URL, up) == nil

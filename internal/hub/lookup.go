@@ -81,7 +81,7 @@ func (c *Client) Ask(ctx context.Context, caller Caller, q Query) (*Reply, error
 		return nil, err
 	}
 	defer a.close()
-	reply := &Reply{Origin: a.origin(c.now()), Body: a.body}
+	reply := &Reply{Origin: a.origin(c.cfg.Now()), Body: a.body}
 	// Only the query is taken from the link: a mirror may name the Hub in it.
 	if link := nextLink(strings.Join(a.Header.Values("Link"), ", ")); link != "" {
 		next, err := url.Parse(link)
@@ -128,7 +128,7 @@ func (c *Client) stat(ctx context.Context, req request, repo Repo, path string) 
 	}
 	defer a.close()
 	linked := bareETag(a.hub.Get(HeaderLinkedETag))
-	info := FileInfo{Origin: a.origin(c.now()), Size: a.statedSize(), ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
+	info := FileInfo{Origin: a.origin(c.cfg.Now()), Size: a.statedSize(), ETag: cmp.Or(linked, bareETag(a.Header.Get("ETag"))), Linked: linked != ""}
 	if size, ok := parseOffset(a.hub.Get(HeaderLinkedSize)); ok {
 		info.Size = size
 	}

@@ -38,7 +38,7 @@ func (c *Client) lookUp(ctx context.Context, req request) (*answer, error) {
 	var refusal error
 	if a != nil && a.StatusCode >= http.StatusBadRequest {
 		e := responseError(a.Response)
-		e.Origin, refusal = a.origin(c.now()), e
+		e.Origin, refusal = a.origin(c.cfg.Now()), e
 		if IsOutage(e) || e.Code == CodeNotServed {
 			a = nil // its --allow and --deny are not ours
 		}
@@ -48,7 +48,7 @@ func (c *Client) lookUp(ctx context.Context, req request) (*answer, error) {
 		return nil, Errorf(http.StatusBadGateway, "the peer that began this listing does not go on with it")
 	case a == nil:
 		return c.exchange(ctx, req, c.lookupPatience())
-	case a.origin(c.now()).Stale && !onlyMember && time.Since(time.Unix(0, c.unconfirmed.Load())) > confirmPause:
+	case a.origin(c.cfg.Now()).Stale && !onlyMember && time.Since(time.Unix(0, c.unconfirmed.Load())) > confirmPause:
 		limited, cancel := context.WithTimeout(ctx, confirmFor)
 		defer cancel() // a reply has been read by then, and a file's body is not wanted
 		if direct, err := c.exchange(limited, req, c.lookupPatience()); !IsOutage(err) && !IsDoubtful(err) {

@@ -2,9 +2,12 @@ package hub
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -53,7 +56,8 @@ func (u *upstream) relative(other *url.URL) (string, bool) {
 
 // authorize gives a request to this upstream its login, or else a caller's token.
 func (u *upstream) authorize(req *http.Request, token string) {
-	if password, _ := u.login.Password(); u.login != nil {
+	if u.login != nil {
+		password, _ := u.login.Password()
 		req.SetBasicAuth(u.login.Username(), password)
 	} else if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
@@ -186,9 +190,27 @@ func preferredError(earlier, later error) error {
 }
 
 // discard reads a short body to its end, so that the connection is reused.
-func discard(resp *http.Response) error {
+func discard(resp *http.Response) {
 	if resp.ContentLength > 0 && resp.ContentLength < maxErrorBody {
 		_, _ = io.Copy(io.Discard, resp.Body)
 	}
-	return resp.Body.Close()
+	_ = resp.Body.Close()
+}
+
+// UpstreamIDs returns a short name for each upstream, in order. Caches whose upstreams have the
+// same names get the same answers. A login is part of the name, since it decides what is shown.
+func (c *Client) UpstreamIDs() []string {
+	ids := make([]string, len(c.upstreams))
+	for i, up := range c.upstreams {
+		host := strings.ToLower(up.base.Host)
+		host = strings.TrimSuffix(host, map[string]string{"http": ":80", "https": ":443"}[up.base.Scheme])
+		sum := sha256.Sum256(fmt.Appendf(nil, "%s://%s@%s%s", up.base.Scheme, up.login.Username(), host, up.base.EscapedPath()))
+		ids[i] = fmt.Sprintf("%x", sum[:8])
+	}
+	return ids
+}
+
+// HasLogin reports whether some upstream is asked with a login in place of callers' tokens.
+func (c *Client) HasLogin() bool {
+	return slices.ContainsFunc(c.upstreams, func(up *upstream) bool { return up.login != nil })
 }

@@ -30,17 +30,24 @@ const (
 	vouchedFor = time.Hour
 )
 
-// Exported is the result of an Export.
+// Exported is the result of an Export. Its JSON is public.
 type Exported struct {
 	// Key is a hash of which files, commits and refs the export has. Times, owners
 	// and paths have no part in it.
-	Key     string
-	Commits int
-	Files   int
-	Bytes   int64 // of the files
-	// NotPublic and NoRoom are the commits that were left out, wholly or in part, with
-	// the Files and Bytes that were.
-	NotPublic, NoRoom []api.Commit
+	Key       string    `json:"key"`
+	Commits   int       `json:"commits"`
+	Files     int       `json:"files"`
+	Bytes     int64     `json:"bytes"` // of the files
+	NotPublic []LeftOut `json:"not_public"`
+	NoRoom    []LeftOut `json:"no_room"`
+}
+
+// LeftOut is what an export lacks of a cached commit.
+type LeftOut struct {
+	Repo   hub.Repo `json:"repo"`
+	Commit string   `json:"commit"`
+	Files  int      `json:"files"`
+	Bytes  int64    `json:"bytes"`
 }
 
 // portion is those files of a commit that were last used on one day.
@@ -51,6 +58,14 @@ type portion struct {
 	bytes  int64
 }
 
+// rank puts pinned commits first.
+func (p portion) rank() int {
+	if p.commit.Pinned {
+		return 0
+	}
+	return 1
+}
+
 // exporter is one call of Export.
 type exporter struct {
 	*Inventory
@@ -59,7 +74,7 @@ type exporter struct {
 	result     Exported
 	taken      map[*api.Commit]bool // commits whose records are exported
 	blobs      map[digest.Key]bool
-	noRoom     map[*api.Commit]*api.Commit
+	noRoom     map[*api.Commit]*LeftOut
 }
 
 // Export writes a new cache directory at dest, with as much of commits as the
@@ -72,18 +87,18 @@ func (inv *Inventory) Export(ctx context.Context, dest string, commits []api.Com
 		return Exported{}, err
 	}
 	inv = &Inventory{store: inv.store, tables: inv.tables, confirmedOnly: !restricted}
-	e := &exporter{Inventory: inv, restricted: restricted, to: to, taken: map[*api.Commit]bool{}, blobs: map[digest.Key]bool{}, noRoom: map[*api.Commit]*api.Commit{}}
+	e := &exporter{Inventory: inv, restricted: restricted, to: to, taken: map[*api.Commit]bool{}, blobs: map[digest.Key]bool{}, noRoom: map[*api.Commit]*LeftOut{}}
+	e.result = Exported{NotPublic: []LeftOut{}, NoRoom: []LeftOut{}}
 	var portions []portion
 	for i, c := range commits {
 		if restricted || inv.isPublic(c) {
 			portions = append(portions, inv.portions(&commits[i])...)
 		} else if c.Bytes > 0 {
-			e.result.NotPublic = append(e.result.NotPublic, c)
+			e.result.NotPublic = append(e.result.NotPublic, LeftOut{c.Repo, c.Commit, c.Files, c.Bytes})
 		}
 	}
-	unpinned := map[bool]int{false: 1}
 	slices.SortFunc(portions, func(a, b portion) int {
-		return cmp.Or(unpinned[a.commit.Pinned]-unpinned[b.commit.Pinned], cmp.Compare(a.age, b.age), cmp.Compare(a.bytes, b.bytes), strings.Compare(ownerOf(*a.commit), ownerOf(*b.commit)))
+		return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.age, b.age), cmp.Compare(a.bytes, b.bytes), strings.Compare(ownerOf(*a.commit), ownerOf(*b.commit)))
 	})
 	for _, p := range portions {
 		if err = cmp.Or(ctx.Err(), e.add(p)); err != nil {
@@ -180,7 +195,7 @@ func (e *exporter) leaveOut(c *api.Commit, files int, bytes int64) {
 		return
 	}
 	if e.noRoom[c] == nil {
-		e.noRoom[c] = &api.Commit{Repo: c.Repo, Commit: c.Commit}
+		e.noRoom[c] = &LeftOut{Repo: c.Repo, Commit: c.Commit}
 	}
 	e.noRoom[c].Files += files
 	e.noRoom[c].Bytes += bytes
@@ -195,7 +210,8 @@ func (e *exporter) addRecords(c *api.Commit) error {
 	owner, _, _ := strings.Cut(c.Repo.Key().ID, "/")
 	names := []string{records.CommitFolder(c.Repo.Key(), c.Commit), t.Branches.Name(c.Repo.Key()), t.Organizations.Name(owner)}
 	for _, key := range []hub.Repo{c.Repo.Key(), e.canonical(c.Repo.Key())} {
-		if names = append(names, t.Repos.Name(key)); e.restricted {
+		names = append(names, t.Repos.Name(key))
+		if e.restricted {
 			names = append(names, records.GrantsFolder(key), t.Imports.Name(key))
 		}
 	}

@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"maps"
-	"path"
 	"slices"
 
 	"hfcache/internal/api"
@@ -42,7 +41,7 @@ func (inv *Inventory) NoteImport(u Unconfirmed, trusted bool) error {
 		inv.tables.Imports.Put(key, record)
 	}
 	for commit, files := range u.Files {
-		inv.tables.Listings.Put(records.ImportedListing(key, commit), records.NewListing(withFolders(files, commit)))
+		inv.tables.Listings.Put(records.ImportedListing(key, commit), records.ListingOfFiles(files, commit))
 	}
 	if !trusted {
 		return nil
@@ -54,17 +53,6 @@ func (inv *Inventory) NoteImport(u Unconfirmed, trusted bool) error {
 		}
 	}
 	return nil
-}
-
-// withFolders adds the entries that a tree has for folders. Clients insist on an id for each.
-func withFolders(files []records.Entry, id string) []records.Entry {
-	entries := slices.Clone(files)
-	for _, e := range files {
-		for folder := path.Dir(e.Path); hub.ValidPath(folder); folder = path.Dir(folder) {
-			entries = append(entries, records.Entry{Type: records.TypeDirectory, Path: folder, OID: id})
-		}
-	}
-	return entries
 }
 
 // importedFiles returns an import's listing of a commit, unless upstream has given its own.

@@ -6,10 +6,13 @@ import (
 	"hash/crc32"
 	"io"
 	"iter"
+	"path"
 	"slices"
 	"sort"
 	"strings"
 	"sync"
+
+	"hfcache/internal/hub"
 )
 
 // ErrNoEntry means that the commit has no such file or folder. Any
@@ -35,6 +38,18 @@ func NewListing(entries []Entry) *Listing {
 	_ = EncodeListing(&record, sorted(entries)) // memory does not fail
 	l, _ := decodeListing(record.Bytes())
 	return l
+}
+
+// ListingOfFiles is NewListing for a commit of which only the files are known. It adds
+// their folders, with the commit for the id on which clients insist.
+func ListingOfFiles(files []Entry, commit string) *Listing {
+	entries := slices.Clone(files)
+	for _, e := range files {
+		for folder := path.Dir(e.Path); hub.ValidPath(folder); folder = path.Dir(folder) {
+			entries = append(entries, Entry{Type: TypeDirectory, Path: folder, OID: commit})
+		}
+	}
+	return NewListing(entries)
 }
 
 func sorted(entries []Entry) iter.Seq2[Entry, error] {

@@ -25,7 +25,7 @@ const (
 
 // loadListing is the Listings table's way to read a record.
 func (t *Tables) loadListing(key RevisionKey) (l *Listing, weight int, ok bool) {
-	f, err := t.place.Store.OpenRecord(t.Listings.name(key))
+	f, err := t.place.Store.OpenRecord(t.Listings.Name(key))
 	if err != nil {
 		return nil, 0, false
 	}
@@ -45,7 +45,7 @@ func (t *Tables) loadListing(key RevisionKey) (l *Listing, weight int, ok bool) 
 // readLongListing opens a listing's record for one use, so that no descriptor stays
 // open. Any failure is an outage, after which the listing is read or fetched again.
 func (t *Tables) readLongListing(key RevisionKey, indexed fs.FileInfo, use func(io.ReaderAt) error) error {
-	name := t.Listings.name(key)
+	name := t.Listings.Name(key)
 	f, err := t.place.Store.OpenRecord(name)
 	if err == nil {
 		defer f.Close()
@@ -61,7 +61,7 @@ func (t *Tables) readLongListing(key RevisionKey, indexed fs.FileInfo, use func(
 	if errors.Is(err, errDamaged) {
 		_ = t.place.Store.DeleteRecords(name) // if it stays, it is found damaged again
 	}
-	t.Listings.Forget(key)
+	t.Listings.memory.Delete(key)
 	return hub.Errorf(http.StatusServiceUnavailable, "cannot read the stored listing of this commit: %v", err)
 }
 
@@ -136,10 +136,10 @@ func (w *ListingWriter) Finish() (*Listing, error) {
 	if err := EncodeListing(merged, w.mergeRuns); err != nil {
 		return nil, err
 	}
-	if err := merged.Publish(listings.name(w.key)); err != nil {
+	if err := merged.Publish(listings.Name(w.key)); err != nil {
 		return nil, err
 	}
-	listings.Forget(w.key)
+	listings.memory.Delete(w.key)
 	listings.Share(w.key)
 	listing, ok := listings.Get(w.key, nil)
 	if !ok {

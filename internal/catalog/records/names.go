@@ -87,3 +87,9 @@ func (k HistoryKey) name() string {
 func Hashed(parts ...string) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
 }
+
+// ImportedListing is the key in Listings of an imported commit's files. Its record
+// is within the commit's folder, and so goes with it.
+func ImportedListing(key hub.Repo, commit string) RevisionKey {
+	return RevisionKey{Repo: key, Revision: commit + "/imported"}
+}

@@ -77,3 +77,19 @@ func Decode[V any](data []byte) (value V, ok bool) {
 	ok = string(data) != "null" && json.Unmarshal(data, &value) == nil
 	return value, ok
 }
+
+// IsOther reports whether two records are known to be about different repos.
+func (r Repo) IsOther(other Repo) bool { return r.ID != "" && other.ID != "" && r.ID != other.ID }
+
+// OpenToAll reports whether the Hub itself gives the repo to anyone.
+func (r Repo) OpenToAll() bool { return r.Public && !r.Lent }
+
+// Import is what a client's cache has said of a repo, and upstream has not confirmed.
+// It is kept apart from upstream's word, and is served only if it is Trusted.
+type Import struct {
+	Repo    hub.Repo          `json:"repo"` // as that cache spells it
+	Commits []string          `json:"commits"`
+	Refs    map[string]string `json:"refs,omitempty"` // branch or tag to commit
+	// Trusted says that the operator wants these commits served to everyone.
+	Trusted bool `json:"trusted,omitempty"`
+}

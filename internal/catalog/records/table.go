@@ -32,7 +32,8 @@ const maxShared = 64 << 20
 // A write waits for the disk only briefly. If that is full or frozen, memory stands in for it.
 type Table[K comparable, V any] struct {
 	*place
-	name   func(K) string
+	// Name gives a record's name in the store and in the bucket.
+	Name   func(K) string
 	memory *lru.Map[K, row[V]]
 	// encode and decode use JSON by default. encode returns nil for a value that is not in memory.
 	encode func(V) []byte
@@ -55,7 +56,7 @@ type row[V any] struct {
 }
 
 func newTable[K comparable, V any](p *place, bytes int, name func(K) string) *Table[K, V] {
-	t := &Table[K, V]{place: p, name: name, memory: lru.New[K, row[V]](bytes)}
+	t := &Table[K, V]{place: p, Name: name, memory: lru.New[K, row[V]](bytes)}
 	t.encode = func(value V) []byte {
 		data, _ := json.Marshal(value) // records are plain data
 		return data
@@ -66,7 +67,7 @@ func newTable[K comparable, V any](p *place, bytes int, name func(K) string) *Ta
 }
 
 func (t *Table[K, V]) loadWhole(key K) (value V, weight int, ok bool) {
-	data, err := t.Store.Record(t.name(key))
+	data, err := t.Store.Record(t.Name(key))
 	value, ok = t.decode(data)
 	return value, weightOf(data), ok && err == nil
 }
@@ -81,7 +82,7 @@ func (t *Table[K, V]) shareLoads() {
 	}
 	load, loads := t.load, new(singleflight.Group)
 	t.load = func(key K) (V, int, bool) {
-		shared, _, _ := loads.Do(t.name(key), func() (any, error) {
+		shared, _, _ := loads.Do(t.Name(key), func() (any, error) {
 			value, weight, ok := load(key)
 			return loaded{value, weight, ok}, nil
 		})
@@ -93,9 +94,6 @@ func (t *Table[K, V]) shareLoads() {
 }
 
 func weightOf(record []byte) int { return 2 * len(record) }
-
-// Name is the record's name in the store and in the bucket.
-func (t *Table[K, V]) Name(key K) string { return t.name(key) }
 
 // Remembered returns a record if it is in memory.
 func (t *Table[K, V]) Remembered(key K) (V, bool) {
@@ -125,7 +123,7 @@ func (t *Table[K, V]) Recover(key K, accept func(V) bool) (value V, ok bool) {
 	if t.Bucket == nil {
 		return value, false
 	}
-	data, err := t.Bucket.Record(t.ctx, t.name(key))
+	data, err := t.Bucket.Record(t.ctx, t.Name(key))
 	// A long listing is read from the disk, so that it does not stay in memory.
 	if err == nil && accept == nil && len(data) > longListing && t.write(key, data) == nil {
 		return t.read(key, true)
@@ -169,12 +167,12 @@ func (t *Table[K, V]) remember(key K, r row[V], weight int) {
 func (t *Table[K, V]) Put(key K, value V) {
 	data := t.encode(value)
 	if data == nil {
-		t.Forget(key) // a long listing, whose record is all there was of it
+		t.memory.Delete(key) // a long listing, whose record is all there was of it
 		return
 	}
 	t.save(key, value, data)
 	if t.Bucket != nil {
-		t.Bucket.PutRecord(t.name(key), data)
+		t.Bucket.PutRecord(t.Name(key), data)
 	}
 }
 
@@ -190,7 +188,7 @@ func (t *Table[K, V]) save(key K, value V, data []byte) {
 }
 
 func (t *Table[K, V]) write(key K, data []byte) error {
-	name := t.name(key)
+	name := t.Name(key)
 	return t.Store.Writes.WithTimeout(len(data), func() error {
 		isNew := t.created != nil && !t.saved(key)
 		err := t.Store.PutRecord(name, data)
@@ -202,7 +200,7 @@ func (t *Table[K, V]) write(key K, data []byte) error {
 }
 
 func (t *Table[K, V]) saved(key K) bool {
-	_, ok := t.Store.RecordTime(t.name(key))
+	_, ok := t.Store.RecordTime(t.Name(key))
 	return ok
 }
 
@@ -228,7 +226,7 @@ func (t *Table[K, V]) Share(key K) {
 	if t.Bucket == nil {
 		return
 	}
-	f, err := t.Store.OpenRecord(t.name(key))
+	f, err := t.Store.OpenRecord(t.Name(key))
 	if err != nil {
 		return
 	}
@@ -236,8 +234,8 @@ func (t *Table[K, V]) Share(key K) {
 	if info, err := f.Stat(); err != nil || info.Size() > maxShared {
 		return
 	}
-	if data, err := t.Store.Record(t.name(key)); err == nil {
-		t.Bucket.PutRecord(t.name(key), data)
+	if data, err := t.Store.Record(t.Name(key)); err == nil {
+		t.Bucket.PutRecord(t.Name(key), data)
 	}
 }
 
@@ -246,19 +244,16 @@ func (t *Table[K, V]) Delete(key K) {
 	if _, ok := t.Read(key); !ok {
 		return
 	}
-	t.Forget(key)
+	t.memory.Delete(key)
 	t.eraseUnless(key, nil)
 	if t.Bucket != nil {
-		t.Bucket.PutRecord(t.name(key), nil)
+		t.Bucket.PutRecord(t.Name(key), nil)
 	}
 }
 
-// Forget drops a record from memory only.
-func (t *Table[K, V]) Forget(key K) { t.memory.Delete(key) }
-
 // eraseUnless deletes a record from the disk, unless a write that was held up has made it wanted.
 func (t *Table[K, V]) eraseUnless(key K, wanted []byte) {
-	name := t.name(key)
+	name := t.Name(key)
 	err := t.Store.Writes.WithTimeout(len(wanted), func() error {
 		if data, _ := t.Store.Record(name); wanted != nil && bytes.Equal(data, wanted) {
 			return nil

@@ -77,7 +77,7 @@ func Open(ctx context.Context, cfg Config) *Tables {
 	t.Infos = newTable[RevisionKey, Info](p, infoBytes, func(k RevisionKey) string { return CommitFolder(k.Repo, k.Revision) + "/info" })
 	t.Listings = newTable[RevisionKey, *Listing](p, listingBytes, func(k RevisionKey) string { return CommitFolder(k.Repo, k.Revision) + "/" + ListingName })
 	t.Files = newTable[FileKey, Entry](p, 2*tableBytes, func(k FileKey) string { return filesFolder(k.Repo, k.Commit) + "/" + Hashed(k.Path) })
-	t.Unconfirmed = newTable[FileKey, Entry](p, tableBytes/8, func(k FileKey) string { return t.Files.name(k) + UnconfirmedSuffix })
+	t.Unconfirmed = newTable[FileKey, Entry](p, tableBytes/8, func(k FileKey) string { return t.Files.Name(k) + UnconfirmedSuffix })
 	t.Imports = newTable[hub.Repo, Import](p, tableBytes/8, func(k hub.Repo) string { return RepoFolder(k) + "/import" })
 	t.History = newTable[HistoryKey, Ref](p, tableBytes/8, HistoryKey.name)
 	t.Organizations = newTable[string, Reply](p, tableBytes/8, func(name string) string { return "organizations/" + Hashed(name) })
@@ -135,4 +135,18 @@ func readFolder[V any](store *storage.Store, folder string) (values []V) {
 		}
 	}
 	return values
+}
+
+// AccessOf returns the record that says who may read a repo: that of its present name.
+// There is none if that name has since gone to another repo.
+func (t *Tables) AccessOf(repo hub.Repo) (Repo, bool) {
+	named, ok := t.Repos.Read(repo.Key())
+	if !ok || named.Repo.Is(repo) {
+		return named, ok
+	}
+	present, ok := t.Repos.Read(named.Repo.Key())
+	if named.IsOther(present) {
+		return Repo{}, false
+	}
+	return present, ok
 }

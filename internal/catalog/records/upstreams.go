@@ -50,7 +50,7 @@ func (t *Tables) StoredID(key hub.Repo) string {
 	if record, ok := t.Repos.Read(key); ok {
 		return record.ID
 	}
-	data, _ := t.place.Store.Record(t.Repos.name(key))
+	data, _ := t.place.Store.Record(t.Repos.Name(key))
 	record, _ := Decode[Repo](data)
 	return record.ID
 }
