@@ -1,6 +1,3 @@
-// Package storage keeps blobs named by digest, and small records, in the cache
-// directory, and asks package space for the room. Any number of processes may use one
-// directory at once. It knows no HTTP and no Hub; docs/reference/formats.md describes the format.
 package storage
 
 import (

@@ -11,7 +11,13 @@ import (
 
 // The record of a listing is its entries, sorted by path, in blocks of blockEntries.
 // An index follows, which has the first path and the offset of each block. So a
-// lookup reads one block, however long the listing is. docs/reference/formats.md has the layout.
+// lookup reads one block, however long the listing is.
+//
+// After the blocks come the index, its offset in 64 bits, and listingMagic. Each block and
+// the index end with their CRC-32C. The offset and the checksums are little-endian, other
+// numbers are zigzag varints, and a text is its length and its bytes. An entry is two texts:
+// its path, and one that holds type, git id, size, Xet hash and, for an LFS file, its SHA-256,
+// size and pointer size. The index has the number of entries, and then each block's first path and end.
 const (
 	blockEntries = 32
 	// The footer is the offset of the index, and then listingMagic.

@@ -40,7 +40,7 @@ func forgeBlob(dir, digest string, size int64) {
 	check(writeMakingFolders(blob+".use", fmt.Appendf(nil, "%d %d\n", size, must(os.Stat(blob)).ModTime().UnixNano())))
 }
 
-// forge writes a cache directory as docs/reference/formats.md describes it, far faster
+// forge writes a cache directory as storage/doc.go describes it, far faster
 // than downloads could. Its blobs are sparse, and do not match their names.
 func forge(dir string, repos, files int, size int64) {
 	var group errgroup.Group
