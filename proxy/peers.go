@@ -218,7 +218,9 @@ func (x *exchange) addPeerCopies(listing *api.Listing) {
 			i := slices.IndexFunc(listing.Commits, func(c api.Commit) bool { return c.Commit == theirs.Commit })
 			if i < 0 {
 				i = len(listing.Commits)
-				listing.Commits = append(listing.Commits, api.Commit{Repo: theirs.Repo, Commit: theirs.Commit, Refs: theirs.Refs, TotalFiles: theirs.TotalFiles})
+				listing.Commits = append(listing.Commits, api.Commit{
+					Repo: theirs.Repo, Commit: theirs.Commit, Refs: theirs.Refs, TotalFiles: theirs.TotalFiles, State: api.StateOf(0, theirs.TotalFiles),
+				})
 			}
 			listing.Commits[i].Peers = append(listing.Commits[i].Peers, api.PeerCopy{Address: addr, Files: theirs.Files, Complete: theirs.Complete})
 		}

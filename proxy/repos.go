@@ -1,18 +1,15 @@
 package proxy
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog/inventory"
 	"hfcache/internal/hub"
-	"hfcache/storage/digest"
 )
 
 // A look at all repos is reused for surveyReuse times as long as it took.
@@ -28,16 +25,12 @@ func (x *exchange) serveRepos() error {
 		repo, err := hub.ParseRepo(name)
 		var commits []api.Commit
 		if err == nil && visible(repo) {
-			commits, err = x.inventory.Find(repo, string(x.wire.QueryArgs().Peek("revision")))
+			commits, err = x.inventory.List(repo, string(x.wire.QueryArgs().Peek("revision")))
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return hub.Errorf(http.StatusBadRequest, "%v", err)
 		}
-		for _, c := range commits {
-			if c.Listed() {
-				listing.Commits = append(listing.Commits, c)
-			}
-		}
+		listing.Commits = append(listing.Commits, commits...)
 		x.addPeerCopies(&listing)
 		return x.sendJSON(listing)
 	}
@@ -57,47 +50,24 @@ func (x *exchange) serveRepos() error {
 	return x.sendJSON(listing)
 }
 
-// survey is what the cache holds: by commit, and by repo with the largest first.
+// survey is the last result of Inventory.Survey.
 type survey struct {
 	mu      sync.Mutex
 	until   time.Time
 	commits []api.Commit
-	sizes   []api.Commit
+	repos   []api.Repo
 }
 
-func (s *survey) get(inv *inventory.Inventory) (commits, sizes []api.Commit, err error) {
+func (s *survey) get(inv *inventory.Inventory) (commits []api.Commit, repos []api.Repo, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	start := time.Now()
 	if start.Before(s.until) {
-		return s.commits, s.sizes, nil
+		return s.commits, s.repos, nil
 	}
-	var counted map[digest.Blob]bool
-	err = inv.Commits(func(c api.Commit, blobs []digest.Blob) {
-		if c.Listed() {
-			commits = append(commits, c)
-		}
-		if len(blobs) == 0 {
-			return
-		}
-		// A repo's commits come together, the most recently used first.
-		if len(sizes) == 0 || sizes[len(sizes)-1].Repo != c.Repo {
-			counted = map[digest.Blob]bool{}
-			c.Files, c.Bytes = 0, 0
-			sizes = append(sizes, c)
-		}
-		size := &sizes[len(sizes)-1]
-		size.Commits++
-		for _, blob := range blobs {
-			if !counted[blob] {
-				counted[blob], size.Files, size.Bytes = true, size.Files+1, size.Bytes+blob.Size
-			}
-		}
-	})
-	if err != nil {
-		return nil, nil, err
+	commits, repos, err = inv.Survey()
+	if err == nil {
+		s.commits, s.repos, s.until = commits, repos, time.Now().Add(surveyReuse*time.Since(start))
 	}
-	slices.SortStableFunc(sizes, func(a, b api.Commit) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	s.commits, s.sizes, s.until = commits, sizes, time.Now().Add(surveyReuse*time.Since(start))
-	return commits, sizes, nil
+	return commits, repos, err
 }

@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	statusRows = 50
 	// Upstream is checked when someone looks and its state is older than checkEvery.
 	// The status waits up to checkWait for the outcome.
 	checkEvery   = 15 * time.Second
@@ -39,7 +38,7 @@ func (x *exchange) serveStatus() error {
 	space, viewer := x.store.Disk.Usage(), x.viewer()
 	status := api.Status{
 		Version: x.cfg.Version, Endpoint: x.base(), PublicURL: x.cfg.PublicURL != nil, Started: x.started, Now: time.Now(),
-		Totals: x.usage.Totals(), History: x.usage.History(), Failed: report.First(x.usage.RecentFailures(viewer), statusRows),
+		Totals: x.usage.Totals(), History: x.usage.History(), Failed: report.First(x.usage.RecentFailures(viewer), api.StatusRows),
 		Disk:    api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free, Stalled: x.store.Stalled()},
 		Offline: x.cfg.Hub.Offline(), Upstreams: []api.Upstream{}, Downloads: x.runningDownloads(viewer.Visible),
 	}
@@ -57,40 +56,21 @@ func (x *exchange) serveStatus() error {
 	if err != nil {
 		return err
 	}
-	var readable []api.Commit
+	var readable []api.Repo
 	for _, repo := range repos {
 		if viewer.Visible(repo.Repo) {
 			readable = append(readable, repo)
 			continue
 		}
-		status.HiddenRepos, status.HiddenBytes = status.HiddenRepos+1, status.HiddenBytes+repo.Bytes
+		status.HiddenRepos++
+		status.HiddenBytes += repo.AllBytes
 		if !x.catalog.Restricted(repo.Repo) {
 			status.UnconfirmedRepos++
 		}
 	}
-	wanted := string(x.wire.QueryArgs().Peek("q"))
-	status.Repos, status.ReposFound = search(readable, wanted, func(r api.Commit) string { return r.Repo.String() })
-	status.Jobs, status.JobsFound = search(x.usage.Jobs.Summaries(), wanted, func(j api.JobSummary) string { return j.Job })
+	status.Search(string(x.wire.QueryArgs().Peek("q")), readable, x.usage.Jobs.Summaries())
 	x.set("Cache-Control", "no-store")
 	return x.sendJSON(status)
-}
-
-// search returns the first items whose names hold wanted, in any case, and how
-// many do. An item of that very name comes first, so that each can be found.
-func search[T any](items []T, wanted string, name func(T) string) (first []T, found int) {
-	wanted, first = strings.ToLower(strings.TrimSpace(wanted)), []T{}
-	for _, item := range items {
-		name := strings.ToLower(name(item))
-		if !strings.Contains(name, wanted) {
-			continue
-		}
-		if found++; name == wanted {
-			first = slices.Insert(first, 0, item)
-		} else if len(first) < statusRows {
-			first = append(first, item)
-		}
-	}
-	return report.First(first, statusRows), found
 }
 
 // checkUpstream renews the upstreams' state, unless traffic or another look has just done so.

@@ -16,7 +16,6 @@ import (
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch"
-	"hfcache/storage/digest"
 )
 
 func newLsCommand() *cobra.Command {
@@ -62,24 +61,18 @@ type listing struct {
 
 func (d *directory) list(names []string) error {
 	result := listing{Listing: api.Listing{Commits: []api.Commit{}}}
-	add := func(c api.Commit, _ []digest.Blob) {
-		if c.Listed() {
-			result.Commits = append(result.Commits, c)
-		}
-	}
 	d.store.Disk.RecallLimits()
-	commits, err := d.find(names)
+	commits, err := findEach(names, d.inventory.List)
 	if isUsage(err) {
 		return err
 	}
-	for _, c := range commits {
-		add(c, nil)
-	}
 	var held string
 	if len(names) == 0 {
+		commits, _, err = d.inventory.Survey()
 		all, holdersErr := d.holders()
-		result.holders, held, err = &all, all.text(), errors.Join(holdersErr, d.inventory.Commits(add))
+		result.holders, held, err = &all, all.text(), errors.Join(holdersErr, err)
 	}
+	result.Commits = append(result.Commits, commits...)
 	space := d.store.Disk.Measure()
 	result.UsedBytes, result.CapacityBytes = space.Used, space.Capacity
 	return errors.Join(err, d.print(result, "%s%s%s", report.CommitsText(result.Listing, time.Now()), held, report.SpaceText(result.Listing)))

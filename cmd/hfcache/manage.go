@@ -10,6 +10,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/catalog/inventory"
+	"hfcache/internal/hub"
 	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage"
@@ -93,13 +94,17 @@ func (d *directory) printNothing(result any) error {
 func nameOf(c api.Commit) string { return c.Repo.String() + "@" + c.Commit[:12] }
 
 // find returns the commits that names stand for, and an error for each name that stands for none.
-func (d *directory) find(names []string) (commits []api.Commit, err error) {
+func (d *directory) find(names []string) ([]api.Commit, error) {
+	return findEach(names, d.inventory.Find)
+}
+
+func findEach(names []string, find func(hub.Repo, string) ([]api.Commit, error)) (commits []api.Commit, err error) {
 	for _, name := range names {
 		repo, revision, parseErr := prefetch.ParseName(name)
 		if parseErr != nil {
 			return nil, usagef("%v", parseErr)
 		}
-		found, findErr := d.inventory.Find(repo, revision)
+		found, findErr := find(repo, revision)
 		for _, c := range found {
 			if !slices.ContainsFunc(commits, func(other api.Commit) bool { return other.Repo == c.Repo && other.Commit == c.Commit }) {
 				commits = append(commits, c)

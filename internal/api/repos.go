@@ -19,11 +19,35 @@ type Listing struct {
 	SilentPeers []string `json:"silent_peers,omitempty"`
 }
 
+// The states of a commit.
+const (
+	Complete = "complete" // every file is cached
+	Partial  = "partial"
+	Unknown  = "unknown" // upstream has not been asked which files it has
+)
+
+// StateOf returns the state of a commit with so many cached files, of a total that is 0 if unknown.
+func StateOf(files, total int) string {
+	switch {
+	case total == 0:
+		return Unknown
+	case files < total:
+		return Partial
+	}
+	return Complete
+}
+
 // Commit is what a cache holds of one commit.
 type Commit struct {
-	Repo       hub.Repo  `json:"repo"`
-	Commit     string    `json:"commit"`
-	Refs       []string  `json:"refs"`
+	Repo hub.Repo `json:"repo"`
+	// FormerNames are those that upstream has redirected to Repo.
+	FormerNames []hub.Repo `json:"former_names,omitempty"`
+	Commit      string     `json:"commit"`
+	Refs        []string   `json:"refs"`
+	// Current marks one commit of each repo with content: the one that main was last
+	// seen at, or else the one that was used last.
+	Current    bool      `json:"current"`
+	State      string    `json:"state"`
 	Files      int       `json:"files"`
 	TotalFiles int       `json:"total_files"` // 0 if unknown
 	Complete   bool      `json:"complete"`
@@ -38,13 +62,18 @@ type Commit struct {
 	LinkedFiles int `json:"linked_files"`
 	// Peers are the other members that hold some of it. Only a listing of one repo has them.
 	Peers []PeerCopy `json:"peers,omitempty"`
-	// Commits is set where one Commit stands for its repo, as in Status. It is then the one
-	// that was used last, but Files and Bytes are those of so many commits together.
-	Commits int `json:"commits,omitempty"`
 }
 
-// Listed reports whether the commit is more than a name: some of it is cached, or is to be.
-func (c Commit) Listed() bool { return c.Bytes > 0 || c.Pinned }
+// Names returns the repo's present name, and then its former ones.
+func (c Commit) Names() []hub.Repo { return append([]hub.Repo{c.Repo}, c.FormerNames...) }
+
+// Repo is a repo at its current commit. LastUsed is that of any of its commits.
+type Repo struct {
+	Commit
+	// Commits counts those with content, and AllBytes is what they take together.
+	Commits  int   `json:"commits"`
+	AllBytes int64 `json:"all_bytes"`
+}
 
 // PeerCopy is what another member of the fleet holds of a commit.
 type PeerCopy struct {

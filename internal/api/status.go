@@ -16,9 +16,12 @@ const (
 type Status struct {
 	Version  string `json:"version"`
 	Endpoint string `json:"endpoint"`
+	// Dir is set in place of Endpoint if a directory has been read. Totals are then those
+	// of History, and there is nothing that only a running cache knows.
+	Dir string `json:"dir,omitempty"`
 	// PublicURL is set if Endpoint is configured, and not read from the request.
 	PublicURL bool       `json:"public_url"`
-	Started   time.Time  `json:"started"`
+	Started   time.Time  `json:"started,omitzero"`
 	Now       time.Time  `json:"now"` // by the clock that gave the other times
 	Alerts    []Alert    `json:"alerts"`
 	Totals    Usage      `json:"totals"`  // since Started
@@ -31,7 +34,7 @@ type Status struct {
 
 	// Repos are the largest that the caller may read, and Jobs the latest, of
 	// ReposFound and JobsFound whose names match the search.
-	Repos      []Commit     `json:"repos"`
+	Repos      []Repo       `json:"repos"`
 	ReposFound int          `json:"repos_found"`
 	Jobs       []JobSummary `json:"jobs"`
 	JobsFound  int          `json:"jobs_found"`

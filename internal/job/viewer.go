@@ -18,6 +18,9 @@ type Viewer struct {
 	Visible func(hub.Repo) bool
 }
 
+// Everything is the viewer who reads the cache's directory, and so can see every repo anyway.
+var Everything = Viewer{Visible: func(hub.Repo) bool { return true }}
+
 // report leaves out the repos that v may not read.
 func (v Viewer) report(r api.Report) api.Report {
 	hidden := map[hub.Repo]bool{}

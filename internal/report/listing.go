@@ -22,14 +22,11 @@ func CommitsText(l api.Listing, now time.Time) string {
 		table.Columns = append(table.Columns, "also on")
 	}
 	for _, c := range l.Commits {
-		total, used := "?", "never"
-		if c.TotalFiles > 0 {
-			total = fmt.Sprint(c.TotalFiles)
-		}
+		used := "never"
 		if !c.LastUsed.IsZero() {
 			used = Ago(c.LastUsed, now)
 		}
-		cells := []string{c.Repo.String(), shortCommit(c.Commit), strings.Join(c.Refs, ","), fmt.Sprint(c.Files, "/", total), Size(c.Bytes), used, state(c, now)}
+		cells := []string{repoName(c), shortCommit(c.Commit), strings.Join(c.Refs, ","), files(c), Size(c.Bytes), used, state(c, now)}
 		if withPeers {
 			cells = append(cells, peerCopies(c.Peers))
 		}
@@ -45,12 +42,31 @@ func CommitsText(l api.Listing, now time.Time) string {
 	return text
 }
 
+// repoName is as in "openai-community/gpt2 (gpt2)".
+func repoName(c api.Commit) string {
+	var former []string
+	for _, name := range c.FormerNames {
+		former = append(former, name.String())
+	}
+	if len(former) == 0 {
+		return c.Repo.String()
+	}
+	return c.Repo.String() + " (" + strings.Join(former, ", ") + ")"
+}
+
+func files(c api.Commit) string {
+	if c.TotalFiles == 0 {
+		return fmt.Sprint(c.Files, "/?")
+	}
+	return fmt.Sprint(c.Files, "/", c.TotalFiles)
+}
+
 func state(c api.Commit, now time.Time) string {
-	state := completeness(c.Complete)
+	state := c.State
 	if c.Trusted {
-		state = "trusted"
+		state += ", trusted"
 	} else if c.Unconfirmed {
-		state = "unconfirmed"
+		state += ", unconfirmed"
 	}
 	if c.Pinned {
 		state += ", pinned"
@@ -67,7 +83,11 @@ func state(c api.Commit, now time.Time) string {
 func peerCopies(peers []api.PeerCopy) string {
 	var names []string
 	for _, peer := range peers {
-		names = append(names, peer.Address+" ("+completeness(peer.Complete)+")")
+		state := api.Partial
+		if peer.Complete {
+			state = api.Complete
+		}
+		names = append(names, peer.Address+" ("+state+")")
 	}
 	return strings.Join(names, ", ")
 }

@@ -22,7 +22,12 @@ func Ago(then, now time.Time) string {
 // StatusText is the status page for a terminal, with up to rows in each table.
 func StatusText(s api.Status, rows int) string {
 	var head strings.Builder
-	fmt.Fprintf(&head, "hfcache %s at %s, started %s\n", PlainText(s.Version), PlainText(s.Endpoint), Ago(s.Started, s.Now))
+	if s.Dir != "" {
+		fmt.Fprintf(&head, "hfcache's directory %s, over the last 24 hours\n", PlainText(s.Dir))
+		head.WriteString("Only a running cache knows upstream's state, recent failures and running downloads.\n")
+	} else {
+		fmt.Fprintf(&head, "hfcache %s at %s, started %s\n", PlainText(s.Version), PlainText(s.Endpoint), Ago(s.Started, s.Now))
+	}
 	for _, alert := range s.Alerts {
 		fmt.Fprintf(&head, "! %s\n", PlainText(alert.Title+". "+alert.Text))
 	}
@@ -46,13 +51,9 @@ func StatusText(s api.Status, rows int) string {
 	for _, d := range s.Downloads {
 		downloads.Add(downloadCells(d)...)
 	}
-	repos := Table{Columns: []string{"repo", "commit", "state", "files", "size", "last used"}}
+	repos := Table{Columns: []string{"repo", "commit", "state", "files", "size", "all commits", "last used"}}
 	for _, r := range s.Repos {
-		state := "-"
-		if r.TotalFiles > 0 {
-			state = completeness(r.Complete)
-		}
-		repos.Add(r.Repo.String(), shortCommit(r.Commit), state, fmt.Sprint(r.Files), Size(r.Bytes), Ago(r.LastUsed, s.Now))
+		repos.Add(repoName(r.Commit), shortCommit(r.Commit.Commit), state(r.Commit, s.Now), files(r.Commit), Size(r.Bytes), Size(r.AllBytes), Ago(r.LastUsed, s.Now))
 	}
 	jobs := Table{Columns: []string{"job", "hits", "misses", "failed", "served", "linked", "waited", "last used"}}
 	for _, j := range s.Jobs {
@@ -75,13 +76,6 @@ func downloadCells(d api.Download) []string {
 		cells[3] = (time.Duration(*d.SecondsLeft) * time.Second).String()
 	}
 	return cells
-}
-
-func completeness(complete bool) string {
-	if complete {
-		return "complete"
-	}
-	return "partial"
 }
 
 // firstRows says how many rows it leaves out of a table that has, in all, found.

@@ -67,7 +67,7 @@ interface Status {
   upstreams: { url: string; state: string; at?: string }[];
   downloads: Download[];
   failed: Failure[];
-  repos: { repo: string; bytes: number; files: number; last_used: string; commit: string; complete: boolean; total_files: number }[];
+  repos: (Commit & { last_used: string; all_bytes: number })[];
   repos_found: number;
   jobs: (Usage & { job: string; last_used: string })[];
   jobs_found: number;
@@ -104,7 +104,12 @@ interface JobReport extends Usage {
 interface Commit {
   repo: string;
   commit: string;
+  former_names?: string[];
   refs: string[];
+  current: boolean;
+  state: string;
+  trusted?: boolean;
+  unconfirmed?: boolean;
   files: number;
   total_files: number;
   complete: boolean;

@@ -57,7 +57,8 @@ class Chart {
   /** @type {Sample[]} */
   #history = [];
   #now = 0;
-  #span = SPANS[0]; // chosen by the first data, then by the reader
+  #span = SPANS[0];
+  #fitting = SPANS[0]; // covers the first data; shown unless the address names a span
   /** @type {Step[]} */
   #steps = [];
   #stepWidth = 0;
@@ -68,6 +69,7 @@ class Chart {
     for (const span of SPANS) {
       const button = withAttributes(element("button", "", span.label), { type: "button" });
       button.addEventListener("click", () => {
+        navigate({ span: span.label });
         this.#span = span;
         this.#point(null);
       });
@@ -99,7 +101,8 @@ class Chart {
   /** @type {(history: Sample[], now: number) => void} */
   show(history, now) {
     const age = history.length > 0 ? now - Date.parse(history[0].time) : 0;
-    if (!this.#now) this.#span = SPANS.find((span) => age < span.length) ?? SPANS[SPANS.length - 1];
+    if (!this.#now) this.#fitting = SPANS.find((span) => age < span.length) ?? SPANS[SPANS.length - 1];
+    this.#span = SPANS.find((span) => span.label === param("span")) ?? this.#fitting;
     this.#history = history;
     this.#now = now;
     this.#draw();

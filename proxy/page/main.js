@@ -7,12 +7,10 @@ const TYPING_PAUSE = 200;
 
 const VIEWS = { overview: showOverview, search: showSearch, job: showJob, repo: showRepo };
 
-let search = new URLSearchParams(location.search).get("q")?.trim() ?? "";
-
 /** @type {() => keyof typeof VIEWS} */
 function currentView() {
-  if (search) return "search";
-  if (REPO) return "repo";
+  if (param("q")) return "search";
+  if (param("repo")) return "repo";
   return JOB ? "job" : "overview";
 }
 
@@ -67,12 +65,14 @@ async function poll() {
   if (document.hidden || polling) return;
   polling = true;
   let delay = POLL_IDLE;
-  const [view, searched] = [currentView(), search];
+  const [view, address, search] = [currentView(), location.href, param("q")];
   try {
     /** @type {Status} */
     const status = await (await ask(`/-/status${search ? `?q=${encodeURIComponent(search)}` : ""}`)).json();
-    if (search === searched) await show(status, view);
+    if (location.href === address) await show(status, view);
     showConnection("", status.alerts[0]);
+    // The browser has tried this while the page was still empty.
+    if (!lastShown && history.state) scrollTo(0, history.state.scrollY);
     lastShown = Date.now();
     if (status.downloads.length > 0) delay = POLL_BUSY;
   } catch (error) {
@@ -81,7 +81,23 @@ async function poll() {
     showConnection(`${cause} ${lastShown ? `These figures are from ${clock(lastShown)}. ` : ""}This page keeps trying.`);
   }
   polling = false;
-  timer = setTimeout(poll, search === searched ? delay : 0);
+  timer = setTimeout(poll, location.href === address ? delay : 0);
+}
+
+// navigate changes parameters of the address, and shows that view. An empty value removes
+// its parameter. With replace, the change is no step for Back.
+/** @type {(changes: Record<string, string>, replace?: boolean) => void} */
+function navigate(changes, replace) {
+  const url = new URL(location.href);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  if (url.href === location.href) return;
+  if (replace) history.replaceState(history.state, "", url);
+  else history.pushState(null, "", url);
+  clearTimeout(timer);
+  timer = setTimeout(poll, TYPING_PAUSE);
 }
 
 // Browsers offer navigator.clipboard only on HTTPS and localhost, and a cache
@@ -100,16 +116,17 @@ async function copyExport() {
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 
 byId("home").setAttribute("href", `${ROOT}/`);
-searchBox.value = search;
+searchBox.value = param("q");
 searchBox.addEventListener("input", () => {
-  search = searchBox.value.trim();
-  const url = new URL(location.href);
-  if (search) url.searchParams.set("q", search);
-  else url.searchParams.delete("q");
-  history.replaceState(null, "", url);
-  clearTimeout(timer);
-  timer = setTimeout(poll, TYPING_PAUSE);
+  const q = searchBox.value.trim();
+  // A search is one step for Back, however many keys it takes.
+  navigate({ q }, q !== "" && param("q") !== "");
 });
+addEventListener("popstate", () => {
+  searchBox.value = param("q");
+  poll();
+});
+addEventListener("scrollend", () => history.replaceState({ scrollY }, ""));
 byId("copy").addEventListener("click", async () => {
   setText("copy", (await copyExport()) ? "Copied" : "Selected");
   setTimeout(() => setText("copy", "Copy"), 2000);

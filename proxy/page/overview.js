@@ -81,12 +81,13 @@ const findMore = (listed, found) => (found > listed ? `${number(listed)} of ${nu
 /** @type {(status: Status, now: number) => void} */
 function showRepos(status, now) {
   const { repos, hidden_repos: hidden, unconfirmed_repos: unconfirmed } = status;
-  const largest = Math.max(...repos.map((repo) => repo.bytes));
+  const search = param("q");
+  const largest = Math.max(...repos.map((repo) => repo.all_bytes));
   setChildren("repos", repos.map((repo) => element("li", "",
-    element("div", "name", link(repoURL(repo.repo), repo.repo), " ", element("code", "muted", repo.commit.slice(0, 7)),
-      ...(repo.complete || repo.total_files === 0 ? [] : [" ", tag("muted", "partial")])),
-    element("span", "muted", `${count(repo.files, "file")} · ${ago(repo.last_used, now)} · `, element("b", "", size(repo.bytes))),
-    bar("served", repo.bytes / largest))));
+    element("div", "name", link(repoURL(repo.repo), repo.repo), " ", element("code", "muted", repo.commit.slice(0, 7)), ...stateTags(repo)),
+    element("span", "muted", `${fileCount(repo)} · ${ago(repo.last_used, now)} · `, element("b", "", size(repo.bytes))),
+    bar("served", repo.all_bytes / largest),
+    ...detail(sentences(formerNames(repo), repo.all_bytes > repo.bytes && `${size(repo.all_bytes)} with its other commits.`)))));
   const unnamed = [
     hidden > unconfirmed && count(hidden - unconfirmed, "private or gated repo"),
     unconfirmed > 0 && `${count(unconfirmed, "repo")} that upstream has not yet said to be public`,
@@ -120,7 +121,7 @@ function showJobs({ jobs, jobs_found: found }, now) {
     element("td", job.misses > 0 ? "warn" : "", number(job.misses)),
     element("td", "", seconds(job.upstream_wait_seconds)),
     element("td", "optional", size(job.bytes_served)))));
-  const none = search ? "No job has that in its name." : "No jobs yet. Start one with “hfcache run”, or end its HF_ENDPOINT in /-/jobs/ID.";
+  const none = param("q") ? "No job has that in its name." : "No jobs yet. Start one with “hfcache run”, or end its HF_ENDPOINT in /-/jobs/ID.";
   setText("jobs-note", jobs.length === 0 ? none : findMore(jobs.length, found));
 }
 
@@ -133,7 +134,7 @@ function showOverview(status, now) {
 
 /** @type {(status: Status, now: number) => void} */
 function showSearch(status, now) {
-  setTitle(`“${search}”`, `${count(status.repos_found, "repo")} and ${count(status.jobs_found, "job")} have this in their names.`);
+  setTitle(`“${param("q")}”`, `${count(status.repos_found, "repo")} and ${count(status.jobs_found, "job")} have this in their names.`);
   showRepos(status, now);
   showJobs(status, now);
 }

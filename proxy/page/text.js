@@ -9,7 +9,10 @@ const DAY = 24 * HOUR;
 const PAGE = location.origin + location.pathname.replace(/\/+$/, "");
 const JOB = PAGE.match(/\/-\/jobs\/([^/]+)$/)?.[1];
 const ROOT = PAGE.replace(/\/-\/jobs\/[^/]+$/, "");
-const REPO = new URLSearchParams(location.search).get("repo")?.trim() ?? "";
+
+// The address holds all that the reader has chosen, so that Back, reload and a shared link show the same.
+/** @type {(name: string) => string} */
+const param = (name) => new URLSearchParams(location.search).get(name)?.trim() ?? "";
 
 /** @type {(id: string) => string} */
 const jobURL = (id) => `${ROOT}/-/jobs/${encodeURIComponent(id)}/`;
@@ -44,12 +47,30 @@ function setText(id, text) {
 /** @type {(id: string, nodes: Element[]) => void} */
 function setChildren(id, nodes) {
   const parent = byId(id);
+  const restoreFocus = noteFocus(parent);
   nodes.forEach((node, i) => {
     const old = parent.children[i];
     if (!old) parent.append(node);
     else if (!old.isEqualNode(node)) old.replaceWith(node);
   });
   while (parent.children.length > nodes.length) parent.lastElementChild?.remove();
+  restoreFocus();
+}
+
+// noteFocus returns a function that gives the keyboard's focus back after parent's children
+// have been replaced: to the same link or button wherever it now is, or else to the one in its place.
+/** @type {(parent: HTMLElement) => () => void} */
+function noteFocus(parent) {
+  const controls = () => /** @type {HTMLElement[]} */ ([...parent.querySelectorAll("a, button")]);
+  const focused = /** @type {HTMLElement} */ (document.activeElement);
+  const place = controls().indexOf(focused);
+  return () => {
+    if (place < 0 || focused.isConnected) return;
+    const now = controls();
+    const same = now.filter((control) => control.isEqualNode(focused));
+    const target = same.find((control) => control === now[place]) ?? same[0] ?? now[place] ?? now.at(-1);
+    target?.focus({ preventScroll: true });
+  };
 }
 
 // showRows lists the first items, and returns a note on the rest.

@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
 	"slices"
 	"strings"
@@ -52,20 +50,25 @@ func (inv *Inventory) eachRepo(visit func(key hub.Repo) error) error {
 	return err
 }
 
-// Commits visits every known commit with its cached content, in the order of their
-// repos' names, and within a repo the most recently used first.
+// Commits visits every known commit with its cached content, once for each name of
+// its repo: in the order of the names, and for each the most recently used first.
 func (inv *Inventory) Commits(visit func(api.Commit, []digest.Blob)) error {
 	kept := inv.kept()
 	return inv.eachRepo(func(key hub.Repo) error { return inv.eachCommit(key, kept, visit) })
 }
 
-// commitsOf returns a repo's known commits, with their files not yet counted.
+// spelling is a key in upstream's upper and lower case, if that is known.
+func (inv *Inventory) spelling(key hub.Repo) hub.Repo {
+	if record, ok := inv.tables.Repos.Read(key); ok && record.Repo.Key() == key {
+		return record.Repo
+	}
+	return key
+}
+
+// commitsOf returns the commits that are known under one name, with their files not yet counted.
 func (inv *Inventory) commitsOf(key hub.Repo) ([]api.Commit, error) {
 	folders, err := inv.store.Records(records.CommitsFolder(key))
-	name := key
-	if record, ok := inv.tables.Repos.Read(key); ok && record.Repo.Key() == key {
-		name = record.Repo
-	}
+	name := inv.spelling(key)
 	refs := map[string][]string{}
 	for _, ref := range inv.tables.RefsOf(key) {
 		refs[ref.Commit] = append(refs[ref.Commit], ref.Revision)
@@ -102,13 +105,15 @@ func (inv *Inventory) eachCommit(key hub.Repo, kept map[string]time.Time, visit 
 		commits[i].KeptUntil = kept[ownerOf(c)].UTC()
 		blobs[c.Commit] = inv.count(&commits[i])
 	}
-	slices.SortFunc(commits, func(a, b api.Commit) int {
-		return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
-	})
+	slices.SortFunc(commits, byLastUse)
 	for _, c := range commits {
 		visit(c, blobs[c.Commit])
 	}
 	return err
+}
+
+func byLastUse(a, b api.Commit) int {
+	return cmp.Or(b.LastUsed.Compare(a.LastUsed), strings.Compare(a.Commit, b.Commit))
 }
 
 // eachFile visits a commit's known files until visit returns false. It reports
@@ -154,34 +159,47 @@ func (inv *Inventory) keys(c api.Commit) (keys []digest.Key) {
 	return keys
 }
 
-// count fills in a commit's figures, and returns its cached content, each blob once.
+// count fills in a commit's figures from all names of its repo, and returns its cached content, each blob once.
 func (inv *Inventory) count(c *api.Commit) (blobs []digest.Blob) {
-	seen, known := map[digest.Key]bool{}, 0
-	listed := inv.eachFile(*c, func(e records.Entry) bool {
-		known++
-		info, whole := inv.cachedOf(*c, e)
-		if whole || e.Size == 0 { // clients never download an empty file
-			c.Files++
+	seen := map[digest.Key]bool{}
+	cached := map[string]bool{} // by the path of each known file
+	listed, stated := false, 0
+	for _, name := range c.Names() {
+		named := api.Commit{Repo: name, Commit: c.Commit}
+		all := inv.eachFile(named, func(e records.Entry) bool {
+			if cached[e.Path] {
+				return true
+			}
+			info, whole := inv.cachedOf(named, e)
+			cached[e.Path] = whole || e.Size == 0 // clients never download an empty file
+			if cached[e.Path] {
+				c.Files++
+			}
+			if whole && info.Linked {
+				c.LinkedFiles++
+			}
+			if info.Key != "" && !seen[info.Key] {
+				seen[info.Key] = true
+				blobs = append(blobs, info.Blob)
+				c.Bytes += info.Size
+			}
+			if info.LastUsed.After(c.LastUsed) {
+				c.LastUsed = info.LastUsed.UTC()
+			}
+			return true
+		})
+		if all {
+			listed = true
+		} else if info, ok := inv.tables.Infos.Read(records.RevisionKey{Repo: name.Key(), Revision: c.Commit}); ok {
+			stated = max(stated, info.FileCount())
 		}
-		if whole && info.Linked {
-			c.LinkedFiles++
-		}
-		if info.Key != "" && !seen[info.Key] {
-			seen[info.Key] = true
-			blobs = append(blobs, info.Blob)
-			c.Bytes += info.Size
-		}
-		if info.LastUsed.After(c.LastUsed) {
-			c.LastUsed = info.LastUsed.UTC()
-		}
-		return true
-	})
-	if listed || c.Trusted {
-		c.TotalFiles = known
-	} else if info, ok := inv.tables.Infos.Read(records.RevisionKey{Repo: c.Repo.Key(), Revision: c.Commit}); ok {
-		c.TotalFiles = info.FileCount()
 	}
-	c.Complete = c.TotalFiles > 0 && c.Files >= c.TotalFiles
+	c.TotalFiles = stated
+	if listed || c.Trusted {
+		c.TotalFiles = len(cached)
+	}
+	c.State = api.StateOf(c.Files, c.TotalFiles)
+	c.Complete = c.State == api.Complete
 	return blobs
 }
 
@@ -196,28 +214,6 @@ func (inv *Inventory) cachedOf(c api.Commit, e records.Entry) (info layout.BlobI
 		info, _ = inv.store.Blobs.Info(key.Head())
 	}
 	return info, whole
-}
-
-// Find returns the known commits of a repo: all of them, or the one that a
-// branch, a tag or the start of a commit hash names.
-func (inv *Inventory) Find(repo hub.Repo, revision string) ([]api.Commit, error) {
-	var commits []api.Commit
-	err := inv.eachCommit(repo.Key(), inv.kept(), func(c api.Commit, _ []digest.Blob) { commits = append(commits, c) })
-	if err != nil || revision == "" && len(commits) > 0 {
-		return commits, err
-	}
-	named := slices.DeleteFunc(slices.Clone(commits), func(c api.Commit) bool { return !slices.Contains(c.Refs, revision) })
-	if len(named) == 0 && len(revision) >= 4 {
-		named = slices.DeleteFunc(commits, func(c api.Commit) bool { return !strings.HasPrefix(c.Commit, revision) })
-	}
-	name := strings.TrimSuffix(repo.String()+"@"+revision, "@")
-	if len(named) > 1 {
-		return nil, fmt.Errorf("%s names %d commits: give more digits", name, len(named))
-	}
-	if len(named) == 0 {
-		return nil, fmt.Errorf("%s is not in the cache (see `hfcache ls`): %w", name, fs.ErrNotExist)
-	}
-	return named, nil
 }
 
 // Pin shields a commit's known files from eviction, now and once they are cached.

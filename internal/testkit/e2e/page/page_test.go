@@ -251,7 +251,7 @@ func TestChartSumsMinutesByTheServersClock(t *testing.T) {
 	status := api.Status{
 		Version: "1.0", Started: now.Add(-72 * time.Hour), Now: now, Endpoint: "http://[::1]:8484", PublicURL: true,
 		Alerts: []api.Alert{}, Failed: []api.Failure{},
-		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.Commit{}, Jobs: []api.JobSummary{},
+		Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Repos: []api.Repo{}, Jobs: []api.JobSummary{},
 	}
 	for age := 24*60 - 1; age >= 0; age-- {
 		sample := api.Sample{Time: now.Truncate(time.Minute).Add(-time.Duration(age) * time.Minute), Usage: api.Usage{Hits: 4, BytesServed: 1 << 30}}

@@ -69,7 +69,7 @@ func TestOneClickLeadsFromASlowJobToItsCause(t *testing.T) {
 	b.checkLooks("job")
 
 	b.follow("#used", "org/model")
-	b.waitText("#commits", "main 3 of an unknown number of files")
+	b.waitText("#commits", "main unknown 3 files")
 	download(t, cache.URL+model.APIPath()+"/tree/main", "")
 	b.waitText("#commits", "main complete 3 of 3 files")
 	b.want("location.href", root+"/?repo=org/model")
