@@ -123,7 +123,11 @@ func (t *Table[K, V]) Recover(key K, accept func(V) bool) (value V, ok bool) {
 	if t.Bucket == nil {
 		return value, false
 	}
+	before, _ := t.memory.Get(key)
 	data, err := t.Bucket.Record(t.ctx, t.Name(key))
+	if latest, _ := t.memory.Get(key); latest.serial > before.serial {
+		return latest.value, accepts(accept, latest.value) // it was saved while the bucket answered
+	}
 	// A long listing is read from the disk, so that it does not stay in memory.
 	if err == nil && accept == nil && len(data) > longListing && t.write(key, data) == nil {
 		return t.read(key, true)

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -148,5 +149,28 @@ func TestSlowReadDoesNotUndoARevocation(t *testing.T) {
 
 	if grant, _ := grants.Get(key, nil); grant.Epoch != "refused" {
 		t.Errorf("the token has its old grant again: %+v", grant)
+	}
+}
+
+// slowBucket calls meanwhile before each of its answers arrives.
+type slowBucket struct {
+	mapBucket
+	meanwhile func()
+}
+
+func (b *slowBucket) Record(ctx context.Context, name string) ([]byte, error) {
+	defer b.meanwhile()
+	return b.mapBucket.Record(ctx, name)
+}
+
+func TestSlowBucketDoesNotUndoARevocation(t *testing.T) {
+	bucket := &slowBucket{}
+	process(t, newStore(t, 0), bucket).Repos.Put(repo, Repo{Repo: repo, Public: true})
+	repos := process(t, newStore(t, 0), bucket).Repos
+	bucket.meanwhile = func() { repos.Revoke(repo, Repo{Repo: repo}) }
+
+	recovered, _ := repos.Recover(repo, nil)
+	if stored, _ := repos.Read(repo); recovered.Public || stored.Public {
+		t.Errorf("the repo is public again: recovered %+v, stored %+v", recovered, stored)
 	}
 }
