@@ -134,6 +134,22 @@ func (f *cacheFlags) policy() (policy catalog.Policy, err error) {
 	return policy, nil
 }
 
+// secret returns the fleet's, or "".
+func (f *cacheFlags) secret() (string, error) {
+	secret, err := secretFrom(f.secretFile, "HFCACHE_SECRET")
+	if err != nil {
+		return "", usagef("the fleet's secret: %v", err)
+	}
+	if secret != "" && len(secret) < minSecretLength {
+		return "", usagef("the fleet's secret: it is too short: make one with `openssl rand -hex 32`")
+	}
+	return secret, nil
+}
+
+func (f *cacheFlags) hubConfig() hub.Config {
+	return hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion()}
+}
+
 // sourcePaths does not touch the folders, which may be frozen.
 func (f *cacheFlags) sourcePaths() (paths []string, err error) {
 	for _, source := range f.sources {
@@ -163,12 +179,9 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 	if err != nil {
 		return nil, err
 	}
-	secret, err := secretFrom(f.secretFile, "HFCACHE_SECRET")
-	if err == nil && secret != "" && len(secret) < minSecretLength {
-		err = errors.New("it is too short: make one with `openssl rand -hex 32`")
-	}
+	secret, err := f.secret()
 	if err != nil {
-		return nil, usagef("the fleet's secret: %v", err)
+		return nil, err
 	}
 	storeConfig, err := f.storeConfig(log)
 	if err != nil {
@@ -185,7 +198,7 @@ func (f *cacheFlags) open(log *slog.Logger, publicURL *url.URL, accessLog bool) 
 	cfg := node.Config{
 		Store:   storeConfig,
 		Fill:    fill.Config{Connections: f.connections},
-		Hub:     hub.Config{Upstreams: f.upstreams, Offline: f.offline, UserAgent: "hfcache/" + currentVersion()},
+		Hub:     f.hubConfig(),
 		Catalog: catalog.Config{Policy: policy, RefTTL: f.refTTL, AuthTTL: f.authTTL, AuthGrace: f.authGrace},
 		Fetch:   fetch.Config{MaxKeep: f.maxKeep},
 		Proxy:   proxy.Config{PublicURL: publicURL, Xet: f.xet.value == "on", AccessLog: accessLog, Version: currentVersion(), MaxPrefetchFiles: f.maxPrefetchFiles},

@@ -2,14 +2,13 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -95,12 +94,9 @@ func (f *importFlags) run(d *directory, args []string) error {
 		return err
 	}
 	defer cfg.Upstream.Close()
-	ctx, stop := signal.NotifyContext(d.cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	ctx, stop := untilSignal(d.cmd.Context())
 	defer stop()
-	go func() {
-		<-ctx.Done()
-		stop() // a second signal does not wait for the files that are being copied
-	}()
+	context.AfterFunc(ctx, stop) // a second signal does not wait for the files that are being copied
 	result, err := importer.Run(ctx, repos, cfg)
 	if err != nil {
 		return errors.New("interrupted: what was imported stays, and another import goes on from there")
@@ -139,7 +135,7 @@ func (f *importFlags) chooseUpstream(d *directory) error {
 	if len(f.cache.upstreams) > 0 {
 		return nil
 	}
-	endpoint, err := checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT"))
+	endpoint, err := hfEndpoint()
 	f.cache.upstreams = []string{cmp.Or(endpoint, defaultUpstream)}
 	return err
 }
@@ -149,12 +145,11 @@ func (f *importFlags) openUpstream(records *storage.Store, log *slog.Logger) (*i
 	if err != nil {
 		return nil, err
 	}
-	secret, err := secretFrom(f.cache.secretFile, "HFCACHE_SECRET")
+	secret, err := f.cache.secret()
 	if err != nil {
-		return nil, usagef("the fleet's secret: %v", err)
+		return nil, err
 	}
-	config := hub.Config{Upstreams: f.cache.upstreams, Offline: f.cache.offline, UserAgent: "hfcache/" + currentVersion()}
-	upstream, err := importer.OpenUpstream(records, importer.UpstreamConfig{Hub: config, Token: token, Secret: secret, Log: log})
+	upstream, err := importer.OpenUpstream(records, importer.UpstreamConfig{Hub: f.cache.hubConfig(), Token: token, Secret: secret, Log: log})
 	if err != nil {
 		return nil, usagef("--upstream: %v", err)
 	}

@@ -4,9 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,7 +41,7 @@ func (f *warmFlags) read(cmd *cobra.Command, names []string) (prefetch.Input, er
 func (f *warmFlags) fetch(cmd *cobra.Command, input prefetch.Input, t *target, opts prefetch.Options) (result *prefetch.Result, interrupted bool) {
 	local, closeLocal := t.store(opts.HFHome)
 	defer closeLocal()
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	ctx, stop := untilSignal(cmd.Context())
 	defer stop()
 	opts.Store, opts.Remote = local, t.own == nil
 	result = prefetch.Run(ctx, input, f.options(cmd, t, opts))

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -93,7 +91,7 @@ func (f *warmFlags) besideCommand(l *listFill, input prefetch.Input, t *target, 
 	var release func()
 	opts.KeepID, release = newKeep(t)
 	opts.Online = true
-	ctx, stop := signal.NotifyContext(l.cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	ctx, stop := untilSignal(l.cmd.Context())
 	l.cleanups = append(l.cleanups, stop, release)
 	l.background = prefetch.Start(ctx, input, f.options(l.cmd, t, opts))
 	if f.lock == "" {

@@ -115,7 +115,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		c.Server.LinkInto(f.sidecar.Sidecar)
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- c.Serve(ln) }()
+	go func() { failed <- c.Server.Serve(ln) }()
 
 	if publicURL != nil {
 		endpoint = publicURL.String()

@@ -90,6 +90,11 @@ func mayChooseUpstream(record *os.File, dir string) bool {
 	return slices.Contains(trusted, file.Sys().(*syscall.Stat_t).Uid)
 }
 
+func holdsCache(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "format"))
+	return dir != "" && err == nil
+}
+
 // openOrStandIn is open. If the endpoint does not answer and --dir holds a cache
 // already, it starts one there in the server's place.
 func (f *targetFlags) openOrStandIn(cmd *cobra.Command) (*target, error) {
@@ -97,14 +102,14 @@ func (f *targetFlags) openOrStandIn(cmd *cobra.Command) (*target, error) {
 	if _, stopped := errors.AsType[*noServerError](err); !stopped {
 		return t, err
 	}
-	dir, _ := f.path() // without one, there is no format file either
-	if _, statErr := os.Stat(filepath.Join(dir, "format")); dir == "" || statErr != nil {
+	dir, _ := f.path() // without one, there is no cache either
+	if !holdsCache(dir) {
 		return nil, err
 	}
 	dead, _ := f.choose(cmd)
 	standIn := recallServer(cmd, dir)
 	// Without the cache, the job would have used a mirror that HF_ENDPOINT names.
-	if mirror, _ := checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT")); len(f.upstreams) == 0 && mirror != "" && !strings.HasPrefix(mirror+"/", dead+"/") {
+	if mirror, _ := hfEndpoint(); len(f.upstreams) == 0 && mirror != "" && !strings.HasPrefix(mirror+"/", dead+"/") {
 		f.upstreams = []string{mirror}
 	}
 	if standIn == nil {

@@ -8,9 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +18,8 @@ import (
 	"hfcache/internal/job"
 	"hfcache/internal/keyless"
 	"hfcache/internal/node"
+	"hfcache/storage"
+	"hfcache/storage/migrate"
 )
 
 const (
@@ -64,11 +64,14 @@ func checkEndpoint(source, endpoint string) (string, error) {
 	return u.String(), nil
 }
 
+// hfEndpoint returns HF_ENDPOINT, or "".
+func hfEndpoint() (string, error) { return checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT")) }
+
 // running returns the endpoint of a command that cannot work without a server.
 func (f *endpointFlags) running(cmd *cobra.Command) (string, error) {
 	endpoint, err := f.named(cmd)
 	if endpoint == "" && err == nil {
-		endpoint, err = checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT"))
+		endpoint, err = hfEndpoint()
 	}
 	if endpoint != "" || err != nil {
 		return endpoint, err
@@ -190,14 +193,14 @@ func (f *targetFlags) connect(cmd *cobra.Command, endpoint string) (*target, err
 // choose returns the endpoint to use, or "" to work alone. What is typed counts
 // for more than a variable.
 func (f *targetFlags) choose(cmd *cobra.Command) (string, error) {
-	typed := func(names ...string) bool { return onCommandLine(cmd, names[0]) || onCommandLine(cmd, names[1]) }
+	typed := func(one, other string) bool { return onCommandLine(cmd, one) || onCommandLine(cmd, other) }
 	if typed("upstream", "offline") && !typed("endpoint", "endpoint-file") {
 		return "", nil
 	}
 	if endpoint, err := f.named(cmd); endpoint != "" || err != nil || len(f.upstreams) > 0 || f.offline {
 		return endpoint, err
 	}
-	return checkEndpoint("HF_ENDPOINT", os.Getenv("HF_ENDPOINT"))
+	return hfEndpoint()
 }
 
 // start runs a cache inside this process, so that there is one download path.
@@ -212,7 +215,7 @@ func (f *targetFlags) start(cmd *cobra.Command) (*node.Node, string, error) {
 		return nil, "", errors.Join(err, ln.Close())
 	}
 	go func() {
-		if err := c.Serve(ln); err != nil {
+		if err := c.Server.Serve(ln); err != nil {
 			log.Error("the cache has stopped", "err", err)
 		}
 	}()
@@ -228,11 +231,26 @@ func (t *target) close() {
 	}
 	t.client.Close()
 	if t.own != nil {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+		ctx, stop := untilSignal(context.Background())
 		defer stop()
 		ctx, cancel := context.WithTimeout(ctx, ownCacheDrain)
 		defer cancel()
 		t.own.CollectIfDue(ctx, t.authGrace)
 		t.own.Close(ctx)
 	}
+}
+
+// store returns the cache's directory for a prefetch into a home, or nil if
+// there is none here that this user may write.
+func (t *target) store(hfHome string) (store *storage.Store, release func()) {
+	if t.own != nil {
+		return t.own.Store, func() {}
+	}
+	if hfHome != "" && holdsCache(t.dir) {
+		// The limits are the server's, so this handle has none.
+		if store, err := migrate.Open(storage.Config{Dir: t.dir, MinFree: &storage.Amount{}}); err == nil {
+			return store, store.Close
+		}
+	}
+	return nil, func() {}
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"net"
 	"sync"
 	"time"
 
@@ -143,9 +142,6 @@ func (n *Node) CheckSources() {
 		m.Check()
 	}
 }
-
-// Serve serves on ln until Close.
-func (n *Node) Serve(ln net.Listener) error { return n.Server.Serve(ln) }
 
 // Close stops the server, waits for uploads until ctx ends, and releases everything.
 func (n *Node) Close(ctx context.Context) {

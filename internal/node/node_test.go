@@ -49,7 +49,7 @@ func TestCloseEndsEverythingInTheMiddleOfADownload(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	go func() { _ = n.Serve(ln) }()
+	go func() { _ = n.Server.Serve(ln) }()
 	client := &http.Client{Timeout: time.Minute}
 	resp, err := client.Get("http://" + ln.Addr().String() + repo.ResolvePath("main", "w.bin"))
 	if err != nil || resp.StatusCode != http.StatusOK {
