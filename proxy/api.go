@@ -23,7 +23,8 @@ func (x *exchange) serveAPI(route hub.Route) error {
 		return x.passThrough()
 	}
 	x.prepareLinks(route.Repo, err)
-	if x.lookedUp(route); err != nil {
+	x.lookedUp(route)
+	if err != nil {
 		return err
 	}
 	x.noteQuery(route, q.Body)
@@ -35,10 +36,11 @@ func (x *exchange) serveAPI(route hub.Route) error {
 
 func (x *exchange) serveAuthCheck(route hub.Route) error {
 	err := x.catalog.CheckAccess(&x.req, route.Repo)
-	if x.lookedUp(route); err != nil {
+	x.lookedUp(route)
+	if err != nil {
 		return err
 	}
-	return x.send("text/plain; charset=utf-8", []byte("OK"))
+	return x.send(textType, []byte("OK"))
 }
 
 func (x *exchange) serveOrganization(name string) error {

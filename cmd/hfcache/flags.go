@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -92,9 +93,7 @@ func (d *durationFlag) Set(text string) error {
 	rest, days := strings.ReplaceAll(text, " ", ""), 0.0
 	if match := leadingDays.FindStringSubmatch(rest); match != nil {
 		days, _ = strconv.ParseFloat(match[1], 64) // the pattern admits only numbers
-		if rest = rest[len(match[0]):]; rest == "" {
-			rest = "0"
-		}
+		rest = cmp.Or(rest[len(match[0]):], "0")
 	}
 	parsed, err := time.ParseDuration(rest)
 	if total := parsed + time.Duration(days*24*float64(time.Hour)); err == nil && parsed >= 0 && total >= 0 {
@@ -159,7 +158,8 @@ type choice struct {
 func newChoice(allowed ...string) *choice { return &choice{allowed[0], allowed} }
 
 func (c *choice) Set(text string) error {
-	if text = strings.ToLower(text); !slices.Contains(c.allowed, text) {
+	text = strings.ToLower(text)
+	if !slices.Contains(c.allowed, text) {
 		return fmt.Errorf("choose one of %s", strings.Join(c.allowed, ", "))
 	}
 	c.value = text

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,10 @@ import (
 var version string
 
 func currentVersion() string {
-	if info, ok := debug.ReadBuildInfo(); version == "" && ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
+		return cmp.Or(version, info.Main.Version, "dev")
 	}
-	if version == "" {
-		return "dev"
-	}
-	return version
+	return cmp.Or(version, "dev")
 }
 
 // Exit codes.
@@ -34,7 +32,7 @@ const (
 	exitWrongCall = 2
 )
 
-// exitError ends the process with a code. Without err, all has been said.
+// exitError ends the process with a code. If err is nil, there is no message to print.
 type exitError struct {
 	code int
 	err  error

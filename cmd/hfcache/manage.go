@@ -73,7 +73,8 @@ func (d *directory) open() error {
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return err
 		case dir.Unused(cfg.Dir):
-			if d.absent = fmt.Errorf("there is no cache at %s: name a cache's directory with --dir, on its own machine", cfg.Dir); rule == goesOn {
+			d.absent = fmt.Errorf("there is no cache at %s: name a cache's directory with --dir, on its own machine", cfg.Dir)
+			if rule == goesOn {
 				return nil
 			}
 			return d.absent

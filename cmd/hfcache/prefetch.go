@@ -115,7 +115,7 @@ func (f *prefetchFlags) run(cmd *cobra.Command, names []string) error {
 	if cache.own == nil {
 		return f.output.write(cmd, result, cache.client.Endpoint())
 	}
-	// The bucket was named for this very command. A server's is not the caller's to mend.
+	// The caller has named this bucket, and so should hear if it is unusable. A server's is its operator's concern.
 	if err := cache.own.UnusableBucket(); err != nil {
 		result.OK, result.Errors = false, append(result.Errors, "nothing can be stored in "+err.Error())
 	}

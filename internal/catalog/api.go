@@ -86,16 +86,19 @@ func (a *attempt) infoReply(q Query, params url.Values) (Reply, error) {
 // deriveInfo answers expand and blobs from the plain info and the listing, where they suffice.
 func (a *attempt) deriveInfo(plain []byte, params url.Values) ([]byte, bool) {
 	fields, ok := records.Decode[map[string]json.RawMessage](plain)
-	if ok && isOn(params.Get("blobs")) {
-		var listing *records.Listing
-		if listing, ok = a.storedListing(a.commit, current); ok {
-			var err error
-			fields["siblings"], err = siblingsOf(listing)
-			ok = err == nil
-		}
-	}
 	if !ok {
 		return nil, false
+	}
+	if isOn(params.Get("blobs")) {
+		listing, ok := a.storedListing(a.commit, current)
+		if !ok {
+			return nil, false
+		}
+		siblings, err := siblingsOf(listing)
+		if err != nil {
+			return nil, false
+		}
+		fields["siblings"] = siblings
 	}
 	if wanted := slices.Concat(params["expand"], params["expand[]"]); len(wanted) > 0 {
 		if slices.ContainsFunc(wanted, func(name string) bool { return fields[name] == nil }) {
@@ -159,7 +162,7 @@ func (a *attempt) treeReply(q Query, params url.Values) (Reply, error) {
 	if ours {
 		pages = maxPages
 	}
-	// What was cached as asked must not wait for a listing that cannot be had now.
+	// If this very query's reply is cached, use it: fetching the listing may be slow or fail.
 	if _, listed := a.storedListing(a.commit, current); !listed {
 		if _, err := a.recallVerbatim(q, current); !errors.Is(err, errUnknown) && !lacksRoute(err) {
 			return a.verbatim(q)
@@ -209,7 +212,7 @@ func (q Query) paths() (paths []string, plain bool) {
 	return form["paths"], err == nil && onlyThese(form, "paths", "expand") && !isOn(form.Get("expand"))
 }
 
-// treePage lists a folder. A cursor is the number of entries below it, at any depth, that are behind.
+// treePage lists a folder. A cursor counts the entries below it, at any depth, that earlier pages have passed.
 func (a *attempt) treePage(q Query, listing *records.Listing, params url.Values, skip int) (Reply, error) {
 	limit, err := strconv.Atoi(params.Get("limit"))
 	if err != nil || limit < 1 || limit > pageSize {

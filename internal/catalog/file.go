@@ -159,7 +159,7 @@ func (a *attempt) askFile(ctx context.Context, path string) (located, hub.Origin
 		return located{}, hub.Origin{}, hub.Errorf(http.StatusNotImplemented, "upstream answers for commit %s with commit %s", a.commit, info.Commit)
 	}
 	if a.commit == "" && info.Commit != "" {
-		// Last, since whoever finds the commit but not the file asks again.
+		// The ref is recorded after the file, or a request in between would find only the ref and ask upstream again.
 		defer a.recordRef(info.Commit, info.Origin)
 		a.commit = info.Commit
 	}
@@ -200,7 +200,7 @@ func (a *attempt) entryOf(path string, info hub.FileInfo) (records.Entry, error)
 	if known.Key() == "" {
 		return records.Entry{Type: records.TypeFile, Path: path, Size: info.Size, ETag: info.ETag}, nil
 	}
-	// An answer that names neither the commit nor the digest must not open that digest.
+	// An answer that names neither the commit nor the digest does not prove that the caller may read that content.
 	if digits, _ := known.Key().Digest(); known.Size != info.Size || !a.pass.Full() && info.Commit == "" && info.ETag != digits {
 		return entry, hub.Errorf(http.StatusBadGateway, "upstream's answer for %s does not fit the file that commit %s has", path, a.commit)
 	}

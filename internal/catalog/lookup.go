@@ -56,7 +56,7 @@ func lookup[T any](a *attempt, name func() string, recall func(reach) (T, error)
 	}
 	l := startLookup(a, name(), ask)
 	failed := !a.await(l) || a.pass.MayFallBack(l.Err)
-	// Without a client, a stale answer would only be logged, and bind its job to an old commit.
+	// If the client has left, a stale answer would reach nobody, and still bind its job to an old commit.
 	if failed && a.req.Ctx.Err() == nil {
 		if value, err := recall(lastKnown); !errors.Is(err, errUnknown) {
 			a.req.Stale = true

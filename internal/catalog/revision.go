@@ -107,7 +107,7 @@ func (a *attempt) infoRevision() string {
 func (a *attempt) recallInfo(r reach) (commitInfo, error) {
 	if commit := a.commitAt(r); commit != "" && a.pass.May(commit, access.Info, r) {
 		record, ok := find(a.records.Infos, records.RevisionKey{Repo: a.key, Revision: commit}, r)
-		// Another cache would take old info that calls the repo open at its word.
+		// Old info may call a repo open that no longer is, and another cache would believe it.
 		if ok && record.Open && a.pass.Full() {
 			repo, _ := find(a.records.Repos, a.pass.Canonical().Key(), current)
 			ok = repo.OpenToAll() || a.req.Caller.Via == ""

@@ -152,7 +152,7 @@ func (a *attempt) leaveRecords() {
 	a.restoreCommit(a.refKey(), a.commit)
 	a.records.Infos.Share(commit)
 	a.records.Listings.Share(commit)
-	// What is stale here may have been superseded there.
+	// The bucket may have newer records than these stale ones.
 	if !a.req.Stale {
 		a.pass.Share()
 		a.records.Refs.Share(a.refKey())

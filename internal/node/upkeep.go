@@ -19,7 +19,7 @@ const (
 
 // maintain keeps the directory within its limits until ctx ends. An idle cache
 // leaves the disk alone unless its volume runs short: garbage is collected only
-// on the heels of downloads.
+// after downloads.
 func (n *Node) maintain(ctx context.Context, authGrace time.Duration) {
 	tick := time.NewTicker(maintainCheck)
 	defer tick.Stop()

@@ -10,7 +10,7 @@ import (
 	"hfcache/internal/retry"
 )
 
-// A slow member is waited for, since to go round it costs a copy from upstream. A dead or
+// A slow member is waited for, since going without it costs a copy from upstream. A dead or
 // frozen one is left out. Only a ping tells them apart, because a member answers that at once.
 
 // A member that is down is tried in the background, less and less often.

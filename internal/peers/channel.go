@@ -203,13 +203,13 @@ func (c countingConn) Read(p []byte) (int, error) {
 
 func (f *Fleet) upgrade(raw net.Conn, addr string) (*tls.Conn, error) {
 	if f.cfg.TLS {
-		// Nothing rests on this layer, whose certificate is for the name that clients use.
+		// This outer layer is not verified, since its certificate is for the name that clients use. The inner one is.
 		raw = tls.Client(raw, &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12})
 	}
 	if _, err := fmt.Fprintf(raw, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", ConnectPath, addr, Protocol); err != nil {
 		return nil, err
 	}
-	// A member sends nothing more until it is spoken to, so the buffer takes nothing away.
+	// A member sends nothing more before our handshake, so the buffer cannot swallow any of it.
 	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(raw, maxCallReply)), nil)
 	if err != nil {
 		return nil, err

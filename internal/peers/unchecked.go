@@ -171,7 +171,7 @@ func (f *Fleet) BeginResume(key digest.Key) *Resume {
 	mu.Lock()
 	defer mu.Unlock()
 	for _, p := range open {
-		// This process's own fill or audit checks what it has sent.
+		// This process need not be asked: its own fill or audit checks what it has sent.
 		if p.Serial != f.identity.serial.String() && !slices.Contains(r.open, p) {
 			r.open = append(r.open, p)
 		}

@@ -64,7 +64,8 @@ func (c *check) askUpstream(ctx context.Context) error {
 	if deniesRepo(c.anonymousErr) && hub.CodeOf(c.anonymousErr) != hub.CodeNotServed {
 		c.closeRepo()
 	}
-	if c.callerErr = c.anonymousErr; c.callerErr != nil && c.Caller.Token != "" {
+	c.callerErr = c.anonymousErr
+	if c.anonymousErr != nil && c.Caller.Token != "" {
 		_, c.callerErr = c.ask(ctx, c.Caller, "auth-check")
 	}
 	if hub.IsOutage(c.callerErr) {
@@ -127,8 +128,8 @@ func (c *check) ask(ctx context.Context, caller hub.Caller, parts ...string) (*h
 	return reply, nil
 }
 
-// askAnonymously holds up a caller with a token neither by the quota that
-// anonymous callers share nor by a cache that is waiting for the Hub.
+// askAnonymously asks without the token. A caller who has one gives up after wait, since
+// the quota that anonymous callers share may be spent, or upstream may be a cache that is waiting for the Hub.
 func (c *check) askAnonymously(ctx context.Context, wait time.Duration, parts ...string) (*hub.Reply, error) {
 	caller := c.Caller
 	if caller.Token != "" {
@@ -172,7 +173,7 @@ func (c *check) conclude() verdict {
 	// A mirror that wants a token for everything has open repos, but no public ones.
 	public := c.anonymousErr == nil || c.info.Open() && !c.tokenNeeded
 	allowed := c.callerErr == nil || c.info.Open() && !deniesRepo(c.callerErr) && hub.CodeOf(c.anonymousErr) != hub.CodeGatedRepo
-	// With only the caller's own answers to go by, it is as public as it was.
+	// If only the caller's own requests were answered, the record stays as public as it was.
 	unsure := !public && allowed && (hub.IsOutage(c.anonymousErr) || hub.IsDoubtful(c.anonymousErr)) && (c.infoReply == nil || c.info.Open())
 	if !public && !unsure && (c.infoReply != nil || c.provesClosed(c.callerErr)) {
 		c.closeRepo()

@@ -123,7 +123,7 @@ func (p *Pass) Audience(r lookups.Reach) string {
 }
 
 // GivenReply notes that upstream has given the caller a reply, which is about to be
-// kept for its Audience. Without this, a refusal would leave that audience as it is.
+// kept for its Audience. It starts a grant, so that a later refusal can end the caller's use of that reply.
 func (p *Pass) GivenReply() {
 	if !p.full {
 		p.ensureEpoch()

@@ -80,9 +80,10 @@ func (inv *Inventory) markImported(key hub.Repo, commits []api.Commit) {
 			commits[i].Repo = record.Repo
 		}
 		commits[i].Trusted = record.Trusted && slices.Contains(record.Commits, c.Commit)
-		if _, commits[i].Unconfirmed = inv.importedFiles(c); !commits[i].Unconfirmed {
+		if _, unconfirmed := inv.importedFiles(c); !unconfirmed {
 			continue
 		}
+		commits[i].Unconfirmed = true
 		for revision, commit := range record.Refs {
 			_, known := inv.tables.Refs.Read(records.RevisionKey{Repo: key, Revision: revision})
 			if commit == c.Commit && !known {

@@ -133,7 +133,8 @@ func (inv *Inventory) eachFile(c api.Commit, visit func(records.Entry) bool) (al
 	listing, all := inv.tables.Listings.Read(records.RevisionKey{Repo: c.Repo.Key(), Revision: c.Commit})
 	if all {
 		for e, err := range listing.Files {
-			if all = err == nil; all && !visit(e) {
+			all = err == nil
+			if all && !visit(e) {
 				return false
 			}
 			delete(unlisted, e.Path)
@@ -151,7 +152,8 @@ func (inv *Inventory) eachFile(c api.Commit, visit func(records.Entry) bool) (al
 func (inv *Inventory) keys(c api.Commit) (keys []digest.Key) {
 	inv.eachFile(c, func(e records.Entry) bool {
 		blob := e.Blob(c.Repo.Key(), c.Commit)
-		if keys = append(keys, blob.Key); e.Size > fill.ProbeSize && !inv.store.Has(blob) {
+		keys = append(keys, blob.Key)
+		if e.Size > fill.ProbeSize && !inv.store.Has(blob) {
 			keys = append(keys, blob.Key.Head())
 		}
 		return true

@@ -50,7 +50,8 @@ func (inv *Inventory) Sweep(ctx context.Context, authGrace time.Duration, dryRun
 	}
 	var errs []error
 	drop := func(remove func() error) {
-		if removed++; !dryRun {
+		removed++
+		if !dryRun {
 			errs = append(errs, remove())
 		}
 	}

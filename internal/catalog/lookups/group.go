@@ -86,8 +86,8 @@ type Result struct {
 // Start is how to begin a lookup, or to join one.
 type Start struct {
 	Question
-	// Since is when the caller looked at the records. A lookup that has ended after
-	// that is joined, since it may have written them a moment too late.
+	// Since is when the caller read the records. A lookup that has ended after
+	// that is joined, since the caller has not seen what it wrote.
 	Since time.Time
 	// FailedSince, if set, also joins a lookup that has met an outage after that time.
 	FailedSince time.Time
