@@ -1,8 +1,7 @@
 package prefetch
 
 import (
-	"io/fs"
-	"os"
+	"slices"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
@@ -23,15 +22,13 @@ func OwnCopies(hubDir string) report.OwnCopies {
 		if !hub.IsCommit(used.Commit) {
 			return nil
 		}
-		snapshot := os.DirFS(hfhome.SnapshotDir(hubDir, string(used.Repo.Kind), used.Repo.ID, used.Commit))
 		// What cannot be read is not known to be there, and the list then says so.
-		_ = fs.WalkDir(snapshot, ".", func(path string, _ fs.DirEntry, _ error) error {
-			info, err := fs.Stat(snapshot, path)
-			if err == nil && !info.IsDir() && hub.ValidPath(path) && (used.Snapshot || info.Size() <= maxQuietFile && !pick.IsWeights(path)) {
+		for path, size := range hfhome.Sizes(hubDir, hfhome.Snapshot{Kind: string(used.Repo.Kind), ID: used.Repo.ID, Commit: used.Commit}) {
+			if hub.ValidPath(path) && (used.Snapshot || size <= maxQuietFile && !pick.IsWeights(path)) {
 				paths = append(paths, path)
 			}
-			return nil
-		})
+		}
+		slices.Sort(paths)
 		return paths
 	}
 }

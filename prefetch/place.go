@@ -103,7 +103,7 @@ func (r *run) place(ctx context.Context) {
 	defer r.progress.stop()
 	r.askForLinks(ctx, slices.Concat(groups...))
 	if r.home != nil {
-		defer r.home.Hold()()
+		defer r.home.BarRemoval()()
 	}
 	each(ctx, groups, func(group []*placement) { r.placeGroup(ctx, group) })
 	for _, p := range slices.Concat(groups...) {

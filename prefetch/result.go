@@ -9,6 +9,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
 )
 
@@ -166,8 +167,5 @@ func places(origins []pick.Origin, shown int) string {
 			seen[name], names = true, append(names, name)
 		}
 	}
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], " and "), len(names)-shown)
-	}
-	return strings.Join(names, " and ")
+	return report.Examples(names, shown, " and ")
 }

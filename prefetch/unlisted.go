@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
@@ -76,11 +75,5 @@ func (r *Result) CheckUse(job api.Report, hubDir string) error {
 }
 
 func firstFew(names []string) string {
-	const shown = 10
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	text := strings.Join(report.First(names, shown), ", ")
-	if len(names) > shown {
-		text += fmt.Sprintf(" and %d more", len(names)-shown)
-	}
-	return text
+	return report.Examples(slices.Compact(slices.Sorted(slices.Values(names))), 10, ", ")
 }

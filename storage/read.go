@@ -52,7 +52,8 @@ type Cached struct {
 func (s *Store) ReadCached(req Request) (Cached, error) {
 	st, err := s.findForReading(req.Blob)
 	if errors.Is(err, fs.ErrNotExist) && req.Off+req.Len < req.Size {
-		if st, err = s.find(digest.Blob{Key: req.Key.Head(), Size: anySize}); err == nil && st.checked.Size < req.Off+req.Len {
+		st, err = s.find(digest.Blob{Key: req.Key.Head(), Size: anySize})
+		if err == nil && st.checked.Size < req.Off+req.Len {
 			err = fs.ErrNotExist
 		}
 	}
@@ -88,7 +89,8 @@ func (b *fileBody) Next(limit int64) (Piece, error) {
 	if piece.Len == 0 {
 		return piece, io.EOF
 	}
-	if b.off += piece.Len; b.off == b.end && b.started && !b.stillGood() {
+	b.off += piece.Len
+	if b.off == b.end && b.started && !b.stillGood() {
 		return Piece{}, digest.ErrCorrupt
 	}
 	b.started = true
@@ -103,7 +105,8 @@ func (b *fileBody) stillGood() bool {
 		return err == nil
 	}
 	_, err = digest.Check(digest.Blob{Key: b.key, Size: b.checked.Size}, b.file)
-	if b.checked = layout.StateOf(info); err != nil {
+	b.checked = layout.StateOf(info)
+	if err != nil {
 		b.store.Taint(b.name)
 	}
 	return err == nil

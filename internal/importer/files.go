@@ -19,6 +19,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
+	"hfcache/storage/space"
 )
 
 // lfsThreshold is the size from which the Hub keeps every file in LFS.
@@ -51,8 +52,6 @@ type outcome struct {
 	err  error
 }
 
-func roomOf(size int64) int64 { return dir.RoundUp(size) + dir.BlockSize }
-
 // roomFor estimates what files take beside those that have been taken.
 func (r *run) roomFor(files []hfhome.File) (need int64) {
 	seen := map[string]bool{}
@@ -62,7 +61,7 @@ func (r *run) roomFor(files []hfhome.File) (need int64) {
 			name = f.ETag
 		}
 		if !seen[name] && r.taken[blobNamed(f.ETag, f.Size)] == nil {
-			need += roomOf(f.Size)
+			need += space.RoomFor(f.Size)
 		}
 		seen[name] = true
 	}
@@ -81,7 +80,8 @@ func (r *run) store(ctx context.Context, repo hub.Repo, files []file, trusted bo
 		o := &outcome{}
 		outcomes[f.content()] = o
 		group.Go(func() error {
-			if o.err = ctx.Err(); o.err == nil {
+			o.err = ctx.Err()
+			if o.err == nil {
 				o.blob, o.how, o.err = r.storeFile(f, trusted)
 			}
 			return nil
@@ -111,7 +111,7 @@ func (r *run) take(repo hub.Repo, o *outcome) {
 	if t == nil {
 		t = &taken{how: o.how}
 		r.taken[o.blob] = t
-		r.room -= roomOf(o.blob.Size)
+		r.room -= space.RoomFor(o.blob.Size)
 	}
 	if !slices.Contains(t.repos, repo) {
 		t.repos = append(t.repos, repo)
@@ -132,7 +132,7 @@ func (r *run) storeFile(f file, trusted bool) (blob digest.Blob, how storage.Ado
 		}
 	}
 	if !r.DryRun {
-		r.untie(blob, f.Source)
+		r.dropHardLinked(blob, f.Source)
 	}
 	switch cached := r.Store.Has(blob); {
 	case !cached && blob.Size != f.Size:
@@ -154,9 +154,9 @@ func (r *run) storeFile(f file, trusted bool) (blob digest.Blob, how storage.Ado
 	return blob, how, err
 }
 
-// untie drops a blob that an earlier release has imported as a hard link to source.
+// dropHardLinked drops a blob that an earlier release has imported as a hard link to source.
 // hfcache's own links, as in a home, are read-only, and stay.
-func (r *run) untie(blob digest.Blob, source string) {
+func (r *run) dropHardLinked(blob digest.Blob, source string) {
 	ours, cached := r.Store.Blobs.Stat(blob.Key)
 	if !cached || ours.Mode()&0o222 == 0 {
 		return

@@ -86,7 +86,7 @@ func (l *Linker) linkInPlace(d folder, f File, blob *os.File) error {
 	if d.wouldExpose(f) {
 		return errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them")
 	}
-	defer l.home.Hold()()
+	defer l.home.BarRemoval()()
 	var cloned bool
 	err := d.replace(f, func(blobs *os.Root, temp string) (err error) {
 		cloned, err = view.LinkOrClone(blob, blobs, temp)

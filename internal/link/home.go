@@ -72,7 +72,7 @@ func joinHome(store *storage.Store, cfg JobConfig, home string) (*Job, error) {
 	if watched := j.watchHome(); !watched || cfg.Offline {
 		_ = j.Note(view.Use{Repo: view.WholeHome}) // the view has just been written
 	}
-	hfhome.At(home).Hold()() // an eviction that began before the job is over now
+	hfhome.At(home).BarRemoval()() // an eviction that began before the job is over now
 	j.NotLinked = cfg.Check(j.Name())
 	return j, nil
 }

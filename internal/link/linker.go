@@ -113,7 +113,7 @@ func (l *Linker) uses(repo hub.Repo, commit string) {
 	}
 	l.note(use)
 	if l.home != nil {
-		l.home.Hold()() // an eviction that missed the note is over now
+		l.home.BarRemoval()() // an eviction that missed the note is over now
 	}
 	l.used.Store(use, true)
 }

@@ -65,13 +65,7 @@ func Serve(control *os.File, config string) error {
 	if err := json.Unmarshal([]byte(config), &r.Config); err != nil {
 		return err
 	}
-	ln, err := worker.Listen(control)
-	if err != nil {
-		return err
-	}
-	server := &http.Server{Handler: r}
-	defer server.Close()
-	return server.Serve(ln)
+	return worker.Serve(control, r, 0)
 }
 
 func (r *reader) ServeHTTP(w http.ResponseWriter, req *http.Request) {

@@ -70,6 +70,15 @@ func ClippedMarkdown(text string) string {
 // First returns up to n items.
 func First[T any](items []T, n int) []T { return items[:min(len(items), n)] }
 
+// Examples joins the first few names, as in "a, b and 3 more".
+func Examples(names []string, shown int, separator string) string {
+	text := strings.Join(First(names, shown), separator)
+	if len(names) > shown {
+		text += fmt.Sprintf(" and %d more", len(names)-shown)
+	}
+	return text
+}
+
 // Size is as in "1.5 GiB".
 func Size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 

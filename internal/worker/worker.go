@@ -3,9 +3,12 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"strconv"
@@ -152,13 +155,23 @@ func toConn(socket *os.File) (*net.UnixConn, error) {
 	return local, nil
 }
 
-// Listen is for the worker's side. Its listener fails once the other end of control closes. It closes control.
-func Listen(control *os.File) (net.Listener, error) {
+// Serve is the worker's side. It answers requests until the other end of control closes,
+// and then gives those that are running a grace to end. It closes control.
+func Serve(control *os.File, handler http.Handler, grace time.Duration) error {
 	conn, err := toConn(control)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return passedSockets{conn}, nil
+	server := &http.Server{Handler: handler}
+	defer server.Close()
+	err = server.Serve(passedSockets{conn})
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	_ = server.Shutdown(ctx) // what is still running is stuck on a frozen mount
+	if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
 }
 
 // CloseInherited closes what a worker's parent has left open for a job, such as a view's

@@ -68,7 +68,8 @@ func (g *gatherer) server(engine pick.Engine, f flags) {
 		draft, method = "", ""
 	}
 	target := loading
-	if target.DraftFolder = f.text(draftFolder); draft == "" || draft == model {
+	target.DraftFolder = f.text(draftFolder)
+	if draft == "" || draft == model {
 		target.DraftMethod = method
 	}
 	g.addModel(pick.RoleModel, model, modelRevision, target)

@@ -3,6 +3,7 @@
 package matrix
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -87,11 +88,13 @@ func Open(path string, runners Runners) (*Configs, error) {
 	if slices.ContainsFunc(runners.platformsOf(Filter{}), func(known string) bool { return slices.Contains(platforms, known) }) {
 		return c, nil
 	}
-	if c.flat = c.configFiles(""); len(c.flat)+len(platforms) > 0 {
+	c.flat = c.configFiles("")
+	if len(c.flat)+len(platforms) > 0 {
 		return c, nil
 	}
 	// Beside JSON tests, a YAML file is more likely a runner config or a list.
-	if c.flat = c.yamlFiles(); len(c.flat) == 0 {
+	c.flat = c.yamlFiles()
+	if len(c.flat) == 0 {
 		return nil, fmt.Errorf("%s holds no configs: expected *.json files there or in a folder per platform, or *.yaml files", path)
 	}
 	return c, nil
@@ -257,7 +260,7 @@ func (c *Configs) yamlFiles() []string {
 // and archivers leave behind.
 func (c *Configs) list(dir string) []string {
 	entries, err := os.ReadDir(dir)
-	if err != nil && !os.IsNotExist(err) && !slices.ContainsFunc(c.Problems, func(known error) bool { return known.Error() == err.Error() }) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !slices.ContainsFunc(c.Problems, func(known error) bool { return known.Error() == err.Error() }) {
 		c.Problems = append(c.Problems, err)
 	}
 	var names []string

@@ -70,7 +70,8 @@ func (ch *chooser) narrow(d Dataset) (data []string) {
 	// A split may be an expression such as "train[:10%]+test".
 	for split := range strings.SplitSeq(splitSlice.ReplaceAllString(d.Split, ""), "+") {
 		var files []string
-		if split = strings.TrimSpace(split); len(subsets) > 0 {
+		split = strings.TrimSpace(split)
+		if len(subsets) > 0 {
 			files = ch.listedData(subsets, d.Subset, split)
 		} else {
 			files = ch.namedData(d.Subset, split)

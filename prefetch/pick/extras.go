@@ -51,7 +51,8 @@ func (ch *chooser) denseLayers() {
 func (ch *chooser) draftFolder(m Model) {
 	folder := strings.Trim(cmp.Or(m.DraftFolder, m.DraftMethod), "/")
 	files := ch.matching(func(file string) bool { return strings.HasPrefix(file, folder+"/") })
-	if ch.take(files...); m.DraftFolder != "" && files == nil {
+	ch.take(files...)
+	if m.DraftFolder != "" && files == nil {
 		ch.failf("it has no folder %q, which should hold the draft model", m.DraftFolder)
 	}
 }
@@ -76,7 +77,10 @@ func (ch *chooser) otherWeights(m Model, ignore hub.Patterns) {
 	for _, file := range others {
 		if m.DraftMethod != "" && draftHead.MatchString(file) {
 			ch.take(file)
-		} else if total += ch.size([]string{file}); total <= smallSize {
+			continue
+		}
+		total += ch.size([]string{file})
+		if total <= smallSize {
 			ch.take(file)
 		} else {
 			large = append(large, file)

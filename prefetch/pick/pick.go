@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"github.com/dustin/go-humanize"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 )
 
 // MaxReadSize is the size of the largest index, config or dataset card that is read.
@@ -129,9 +129,7 @@ func (c Commit) size(paths []string) (sum int64) {
 	return sum
 }
 
-func (c Commit) sizeText(paths []string) string {
-	return humanize.IBytes(uint64(max(c.size(paths), 0)))
-}
+func (c Commit) sizeText(paths []string) string { return report.Size(c.size(paths)) }
 
 // matchGlob matches as fsspec and dataset cards do: '*' stays within a folder, and
 // "**" is any number of them. A bad pattern matches nothing.
@@ -215,10 +213,4 @@ func (ch *chooser) read(path string) []byte {
 }
 
 // examples names the first few of many.
-func examples(names []string) string {
-	const shown = 5
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-}
+func examples(names []string) string { return report.Examples(names, 5, ", ") }

@@ -99,7 +99,8 @@ func (ch *chooser) weights(m Model) []string {
 		files = ch.firstOf(m.Engine, extensions)
 	case m.Format == formatMistral:
 		// SGLang does not hand this format down to a draft in the other layout.
-		if files = ch.matching(isConsolidated); files == nil && m.Engine == SGLang && ch.need.Origin.Role == RoleDraft {
+		files = ch.matching(isConsolidated)
+		if files == nil && m.Engine == SGLang && ch.need.Origin.Role == RoleDraft {
 			files = ch.auto(m.Engine)
 		}
 	case m.Format == "" || m.Format == formatAuto:

@@ -28,7 +28,8 @@ func (f File) PlainLines() (lines []Line, ok bool) {
 			return nil, false
 		}
 		// A line cut from a script or a table brings its quotes and separator along.
-		if line = strings.Trim(strings.TrimRight(line, ",; \t"), `"'`); line != "" {
+		line = strings.Trim(strings.TrimRight(line, ",; \t"), `"'`)
+		if line != "" {
 			lines = append(lines, Line{number, line})
 		}
 	}

@@ -3,14 +3,13 @@ package bucket
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"strings"
+
+	"hfcache/storage/digest"
 )
 
 const (
@@ -69,10 +68,10 @@ func decodeSums(payload []byte, key string, size int64) (blockSums, error) {
 
 // sumBlob reads a blob and returns its checksums. Other caches will hand out
 // whatever these vouch for, so a file that rotted on disk after its download
-// is refused here when the key gives its SHA-256.
+// is refused here when the key gives its hash.
 func sumBlob(ctx context.Context, key string, blob io.Reader, size int64) (blockSums, error) {
 	var sums blockSums
-	digest := sha256.New()
+	hasher := digest.NewHasher(digest.Blob{Key: digest.Key(key), Size: size})
 	buf := make([]byte, min(size, blockSize))
 	for left := size; left > 0; left -= blockSize {
 		if err := ctx.Err(); err != nil {
@@ -83,9 +82,9 @@ func sumBlob(ctx context.Context, key string, blob io.Reader, size int64) (block
 			return nil, fmt.Errorf("read the local copy: %w", err)
 		}
 		sums = binary.BigEndian.AppendUint32(sums, checksum(block))
-		digest.Write(block)
+		_, _ = hasher.Write(block)
 	}
-	if want, ok := strings.CutPrefix(key, "sha256-"); ok && want != hex.EncodeToString(digest.Sum(nil)) {
+	if _, err := hasher.Verdict(); err != nil && digest.Key(key).Valid() && digest.Key(key).Checkable() {
 		return nil, errors.New("the local copy does not match its hash; run hfcache verify")
 	}
 	return sums, nil

@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 )
 
@@ -35,5 +36,18 @@ func TestChecksumNoticesAnyChange(t *testing.T) {
 		if _, err := checkedPayload("records/a", object[:i]); err == nil {
 			t.Errorf("accepted the first %d bytes", i)
 		}
+	}
+}
+
+func TestARottenCopyGetsNoChecksums(t *testing.T) {
+	// The hashes of "hello\n".
+	for _, key := range []string{
+		"sha256-5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03",
+		"git-ce013625030ba8dba906f756967f9e9ca394464a",
+	} {
+		_, err := sumBlob(t.Context(), key, strings.NewReader("hello\n"), 6)
+		must(t, err)
+		_, err = sumBlob(t.Context(), key, strings.NewReader("jello\n"), 6)
+		wantError(t, err, "does not match its hash")
 	}
 }

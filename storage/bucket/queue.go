@@ -105,7 +105,7 @@ func (q *queue) finish(j *job, err error) {
 			if len(q.failed) < q.limit {
 				break
 			}
-			delete(q.failed, name) // the new one is later, so whoever would hear of this one hears of that
+			delete(q.failed, name) // wait will still report the newer failure
 		}
 		q.failed[j.name] = failure{err, time.Now()}
 	}
@@ -137,7 +137,7 @@ func (q *queue) unfinished() []*job {
 }
 
 // wait waits for jobs, and reports what has failed after since. It forgets
-// nothing, since other callers may have to hear of the same failures.
+// nothing, since other callers must be told of the same failures.
 func (q *queue) wait(ctx context.Context, jobs []*job, since time.Time) error {
 	for _, j := range jobs {
 		select {

@@ -86,7 +86,8 @@ func (s *s3Store) currentClient(ctx context.Context) (*regionalClient, error) {
 	if err = translate(err); err != nil && isTransient(err) {
 		return nil, err
 	}
-	if client = s.client.Load(); client.region != "" {
+	client = s.client.Load()
+	if client.region != "" {
 		return client, nil // a parallel request has found it
 	}
 	return s.useRegion(cmp.Or(region, defaultRegion))

@@ -31,7 +31,8 @@ func parseURL(raw string) (name, prefix string, err error) {
 	if err := s3utils.CheckValidBucketName(name); err != nil {
 		return "", "", fmt.Errorf("bucket name %q: %w", name, err)
 	}
-	if prefix = strings.Trim(prefix, "/"); prefix == "" {
+	prefix = strings.Trim(prefix, "/")
+	if prefix == "" {
 		return name, "", nil
 	}
 	if err := checkName(prefix); err != nil {

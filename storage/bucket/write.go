@@ -69,7 +69,7 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 	size := info.Size()
 	complaints := b.complaints(key)
 	if complaints == 0 {
-		if ok, err := b.holds(ctx, key, size); ok || err != nil {
+		if ok, err := b.hasBlob(ctx, key, size); ok || err != nil {
 			return err
 		}
 	}
@@ -91,8 +91,8 @@ func (b *Bucket) uploadBlob(ctx context.Context, key string, file *os.File) erro
 	return nil
 }
 
-// holds looks for both of a blob's objects: a lifecycle rule removes them one by one.
-func (b *Bucket) holds(ctx context.Context, key string, size int64) (ok bool, err error) {
+// hasBlob looks for both of a blob's objects: a lifecycle rule removes them one by one.
+func (b *Bucket) hasBlob(ctx context.Context, key string, size int64) (ok bool, err error) {
 	err = b.attempt(ctx, b.blobWrites, smallPatience, func(ctx context.Context, _ *stall.Timer) error {
 		payload, err := b.getSmall(ctx, sumsPath(key), smallPatience*b.patience)
 		if err == nil {

@@ -63,7 +63,7 @@ func Open(root string, log *slog.Logger) (*Dir, error) {
 		return nil, fmt.Errorf("cannot use %s as the cache directory (choose another with --dir, or see `hfcache init`): %w", root, err)
 	}
 	if d.secret == nil {
-		d.secret = randomBytes(secretSize)
+		d.secret = newSecret()
 	}
 	d.Domain, d.Local, d.LocksWork = inspectVolume(root)
 	return d, nil
@@ -138,7 +138,7 @@ func (d *Dir) loadSecret(log *slog.Logger) error {
 	path := d.Path("secret")
 	secret, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		secret, err = d.CreateOnce(path, randomBytes(secretSize), secretMode)
+		secret, err = d.CreateOnce(path, newSecret(), secretMode)
 	}
 	if err == nil && len(secret) != secretSize {
 		secret, err = d.renewSecret(secret, log)
@@ -163,12 +163,12 @@ func (d *Dir) renewSecret(old []byte, log *slog.Logger) ([]byte, error) {
 		}
 		log.Warn("the directory's secret is not one of hfcache's, and is replaced; give your own with --secret-file", "kept", d.Path(kept))
 	}
-	secret := randomBytes(secretSize)
+	secret := newSecret()
 	return secret, d.ReplaceFile(d.Path("secret"), secret, secretMode)
 }
 
-func randomBytes(n int) []byte {
-	b := make([]byte, n)
+func newSecret() []byte {
+	b := make([]byte, secretSize)
 	_, _ = rand.Read(b) // never fails
 	return b
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // Outside the cache directory, a temporary file has a name that clients pass over.
@@ -22,9 +23,18 @@ const (
 // TempIn is a new name for a temporary file in a folder outside the cache directory.
 func TempIn(folder string) string { return filepath.Join(folder, tempPrefix+rand.Text()+tempSuffix) }
 
-// IsTemp reports whether a file's name is from TempIn.
-func IsTemp(base string) bool {
-	return strings.HasPrefix(base, tempPrefix) && strings.HasSuffix(base, tempSuffix)
+// RemoveTemps removes the files from TempIn that have not changed since a time: their
+// writers have been killed. One that cannot be removed only wastes space.
+func RemoveTemps(root *os.Root, folder string, unchangedSince time.Time) {
+	entries, _ := fs.ReadDir(root.FS(), folder)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), tempPrefix) || !strings.HasSuffix(entry.Name(), tempSuffix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.ModTime().Before(unchangedSince) {
+			_ = root.Remove(filepath.Join(folder, entry.Name()))
+		}
+	}
 }
 
 // Renamer is where Replace works: an *os.Root or a *Dir.

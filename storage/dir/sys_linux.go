@@ -51,9 +51,7 @@ func ChangeTime(info os.FileInfo) time.Time { return time.Unix(sysStat(info).Cti
 
 // BeginSync starts to write n bytes from off to the disk. f may be closed meanwhile.
 func BeginSync(f *os.File, off, n int64) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE) })
-	}
+	_ = control(f, func(fd uintptr) error { return unix.SyncFileRange(int(fd), off, n, unix.SYNC_FILE_RANGE_WRITE) }) // only a hint
 }
 
 // Clone makes name in root a reflink of src: a file of its own that shares the blocks of src until one is changed.

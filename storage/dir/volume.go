@@ -59,6 +59,9 @@ type Volume struct {
 	Inodes, FreeInodes int64
 }
 
+// DefaultFloor is how much of a volume stays free unless the user says otherwise: 5%, at most 10 GiB.
+func (v Volume) DefaultFloor() int64 { return min(v.Size/100*5, 10<<30) }
+
 // Volume describes the file system that holds the directory.
 func (d *Dir) Volume() Volume {
 	v := VolumeOf(d.root)

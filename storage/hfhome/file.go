@@ -256,16 +256,3 @@ func groupBits(root *os.Root, folder string) fs.FileMode {
 	}
 	return 0
 }
-
-// sweep removes what killed writers left. A leftover only wastes space.
-func (w *writer) sweep() {
-	entries, _ := fs.ReadDir(w.root.FS(), blobsDir)
-	for _, entry := range entries {
-		if !dir.IsTemp(entry.Name()) {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > tempLife {
-			_ = w.root.Remove(path.Join(blobsDir, entry.Name()))
-		}
-	}
-}

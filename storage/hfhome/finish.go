@@ -6,11 +6,15 @@ import (
 	"encoding/json"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"hfcache/storage/dir"
 )
 
 // probedFiles are what transformers and vLLM look for in any model. Offline, a
@@ -36,7 +40,7 @@ func (h *Home) Finish(s Snapshot, listing []Entry, until time.Time) (obstacle st
 		return "", err
 	}
 	defer f.close()
-	f.sweep()
+	dir.RemoveTemps(f.root, blobsDir, time.Now().Add(-tempLife))
 	if err := makeDirs(f.root, path.Join(snapshotsDir, s.Commit)); err != nil {
 		return "", err
 	}
@@ -165,13 +169,17 @@ func (h *Home) Point(s Snapshot, revision, lock string) (kept []string, err erro
 }
 
 // Paths lists the files that a snapshot has.
-func (h *Home) Paths(s Snapshot) (paths []string) {
-	top := h.in(s, snapshotsDir, s.Commit)
-	_ = filepath.WalkDir(top, func(file string, entry fs.DirEntry, _ error) error { // clients cannot read those either
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && file != top {
-			paths = append(paths, filepath.ToSlash(file[len(top)+1:]))
+func (h *Home) Paths(s Snapshot) []string { return slices.Sorted(maps.Keys(Sizes(h.dir, s))) }
+
+// Sizes returns the sizes of the files that a snapshot has in a hub folder, by path.
+func Sizes(hubDir string, s Snapshot) map[string]int64 {
+	sizes := map[string]int64{}
+	snapshot := os.DirFS(filepath.Join(hubDir, FolderName(s.Kind, s.ID), snapshotsDir, s.Commit))
+	_ = fs.WalkDir(snapshot, ".", func(name string, _ fs.DirEntry, _ error) error { // clients cannot read those either
+		if info, err := fs.Stat(snapshot, name); err == nil && info.Mode().IsRegular() {
+			sizes[name] = info.Size()
 		}
 		return nil
 	})
-	return paths
+	return sizes
 }

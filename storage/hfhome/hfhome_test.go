@@ -7,12 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
-
-	"hfcache/storage/dir"
 )
 
 const testCommit = "0123456789abcdef0123456789abcdef01234567"
@@ -45,7 +44,7 @@ func newHome(t *testing.T) (home *Home, repoDir string) {
 }
 
 func fill(h *Home, weightsFrom Source) error {
-	defer h.Hold()()
+	defer h.BarRemoval()()
 	return errors.Join(errOf(h.Put(snapshot, config, Bytes([]byte("{}")))), errOf(h.Put(snapshot, weights, weightsFrom)),
 		errOf(h.Finish(snapshot, []Entry{config, weights, {Path: "unfetched", Size: 1, ETag: "d0"}}, time.Time{})), errOf(h.Point(snapshot, "refs/pr/1", "")))
 }
@@ -74,7 +73,7 @@ func TestLayoutIsTheClientsAndScansBack(t *testing.T) {
 		}
 		must(t, filepath.Walk(filepath.Dir(home.dir), func(path string, _ fs.FileInfo, _ error) error {
 			info, err := os.Stat(path)
-			if err == nil && (info.Mode()&0o044 != 0o044 || info.IsDir() && info.Mode()&0o011 != 0o011 || dir.IsTemp(filepath.Base(path))) {
+			if err == nil && (info.Mode()&0o044 != 0o044 || info.IsDir() && info.Mode()&0o011 != 0o011 || strings.HasSuffix(path, ".incomplete")) {
 				t.Errorf("%s has mode %v", path, info.Mode())
 			}
 			return err

@@ -72,7 +72,8 @@ func Open(hfHome string) (*Home, error) {
 		return nil, err
 	}
 	probe := dir.TempIn(".")
-	if h.symlinks = hub.Symlink(".", probe) == nil; h.symlinks {
+	h.symlinks = hub.Symlink(".", probe) == nil
+	if h.symlinks {
 		err = hub.Remove(probe)
 	}
 	return h, err
@@ -83,13 +84,21 @@ func At(hfHome string) *Home {
 	return &Home{dir: filepath.Join(hfHome, "hub"), folders: map[string]*folder{}}
 }
 
+// RealPath is the one name of a home, whichever links lead to it or to its hub folder.
+func RealPath(hfHome string) (string, error) {
+	hub, err := filepath.EvalSymlinks(At(hfHome).Dir())
+	if err == nil && filepath.Base(hub) == "hub" {
+		return filepath.Dir(hub), nil
+	}
+	return filepath.EvalSymlinks(hfHome)
+}
+
 // Dir is the hub folder.
 func (h *Home) Dir() string { return h.dir }
 
-// Hold keeps Remove away, in all processes, until release is called. Those who
-// add files hold the home meanwhile: a file that they find must not go before
-// their snapshot links to it.
-func (h *Home) Hold() (release func()) {
+// BarRemoval keeps Remove away, in all processes, until release is called. Those who add
+// files call it first: a file that they find must not go before their snapshot links to it.
+func (h *Home) BarRemoval() (release func()) {
 	unlock, _ := h.lock(syscall.LOCK_SH, lockPatience) // a frozen Remove must not stop a job
 	h.forgetFolders()
 	return func() {
@@ -166,9 +175,7 @@ func (h *Home) Find(s Snapshot, e Entry) (file string, ok bool) {
 }
 
 // Put adds a file to a snapshot by reflink, else hard link if it IsLinkable, else copy,
-// unless it is there with the right content.
-//
-// Without symbolic links the snapshot holds the
+// unless it is there with the right content. Without symbolic links the snapshot has the
 // file itself. Other bytes that were in its place are kept aside.
 func (h *Home) Put(s Snapshot, e Entry, src Source) (out Outcome, err error) {
 	pointer, blob, err := names(s, e)
@@ -235,8 +242,8 @@ func (f *folder) behind(pointer, blob string) string {
 	return pointer
 }
 
-// intact reports whether a file has an entry's content. It hashes the file unless
-// that is the checked file trusted, or unchanged since it was placed or hashed.
+// intact reports whether a file has an entry's content. It hashes the file, unless that is a
+// hard link of the checked file at trusted, or is unchanged since it was placed or hashed.
 func (f *folder) intact(s Snapshot, name string, e Entry, trusted string) bool {
 	info, err := os.Stat(f.path(name))
 	if err != nil || !info.Mode().IsRegular() || info.Size() != e.Size {

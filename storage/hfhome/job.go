@@ -25,8 +25,8 @@ const (
 	ForOneJob
 )
 
-// Received notes that a repo's blobs have got a file for a job, either from the cache's
-// hand or by the client's download. From then on it is hfcache's to count and remove.
+// Received notes that a repo's blobs have got a file for a job, either linked by the
+// cache or downloaded by the client. From then on it is hfcache's to count and remove.
 func (h *Home) Received(s Snapshot, e Entry, info fs.FileInfo, cloned bool) error {
 	_, blob, err := names(s, e)
 	if err != nil {
@@ -41,20 +41,20 @@ func (h *Home) Received(s Snapshot, e Entry, info fs.FileInfo, cloned bool) erro
 // PlacedIn is Placed for the one repo with that folder.
 func (h *Home) PlacedIn(repo string) []Placed {
 	kind, id, ok := parseFolderName(repo)
+	if !ok {
+		return nil
+	}
 	root, err := openFolder(filepath.Join(h.dir, repo))
 	if err != nil {
 		return nil
 	}
 	defer root.Close()
-	if !ok {
-		return nil
-	}
 	return readFolder(filepath.Join(h.dir, repo)).placed(root, Snapshot{Kind: kind, ID: id})
 }
 
 // MarkUsed notes that a job has used a snapshot.
 func (h *Home) MarkUsed(s Snapshot) error {
-	defer h.Hold()()
+	defer h.BarRemoval()()
 	return h.folder(s).note(receipt{Commit: s.Commit, Used: time.Now(), Job: true})
 }
 

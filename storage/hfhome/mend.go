@@ -16,7 +16,7 @@ import (
 // no receipts, for its own. They are the read-only blobs for which keyOf knows a
 // key, and the links to them.
 func (h *Home) Claim(keyOf func(etag string, info fs.FileInfo) string) (files int, err error) {
-	defer h.Hold()()
+	defer h.BarRemoval()()
 	err = h.eachFolder(func(_ Snapshot, f *folder, root *os.Root) (err error) {
 		claimed := map[string]bool{}
 		for _, p := range pointers(root) {
@@ -69,7 +69,7 @@ type Damage struct {
 // source gives for its key, or else removed. suspect picks those to hash; changed
 // says that the file has been written since it was placed.
 func (h *Home) Mend(suspect func(c Content, changed bool) bool, source func(key string) (path string, ok bool)) (damage []Damage, err error) {
-	defer h.Hold()()
+	defer h.BarRemoval()()
 	err = h.eachFolder(func(_ Snapshot, f *folder, root *os.Root) (err error) {
 		for _, name := range slices.Sorted(maps.Keys(f.files)) {
 			r := f.files[name]

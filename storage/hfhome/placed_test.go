@@ -27,7 +27,7 @@ func commitOf(digit string) Snapshot {
 // prefetch places files, given as names and contents, and points main at them.
 func prefetch(t *testing.T, h *Home, s Snapshot, files ...string) {
 	t.Helper()
-	defer h.Hold()()
+	defer h.BarRemoval()()
 	var listing []Entry
 	for pair := range slices.Chunk(files, 2) {
 		listing = append(listing, entryOf(pair[0], pair[1]))
@@ -129,7 +129,7 @@ func TestRemoveYieldsToWhatCameMeanwhile(t *testing.T) {
 	home, repo := newHome(t)
 	old := commitOf("a")
 	for name, meanwhile := range map[string]func() (undo func()){
-		"a running prefetch": home.Hold,
+		"a running prefetch": home.BarRemoval,
 		"a client's ref": func() func() {
 			must(t, os.WriteFile(filepath.Join(repo, "refs/main"), []byte(old.Commit), 0o644))
 			return func() {}

@@ -119,7 +119,8 @@ func (f *folder) openRegular(name string, flag int) (*os.File, error) {
 }
 
 func (f *folder) enter(r receipt) {
-	switch f.lines++; {
+	f.lines++
+	switch {
 	case r.File != "":
 		f.files[r.File] = r
 	case r.Ref != "":
@@ -203,7 +204,7 @@ func (f *folder) rewrite() error {
 		return err
 	}
 	return dir.Replace(root, dir.TempIn("."), receiptsFile, func(temp string) error {
-		err := dir.WriteNew(root, temp, 0o600, Bytes(content.Bytes()).Write)
+		err := dir.WriteNew(root, temp, 0o600, dir.Bytes(content.Bytes()))
 		dir.Inherit(root, temp, old) // this may be root's gc in a user's home
 		return err
 	})

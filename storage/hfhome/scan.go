@@ -75,7 +75,8 @@ func scanFolder(root string) ([]Repo, error) {
 			continue
 		}
 		s := scanner{root: root, repo: Repo{Kind: kind, ID: id, Refs: map[string]string{}}}
-		if s.dir, _, err = s.follow(filepath.Join(root, entry.Name())); s.ok(err) {
+		s.dir, _, err = s.follow(filepath.Join(root, entry.Name()))
+		if s.ok(err) {
 			s.walk(refsDir, s.addRef)
 			s.walk(snapshotsDir, s.addFile)
 		}

@@ -123,7 +123,8 @@ func (x *Index) set(e Entry) {
 	err := x.db.Update(func(txn *badger.Txn) error {
 		return txn.SetEntry(&badger.Entry{Key: p.key(e.Key), Value: e.Value, ExpiresAt: e.Expires})
 	})
-	if p.bytes += entryWeight + len(e.Key) + len(e.Value); err == nil && p.bytes > partBytes {
+	p.bytes += entryWeight + len(e.Key) + len(e.Value)
+	if err == nil && p.bytes > partBytes {
 		err = x.trim(p)
 	}
 	if err != nil {
@@ -138,7 +139,8 @@ func (x *Index) trim(p *part) error {
 	p.bytes = 0
 	total := 0
 	for _, e := range slices.Backward(x.list(p, "", false)) {
-		if total += e.weight; total <= partBytes/4*3 {
+		total += e.weight
+		if total <= partBytes/4*3 {
 			p.bytes = total
 		} else if err := batch.Delete(p.key(e.Key)); err != nil {
 			return err

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"hfcache/storage/dir"
@@ -29,8 +28,8 @@ type slot struct {
 	lock *os.File
 }
 
-// held is false once the lock has been deleted, since another process may then take the folder.
-func (s *slot) held() bool { return s != nil && dir.IsAt(s.lock, s.path+".lock") }
+// isLocked is false once the lock has been deleted, since another process may then take the folder.
+func (s *slot) isLocked() bool { return s != nil && dir.IsAt(s.lock, s.path+".lock") }
 
 func (s *slot) release() {
 	if s != nil {
@@ -50,7 +49,7 @@ func (x *Index) takeSlot(accept func(path string) bool) error {
 	for n := range maxSlots {
 		path := d.Path("index", fmt.Sprint(prefix, n))
 		lock, err := d.LockIndex(path)
-		if errors.Is(err, syscall.EWOULDBLOCK) {
+		if errors.Is(err, dir.ErrLocked) {
 			continue
 		} else if err != nil {
 			return err
@@ -92,10 +91,9 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// Others returns what the directory's other indexes hold under prefix, whether
-// their processes are running or not. A key
-// comes once for each index that has it. Expendable keys are copied between
-// indexes; any other value is in just one, so those can be added up.
+// Others returns what the directory's other indexes hold under prefix, whether their processes
+// are running or not. A key comes once for each index that has it. Expendable keys are copied
+// between indexes; any other value is in just one, so those can be added up.
 func (x *Index) Others(prefix string) (entries []Entry) {
 	x.eachOther(func(path string, _ fs.FileInfo) { entries = append(entries, read(path, prefix)...) })
 	return entries
@@ -104,7 +102,7 @@ func (x *Index) Others(prefix string) (entries []Entry) {
 func (x *Index) eachOther(visit func(path string, info fs.FileInfo)) {
 	own := x.slot.Load()
 	_ = dir.EachEntry(x.store.Dir.Path("index"), func(info fs.FileInfo) error { // what cannot be read is empty
-		if path := x.store.Dir.Path("index", info.Name()); info.IsDir() && (own == nil || path != own.path || !own.held()) {
+		if path := x.store.Dir.Path("index", info.Name()); info.IsDir() && (own == nil || path != own.path || !own.isLocked()) {
 			visit(path, info)
 		}
 		return nil
@@ -136,7 +134,7 @@ func (x *Index) save(p *part) {
 	}
 	var err error
 	parts := []*part{p}
-	if !x.slot.Load().held() {
+	if !x.slot.Load().isLocked() {
 		// What is in a used slot would be overwritten.
 		err = x.takeSlot(func(path string) bool { return !exists(path) })
 	}

@@ -47,7 +47,8 @@ func ReadSnapshot(path, prefix string) (entries []Entry) {
 	for {
 		var h header
 		raw, err := in.Peek(headerSize)
-		if _, _ = binary.Decode(raw, le, &h); err != nil || h.KeySize > maxKeySize || h.ValueSize > MaxValue {
+		_, _ = binary.Decode(raw, le, &h) // it fails only if Peek has
+		if err != nil || h.KeySize > maxKeySize || h.ValueSize > MaxValue {
 			return entries
 		}
 		keyEnd := headerSize + int(h.KeySize)

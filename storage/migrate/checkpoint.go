@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"hfcache/storage/dir"
 )
 
 // checkpointName is a file in the staging folder. It holds a path from there, and all that sorts before it is done.
@@ -63,8 +65,5 @@ func (r *resumable) reach(name string) {
 	if r.failed || r.visited%checkpointEvery != 0 {
 		return
 	}
-	_ = r.replace(r.root+"/"+checkpointName, time.Now(), func(f *os.File) error { // it only saves work
-		_, err := f.WriteString(name)
-		return err
-	})
+	_ = r.replace(r.root+"/"+checkpointName, time.Now(), dir.Bytes([]byte(name))) // it only saves work
 }

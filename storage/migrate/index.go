@@ -107,8 +107,5 @@ func (c converter) writeSnapshot(path string, entries []index.Entry) error {
 	for _, e := range entries {
 		snapshot = e.AppendTo(snapshot)
 	}
-	return c.replace(path, time.Now(), func(f *os.File) error {
-		_, err := f.Write(snapshot)
-		return err
-	})
+	return c.replace(path, time.Now(), dir.Bytes(snapshot))
 }

@@ -71,7 +71,7 @@ func (c converter) convertListings(repo string) error {
 			return err
 		}
 		// Exports and collections go by the time of a commit's records.
-		err = c.replace(commit+"/"+records.ListingName, info.ModTime(), func(f *os.File) error { return records.EncodeListing(f, oldEntries(old)) })
+		err = c.replace(commit+"/"+records.ListingName, info.ModTime(), func(w io.Writer) error { return records.EncodeListing(w, oldEntries(old)) })
 		if err != nil && !errors.Is(err, errNoListing) && !errors.Is(err, records.ErrUnsorted) {
 			return err
 		}

@@ -11,6 +11,7 @@ package migrate
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -104,7 +105,7 @@ func (c converter) convert() error {
 
 // replace publishes a file with what write produces. The file replaces a larger one, so it
 // does not ask the store for room: that could evict a blob.
-func (c converter) replace(path string, modified time.Time, write func(*os.File) error) error {
+func (c converter) replace(path string, modified time.Time, write func(io.Writer) error) error {
 	f, err := c.dir.Create(c.dir.TempName(), dir.SharedMode)
 	if err != nil {
 		return err

@@ -162,7 +162,7 @@ func (b mapBucket) Record(_ context.Context, name string) ([]byte, error) {
 func TestBucketRecordsAreConvertedAsTheyAreTakenOver(t *testing.T) {
 	store, shared := open(t, t.TempDir()), mapBucket{}
 	put(t, store, records.ReposFolder, map[string]string{"models@o@private/grants/alice": `{"whole":"2026-01-01T00:00:00Z"}`})
-	b := bucket{converter{store.Dir, store.Disk}, shared}
+	b := convertingBucket{converter{store.Dir, store.Disk}, shared}
 	for _, r := range oldRecords {
 		shared[oldFolder+"/"+r.name] = []byte(r.content)
 	}
@@ -203,7 +203,7 @@ func TestBucketRecordsAreConvertedAsTheyAreTakenOver(t *testing.T) {
 
 func TestOldBucketRecordsDoNotPassToALaterRepoOfTheName(t *testing.T) {
 	store := open(t, t.TempDir())
-	b := bucket{converter{store.Dir, store.Disk}, mapBucket{
+	b := convertingBucket{converter{store.Dir, store.Disk}, mapBucket{
 		"repos/models@o@m/access":            []byte(`{"repo":"o/m","id":"private"}`),
 		"repos/models@o@m/commits/c/listing": []byte(listing),
 	}}

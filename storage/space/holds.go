@@ -76,13 +76,12 @@ func (s *Space) readHold(file recordFile) (Hold, error) {
 	return h, err
 }
 
-// Holds lists the holds of one kind, the first to end first. Keeps that have ended are left out.
+// Holds lists the pins, the keeps or the holds of jobs, the first to end first. Keeps that
+// have ended are left out. For homes, see Homes.
 func (s *Space) Holds(kind Kind) (holds []Hold, err error) {
 	switch kind {
 	case Job:
 		holds, err = s.jobHolds()
-	case Home:
-		holds = s.homeHolds(s.Held())
 	case Pin, Keep:
 		held := s.held()
 		holds = slices.DeleteFunc(slices.Clone(held.holds), func(h Hold) bool { return h.Kind != kind })
@@ -120,7 +119,7 @@ func (s *Space) homeHolds(held func(digest.Key) bool) (holds []Hold) {
 			if !s.onVolume(p.Files[0].Info) {
 				continue // its repo's folder is a link to another disk
 			}
-			h := Hold{Kind: Home, Owner: record.Path, Keys: keysOf(p.Files), files: p.Files, snapshot: p, neighbours: placed}
+			h := Hold{Kind: Home, Owner: record.Path, files: p.Files, snapshot: p, neighbours: placed}
 			if isSpare[p.Snapshot] && !inUse(p.Snapshot) {
 				h.Until = cmp.Or(p.Used, time.Unix(0, 0))
 			}

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	defaultFreePercent = 5
-	maxDefaultFree     = 10 << 30
 	// The same share of the volume's inodes stays free as of its space.
 	leastFreeInodes      = 32
 	maxDefaultFreeInodes = 100_000
@@ -31,13 +29,8 @@ func (a Amount) of(total int64) int64 { return a.Bytes + int64(a.Percent/100*flo
 // Limits are what the user has set.
 type Limits struct {
 	MaxSize Amount  `json:"max_size"`           // of the volume; zero for no limit
-	MinFree *Amount `json:"min_free,omitempty"` // of the volume; nil for defaultFloor
+	MinFree *Amount `json:"min_free,omitempty"` // of the volume; nil for its DefaultFloor
 	MaxKept Amount  `json:"-"`                  // of the capacity
-}
-
-// defaultFloor is how much of a volume stays free unless the user says otherwise.
-func defaultFloor(volumeSize int64) int64 {
-	return min(volumeSize/100*defaultFreePercent, maxDefaultFree)
 }
 
 // RoomWithin is how much of a size limit blobs may take. The rest is for records and the index.
@@ -60,7 +53,7 @@ type limits struct {
 
 func (s *Space) limits() limits {
 	volume := s.volume()
-	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, minFree: defaultFloor(volume.Size)}
+	l := limits{maxSize: dir.Unlimited, blobLimit: dir.Unlimited, minFree: volume.DefaultFloor()}
 	l.free = volume.Free - s.unwritten(volume)
 	if size := s.cfg.MaxSize.of(volume.Size); size > 0 {
 		l.maxSize = size

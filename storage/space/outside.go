@@ -32,7 +32,7 @@ func (o Outside) MakeRoom() OutsideRoom { return o.makeRoom(dir.VolumeOf(o.Path)
 
 func (o Outside) makeRoom(volume dir.Volume) (r OutsideRoom) {
 	need := func() room {
-		l := limits{blobLimit: dir.Unlimited, minFree: defaultFloor(volume.Size), free: volume.Free + r.Removed}
+		l := limits{blobLimit: dir.Unlimited, minFree: volume.DefaultFloor(), free: volume.Free + r.Removed}
 		return l.lack(0, o.Need)
 	}
 	var q queue

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"hfcache/storage/dir"
 )
 
@@ -22,8 +24,6 @@ const (
 	abandonedAfter = time.Hour
 	// syncEvery keeps each sync short, since the writer takes a long silence for a frozen mount.
 	syncEvery = 32 << 20
-	// maxReserve caps the twentieth of the volume that is left to its other users.
-	maxReserve = 10 << 30
 )
 
 var (
@@ -64,7 +64,7 @@ func (f *folder) open(name string) (*os.File, error) {
 		return nil, err
 	}
 	if time.Since(info.ModTime()) > touchAfter {
-		touch(file)
+		_ = unix.Futimes(int(file.Fd()), nil) // all who may write it can do this; else it expires sooner
 	}
 	return file, nil
 }
@@ -114,7 +114,7 @@ func (f *folder) checkRoom(size int64) error {
 		return nil
 	}
 	volume := dir.VolumeOf(f.path)
-	if volume.Free-size < min(volume.Size/20, maxReserve) {
+	if volume.Free-size < volume.DefaultFloor() {
 		return fmt.Errorf("%w: delete old files in %s", errFull, path.Join(f.path, version))
 	}
 	return nil
@@ -127,16 +127,8 @@ func (f *folder) clearLeftovers(root *objectRoot, fresh *os.File) {
 	if now-last < int64(abandonedAfter.Seconds()) || !f.swept.CompareAndSwap(last, now) {
 		return
 	}
-	clock, err := fresh.Stat()
-	if err != nil {
-		return
-	}
-	entries, _ := fs.ReadDir(root.FS(), tempFolder) // the next writer tries again
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err == nil && dir.IsTemp(entry.Name()) && clock.ModTime().Sub(info.ModTime()) > abandonedAfter {
-			_ = root.Remove(path.Join(tempFolder, entry.Name()))
-		}
+	if clock, err := fresh.Stat(); err == nil {
+		dir.RemoveTemps(root.Root, tempFolder, clock.ModTime().Add(-abandonedAfter))
 	}
 }
 

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"hfcache/storage/dir"
 )
 
@@ -167,9 +165,4 @@ func (r *objectRoot) create(name string) (*os.File, error) {
 		setAccess(file, r.info, r.info.Mode()&0o660)
 	}
 	return file, err
-}
-
-// touch sets a file's times to the present, which all may do who may write it.
-func touch(file *os.File) {
-	_ = unix.Futimes(int(file.Fd()), nil) // it only expires sooner
 }

@@ -6,11 +6,8 @@
 package folder
 
 import (
-	"context"
 	"errors"
-	"io"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -37,19 +34,7 @@ const (
 // Serve answers GET, HEAD, PUT and DELETE for the objects in the folder at path,
 // until the other end of control closes. It closes control.
 func Serve(control *os.File, path string) error {
-	ln, err := worker.Listen(control)
-	if err != nil {
-		return err
-	}
-	server := &http.Server{Handler: &handler{folder: &folder{path: path}, running: make(chan struct{}, maxRunning)}}
-	err = server.Serve(ln)
-	ctx, cancel := context.WithTimeout(context.Background(), cleanupWait)
-	defer cancel()
-	_ = server.Shutdown(ctx) // a later writer clears what is left
-	if errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
-		return nil
-	}
-	return err
+	return worker.Serve(control, &handler{folder: &folder{path: path}, running: make(chan struct{}, maxRunning)}, cleanupWait)
 }
 
 type handler struct {
