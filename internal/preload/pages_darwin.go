@@ -3,12 +3,11 @@ package preload
 import (
 	"context"
 	"errors"
-	"time"
 )
 
 // These are never called, since Start returns nil on macOS.
 
-func readAhead(_ context.Context, _ string, from, _ int64, _ time.Time) (int64, error) {
+func readAhead(_ context.Context, _ string, from, _ int64, _ int) (int64, error) {
 	return from, errors.ErrUnsupported
 }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"runtime"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sync/errgroup"
@@ -19,10 +18,10 @@ func openFile(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
-// readAhead brings a range of a file into the page cache, as far as it gets until a
-// deadline. It sends the range to /dev/null, which waits for the disk but copies nothing.
+// readAhead brings a range of a file into the page cache, as far as it gets until ctx
+// ends. It sends the range to /dev/null, which waits for the disk but copies nothing.
 // Pages that are there already count as used just now, so older ones are evicted first.
-func readAhead(ctx context.Context, path string, from, to int64, deadline time.Time) (reached int64, err error) {
+func readAhead(ctx context.Context, path string, from, to int64, streams int) (reached int64, err error) {
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
 		return from, err
@@ -44,7 +43,7 @@ func readAhead(ctx context.Context, path string, from, to int64, deadline time.T
 				if err := send(null, f, end-blockSize, min(end, to)); err != nil {
 					return err
 				}
-				if end >= to || ctx.Err() != nil || time.Now().After(deadline) {
+				if end >= to || ctx.Err() != nil {
 					return nil
 				}
 			}

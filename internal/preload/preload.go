@@ -48,7 +48,8 @@ type Preloader struct {
 	wake      chan struct{}
 	done      chan struct{}
 
-	// These look at the machine, and only the reading goroutine calls them.
+	// These use the machine, and only the reading goroutine calls them.
+	read      func(ctx context.Context, path string, from, to int64, streams int) (reached int64, err error)
 	available func() int64
 	jobWaits  func() bool
 	reading   bool // the last step has read; only that goroutine uses it
@@ -81,7 +82,7 @@ func Start(cfg Config) *Preloader {
 func newPreloader(cfg Config) *Preloader {
 	return &Preloader{
 		Config: cfg, inventory: inventory.New(cfg.Store, cfg.Log),
-		available: func() int64 { return availableMemory(os.DirFS("/")) }, jobWaits: new(descendants).waitForDisk,
+		read: readAhead, available: func() int64 { return availableMemory(os.DirFS("/")) }, jobWaits: new(descendants).waitForDisk,
 		wake: make(chan struct{}, 1), done: make(chan struct{}),
 		watched: map[string]bool{}, files: map[string]*file{}, ceiling: math.MaxInt64,
 	}

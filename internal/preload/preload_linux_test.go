@@ -1,6 +1,7 @@
 package preload
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"hfcache/internal/api"
@@ -254,6 +256,40 @@ func TestOnlyReadsOfOtherFilesAreYieldedTo(t *testing.T) {
 	r.opens.CatchUp()
 	if r.plan().yields {
 		t.Error("it yields to a job that waits for the same file")
+	}
+}
+
+func TestReadingPausesOnlyWhileTheJobWaitsForTheDisk(t *testing.T) {
+	r := newRig(t, 9, 1)
+	r.read = func(round context.Context, _ string, from, _ int64, _ int) (int64, error) {
+		<-round.Done()
+		return from + 1, nil
+	}
+	for waits, want := range map[bool]time.Duration{false: roundTime, true: roundTime + yieldTime} {
+		r.jobWaits = func() bool { return waits }
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now() // of a simulated clock
+			r.step(t.Context())
+			if took := time.Since(start); took != want {
+				t.Errorf("the job waits: %v; a step took %v, want %v", waits, took, want)
+			}
+		})
+	}
+}
+
+func TestWhatIsInMemoryTakesOneCore(t *testing.T) {
+	r := newRig(t, 9, 2)
+	_, err := os.ReadFile(r.blobs[0])
+	must(t, err)
+	var got []int
+	r.read = func(_ context.Context, _ string, _, to int64, streams int) (int64, error) {
+		got = append(got, streams)
+		return to, nil
+	}
+	r.step(t.Context())
+	r.step(t.Context())
+	if want := []int{1, diskStreams}; !slices.Equal(got, want) {
+		t.Errorf("read with %v streams, want %v", got, want)
 	}
 }
 

@@ -62,7 +62,14 @@ func (p *Preloader) step(ctx context.Context) bool {
 	var err error
 	p.asOwn(r.file, func() {
 		fromDisk = residence(r.file.path, min(r.from+probeAt, r.to-1)) != inMemory
-		reached, err = readAhead(ctx, r.file.path, r.from, r.to, time.Now().Add(roundTime))
+		// The kernel reads a little ahead by itself, so the start alone says too little.
+		streams := diskStreams
+		if !fromDisk && !r.file.brought && residence(r.file.path, r.to-1) == inMemory {
+			streams = 1 // more would only take cores from the job
+		}
+		round, cancel := context.WithTimeout(ctx, roundTime)
+		defer cancel()
+		reached, err = p.read(round, r.file.path, r.from, r.to, streams)
 	})
 
 	p.mu.Lock()
