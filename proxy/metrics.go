@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"hfcache/internal/hub"
 )
 
 // metrics are public by name. No label takes its values from a request.
@@ -88,12 +90,16 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	for _, left := range s.cfg.Hub.Remaining() {
 		gauge("hfcache_upstream_rate_limit_remaining", "Requests left in the window, as upstream last told any caller.", left.Requests, "quota", left.Class)
 	}
+	s.cfg.Hub.CheckDown(s.ctx)
 	for _, health := range s.cfg.Hub.Health() {
 		var up int64
 		if health.Up() {
 			up = 1
 		}
-		gauge("hfcache_upstream_up", "0 if an upstream's last answer was a failure or a rate limit, else 1.", up, "upstream", health.URL)
+		if health.State != hub.StateUnknown {
+			gauge("hfcache_upstream_up", "1 if an upstream answers; 0 if it is silent, fails, fails downloads or rate-limits; absent after 5 minutes without a request.",
+				up, "upstream", health.URL)
+		}
 	}
 	gauge("hfcache_fills_running", "Files on their way into the cache.", int64(len(s.cfg.Filler.Fills())))
 	// Registering collects once, and that is too early to look for the members.

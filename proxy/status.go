@@ -2,11 +2,8 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"hfcache/internal/api"
@@ -15,11 +12,6 @@ import (
 )
 
 const (
-	// Upstream is checked when someone looks and its state is older than checkEvery.
-	// The status waits up to checkWait for the outcome.
-	checkEvery   = 15 * time.Second
-	checkWait    = 2 * time.Second
-	checkTimeout = 10 * time.Second
 	// noRoomFor is how long a file that did not fit stays among the alerts.
 	noRoomFor = time.Hour
 )
@@ -28,13 +20,10 @@ const (
 type watch struct {
 	survey    survey
 	downloads downloads
-
-	checkMu sync.Mutex
-	checked time.Time // when the last check of upstream began
 }
 
 func (x *exchange) serveStatus() error {
-	x.checkUpstream()
+	x.cfg.Hub.Check(x.Server.ctx)
 	space, viewer := x.store.Disk.Usage(), x.viewer()
 	status := api.Status{
 		Version: x.cfg.Version, Endpoint: x.base(), PublicURL: x.cfg.PublicURL != nil, Started: x.started, Now: time.Now(),
@@ -73,29 +62,6 @@ func (x *exchange) serveStatus() error {
 	return x.sendJSON(status)
 }
 
-// checkUpstream renews the upstreams' state, unless traffic or another look has just done so.
-func (s *Server) checkUpstream() {
-	s.watch.checkMu.Lock()
-	old := slices.ContainsFunc(s.cfg.Hub.Health(), func(h hub.Health) bool { return time.Since(h.At) > checkEvery })
-	due := old && !s.cfg.Hub.Offline() && time.Since(s.watch.checked) > checkEvery
-	if due {
-		s.watch.checked = time.Now()
-	}
-	s.watch.checkMu.Unlock()
-	if !due {
-		return
-	}
-	ctx, done := context.WithTimeout(s.ctx, checkTimeout)
-	go func() {
-		defer done()
-		s.cfg.Hub.Check(ctx)
-	}()
-	select {
-	case <-ctx.Done():
-	case <-time.After(checkWait):
-	}
-}
-
 // alerts puts the most severe first.
 func alerts(status api.Status, misfit *misfit) []api.Alert {
 	all := []api.Alert{}
@@ -104,7 +70,7 @@ func alerts(status api.Status, misfit *misfit) []api.Alert {
 	for _, up := range status.Upstreams {
 		if !status.Offline && !(hub.Health{State: up.State}).Up() {
 			failing = append(failing, up.URL+": "+cmp.Or(up.Cause, up.State)+".")
-			if up.State == "down" {
+			if up.State == hub.StateDown {
 				title = "Upstream is down"
 			}
 		}

@@ -28,7 +28,7 @@ groups:
           summary: "hfcache on {{ $labels.instance }} has found content that does not match its hash"
           description: Upstream, the bucket or the disk has damaged a file. Run hfcache verify to check the disk.
 
-      # The gauge keeps the last answer, so an idle cache needs the second condition to recover.
+      # The second condition leaves rate limits to their own alert.
       - alert: HfcacheUpstreamFailing
         expr: |
           hfcache_upstream_up == 0

@@ -69,7 +69,7 @@ type Disk struct {
 // Upstream is the health of one upstream.
 type Upstream struct {
 	URL   string    `json:"url"`
-	State string    `json:"state"`           // unused, ok, rate-limited or down
+	State string    `json:"state"`           // unknown, ok, rate-limited or down
 	At    time.Time `json:"at,omitzero"`     // when that was last seen
 	Cause string    `json:"cause,omitempty"` // what came in place of an answer
 }

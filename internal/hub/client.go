@@ -66,6 +66,7 @@ type Client struct {
 	cfg       Config
 	log       *slog.Logger
 	outage    outage
+	bounds    healthBounds
 	id        string
 	upstreams []*upstream
 	transport *http.Transport
@@ -90,6 +91,7 @@ func New(cfg Config) (*Client, error) {
 		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		id:        rand.Text()[:12],
 		limits:    newLimits(),
+		bounds:    defaultHealthBounds,
 		locations: lru.New[locationKey, *locationSlot](2048),
 		// HTTP/1 only: over HTTP/2 parallel ranges would share one connection.
 		transport: &http.Transport{
@@ -154,10 +156,14 @@ type request struct {
 	target string // escaped path and query, below the upstream's prefix
 	header http.Header
 	body   []byte
-	// shortcut, if set, is where target led before.
-	shortcut *url.URL
-	// download, if set, is the file whose bytes are asked for.
+	// shortcut, if set, is where target led before. A fresh one cannot have expired.
+	shortcut      *url.URL
+	freshShortcut bool
+	// download, if set, is the file whose bytes are asked for, from off.
 	download *File
+	off      int64
+	// isCheck marks a download that is repeated only to see whether it still fails.
+	isCheck bool
 	// enough, if set, says that a redirect need not be followed.
 	enough func(*answer) bool
 }
@@ -165,6 +171,7 @@ type request struct {
 // answer is the last response to a request, with what the hops before it said.
 type answer struct {
 	*http.Response
+	up      *upstream   // nil for a peer's
 	hub     http.Header // the first value of each metadata header on any hop
 	renamed Repo        // the repo that redirects led to, if any
 	body    []byte      // of an API reply, which has been read
@@ -201,6 +208,7 @@ func (c *Client) follow(ctx context.Context, up *upstream, req request) (*answer
 		return nil, err
 	}
 	if err = c.judge(ctx, up, req, a); err != nil {
+		c.noteDownloadError(up, req, a, err)
 		discard(a.Response)
 		a.cancel()
 		return nil, err
@@ -223,7 +231,7 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 			return nil, err
 		}
 	}
-	a := &answer{hub: http.Header{}, cancel: cancel}
+	a := &answer{up: up, hub: http.Header{}, cancel: cancel}
 	for range maxRedirects {
 		hop, err := http.NewRequestWithContext(ctx, req.method, next.String(), bytes.NewReader(req.body))
 		if err != nil {
@@ -241,7 +249,7 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 		if owner != nil {
 			owner.authorize(hop, req.caller.Token)
 		}
-		if a.Response, err = c.send(cmp.Or(owner, up), hop, req.caller); err != nil {
+		if a.Response, err = c.sendHop(cmp.Or(owner, up), hop, req); err != nil {
 			return nil, err
 		}
 		for _, name := range []string{HeaderCommit, HeaderLinkedETag, HeaderLinkedSize, HeaderXetHash} {

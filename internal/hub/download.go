@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"hfcache/internal/stall"
@@ -35,11 +36,12 @@ type File struct {
 type Download struct {
 	Off, Len int64
 
-	client *Client
-	ctx    context.Context
-	file   File
-	answer *answer
-	read   int64
+	client  *Client
+	ctx     context.Context
+	file    File
+	answer  *answer
+	read    atomic.Int64
+	silence *time.Timer // runs while Read waits
 }
 
 // Open makes one attempt to read n bytes of f from off. If upstream does not
@@ -49,10 +51,10 @@ func (c *Client) Open(ctx context.Context, f File, off, n int64) (*Download, err
 	if n < f.Size {
 		span = fmt.Sprintf("bytes=%d-%d", off, off+n-1)
 	}
-	a, err := c.askRange(ctx, f, span)
+	a, err := c.askRange(ctx, f, off, span)
 	// A cache that has sent bad bytes refuses ranges for a while.
 	if span != "" && StatusOf(err) == http.StatusConflict {
-		a, err = c.askRange(ctx, f, "")
+		a, err = c.askRange(ctx, f, off, "")
 	}
 	if err != nil {
 		return nil, err
@@ -62,24 +64,26 @@ func (c *Client) Open(ctx context.Context, f File, off, n int64) (*Download, err
 		a.close()
 		return nil, err
 	}
+	d.silence = time.AfterFunc(c.bounds.silent, func() { d.failed("has stopped sending") })
+	d.silence.Stop()
 	return d, nil
 }
 
 // askRange requests a span, or with "" all of a file, by its location if it has one.
-func (c *Client) askRange(ctx context.Context, f File, span string) (*answer, error) {
+func (c *Client) askRange(ctx context.Context, f File, off int64, span string) (*answer, error) {
 	var refused *location
 	for {
 		at, err := c.locate(ctx, f, span != "", refused)
 		if err != nil {
 			return nil, err
 		}
-		a, err := c.askAt(ctx, f, span, at)
+		a, err := c.askAt(ctx, f, off, span, at)
 		several := len(c.upstreams) > 1
 		switch {
 		case err == nil || at.url == nil || ctx.Err() != nil || StatusOf(err) == http.StatusTooManyRequests:
 			return a, err
 		case IsOutage(err) && several && f.LFS == "":
-			return c.askAt(ctx, f, span, &location{}) // another upstream may have other hosts
+			return c.askAt(ctx, f, off, span, &location{}) // another upstream may have other hosts
 		case IsOutage(err) && (refused != nil || time.Since(at.found) < locationDoubtAfter):
 			return nil, err
 		case refused != nil:
@@ -90,8 +94,9 @@ func (c *Client) askRange(ctx context.Context, f File, span string) (*answer, er
 	}
 }
 
-func (c *Client) askAt(ctx context.Context, f File, span string, at *location) (*answer, error) {
-	req := request{caller: f.Caller, method: http.MethodGet, target: f.target(), shortcut: at.url, download: &f, header: http.Header{}}
+func (c *Client) askAt(ctx context.Context, f File, off int64, span string, at *location) (*answer, error) {
+	req := request{caller: f.Caller, method: http.MethodGet, target: f.target(), shortcut: at.url, download: &f, off: off, header: http.Header{}}
+	req.freshShortcut = at.url != nil && time.Since(at.found) < locationDoubtAfter
 	for name, value := range at.header {
 		req.header.Set(name, value)
 	}
@@ -150,21 +155,33 @@ func (d *Download) measure(off int64) error {
 
 func (d *Download) Read(p []byte) (int, error) {
 	body := d.answer.Body
+	d.silence.Reset(d.client.bounds.silent)
 	n, err := body.Read(p)
+	d.silence.Stop()
+	if n > 0 {
+		d.client.downloadWorks(d.answer.Request.URL.Host)
+	}
 	// A body that has stated no length must end with the file.
-	d.read += int64(n)
-	if err == nil && d.Off+d.read == d.file.Size && d.answer.ContentLength < 0 {
+	read := d.read.Add(int64(n))
+	if err == nil && d.Off+read == d.file.Size && d.answer.ContentLength < 0 {
 		if more, _ := body.Read(make([]byte, 1)); more > 0 {
 			return 0, protocolError("upstream sent more than the %d bytes that it stated for %s", d.file.Size, d.file.Path)
 		}
 	}
-	if err == nil || errors.Is(err, io.EOF) && d.read == d.Len {
+	if err == nil || errors.Is(err, io.EOF) && read == d.Len {
 		return n, err
 	}
 	if errors.Is(context.Cause(d.ctx), stall.ErrStalled) {
 		d.client.transport.CloseIdleConnections() // the fault that stalled this connection may have hit the idle ones too
 	}
+	if d.answer.Request.Context().Err() == nil {
+		d.failed("has broken one off")
+	}
 	return n, Errorf(http.StatusBadGateway, "upstream broke off the download: %v", err)
+}
+
+func (d *Download) failed(what string) {
+	d.client.downloadFailed(d.answer.up, d.answer.Request.URL, d.file.Size, d.Off+d.read.Load(), what, false)
 }
 
 // Close ends the download.

@@ -67,6 +67,9 @@ func (c *Client) forward(ctx context.Context, up *upstream, f Forwarded) (*http.
 	if f.Body != nil {
 		req.Body, req.ContentLength = io.NopCloser(silence.Sending(f.Body)), f.Length
 	}
+	if f.Body == nil && f.reads() { // an upload, or a write, may take long
+		defer c.watchSilence(up).Stop()
+	}
 	resp, err := c.send(up, req, f.Caller)
 	if err != nil {
 		silence.Stop()

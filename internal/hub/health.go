@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"sync"
@@ -21,10 +20,10 @@ const (
 
 // The states of an upstream.
 const (
-	stateUnused      = "unused"
-	stateOK          = "ok"
-	stateRateLimited = "rate-limited"
-	stateDown        = "down"
+	StateUnknown     = "unknown" // nothing has been asked of it lately
+	StateOK          = "ok"
+	StateRateLimited = "rate-limited"
+	StateDown        = "down"
 )
 
 // The causes of a failed exchange.
@@ -37,49 +36,48 @@ const (
 
 var failureCauses = [...]string{"network", "rate_limit", "server", "foreign"}
 
-// Health is how an upstream last behaved.
+// Health is how an upstream has behaved lately.
 type Health struct {
 	URL   string
-	State string    // unused, ok, rate-limited or down
-	At    time.Time // when that was seen; zero if unused
+	State string
+	At    time.Time // when that was seen; zero if the state is unknown
 	Cause string    // what came in place of an answer, if it is failing
 }
 
 // Up reports whether the upstream is not known to be failing.
-func (h Health) Up() bool { return h.State == stateOK || h.State == stateUnused }
+func (h Health) Up() bool { return h.State == StateOK || h.State == StateUnknown }
 
 // Health describes the upstreams in their configured order.
 func (c *Client) Health() []Health {
 	all := make([]Health, len(c.upstreams))
 	for i, up := range c.upstreams {
-		all[i] = Health{State: stateUnused}
-		if h := up.health.Load(); h != nil {
-			all[i] = *h
+		all[i] = c.recent(up.health.Load())
+		// A silent file host marks both, and this one has the better cause.
+		if failure := c.recentDownloadFailure(up); failure != nil {
+			all[i] = failure.Health
 		}
 		all[i].URL = up.base.String()
 	}
 	return all
 }
 
-// Check brings Health up to date, with one cheap request to each upstream.
-func (c *Client) Check(ctx context.Context) {
-	var checks sync.WaitGroup
-	for _, up := range c.upstreams {
-		req := request{method: http.MethodHead, target: Repo{Model, "openai-community/gpt2"}.FilePath(DefaultRevision, "config.json")}
-		if knownGood := up.capabilities().KnownGood; len(knownGood) > 0 {
-			req.method, req.target = knownGood[0].Method, knownGood[0].Target
-		}
-		checks.Go(func() {
-			limited, cancel := context.WithTimeout(ctx, 2*dialTimeout)
-			defer cancel()
-			if a, err := c.follow(limited, up, req); err == nil {
-				a.close()
-			} else if limited.Err() != nil && ctx.Err() == nil {
-				c.failed(up, stateDown, fmt.Sprint("no answer within ", 2*dialTimeout))
-			}
-		})
+// recent returns h, which may be nil, unless it is too old to count.
+func (c *Client) recent(h *Health) Health {
+	if h == nil || time.Since(h.At) > c.bounds.recent {
+		return Health{State: StateUnknown}
 	}
-	checks.Wait()
+	return *h
+}
+
+// silent records that a request has had no answer for a while.
+func (c *Client) silent(up *upstream) {
+	c.failures[causeNetwork].Add(1)
+	up.mark(StateDown, "it does not answer")
+}
+
+// watchSilence has an upstream count as silent, unless the caller stops the timer in time.
+func (c *Client) watchSilence(up *upstream) *time.Timer {
+	return time.AfterFunc(c.bounds.silent, func() { c.silent(up) })
 }
 
 func (u *upstream) mark(state, cause string) {
@@ -88,7 +86,7 @@ func (u *upstream) mark(state, cause string) {
 
 func (u *upstream) avoided() bool {
 	h := u.health.Load()
-	return h != nil && h.State == stateDown && time.Since(h.At) < avoidFor
+	return h != nil && h.State == StateDown && time.Since(h.At) < avoidFor
 }
 
 func (u *upstream) warningDue() bool {
@@ -103,14 +101,14 @@ func (u *upstream) warningDue() bool {
 
 // observe records one exchange that has failed, with resp or else with err.
 func (c *Client) observe(up *upstream, req *http.Request, resp *http.Response, err error) {
-	cause, state, what := causeNetwork, stateDown, ""
+	cause, state, what := causeNetwork, StateDown, ""
 	switch {
 	case err != nil:
 		what = err.Error()
 	case resp.StatusCode == http.StatusTooManyRequests:
-		cause, state = causeRateLimit, stateRateLimited
+		cause, state = causeRateLimit, StateRateLimited
 	case isOverAllowance(resp.StatusCode, resp.Header.Get(HeaderErrorCode)):
-		cause, state, what = causeRateLimit, stateRateLimited, "a caller has used up its download allowance"
+		cause, state, what = causeRateLimit, StateRateLimited, "a caller has used up its download allowance"
 	case resp.StatusCode >= http.StatusInternalServerError && resp.StatusCode != http.StatusNotImplemented:
 		cause, what = causeServer, fmt.Sprint("it answers ", resp.StatusCode, " ", http.StatusText(resp.StatusCode))
 	default:
@@ -130,7 +128,7 @@ type outage struct {
 
 func (c *Client) failed(up *upstream, state, cause string) {
 	up.mark(state, cause)
-	if state != stateDown {
+	if state != StateDown {
 		return
 	}
 	c.outage.mu.Lock()
@@ -143,7 +141,7 @@ func (c *Client) failed(up *upstream, state, cause string) {
 }
 
 func (c *Client) answered(up *upstream) {
-	up.mark(stateOK, "")
+	up.mark(StateOK, "")
 	c.outage.mu.Lock()
 	defer c.outage.mu.Unlock()
 	c.outage.first, c.outage.last = time.Time{}, time.Time{}

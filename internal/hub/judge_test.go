@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"hfcache/internal/testkit/hubtest"
 )
@@ -99,7 +100,9 @@ func TestAForeignAnswerIsAnOutageAlsoAfterARestart(t *testing.T) {
 				t.Errorf("%s before a %s: health is %+v", name, kind, h)
 			}
 			fault.Remove()
-			if c.Check(t.Context()); !c.Health()[0].Up() {
+			c.bounds.checkWait = time.Minute
+			c.upstreams[0].checks.last.Store(nil)
+			if c.Check(t.Context()); c.Health()[0].State != StateOK {
 				t.Errorf("%s before a %s: still down after a check", name, kind)
 			}
 		}

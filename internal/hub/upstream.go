@@ -24,9 +24,12 @@ const (
 
 // upstream is one configured Hub, mirror or cache.
 type upstream struct {
-	base   *url.URL
-	login  *url.Userinfo // if set, it is sent in place of callers' tokens
-	health atomic.Pointer[Health]
+	base  *url.URL
+	login *url.Userinfo // if set, it is sent in place of callers' tokens
+
+	health                 atomic.Pointer[Health]
+	downloads              atomic.Pointer[downloadFailure]
+	checks, downloadChecks checkTimer
 
 	mu            sync.Mutex // guards these three
 	known         capabilities
@@ -161,7 +164,7 @@ func (c *Client) exchange(ctx context.Context, req request, patience time.Durati
 			silence.Reset(patience)
 		case <-silence.C:
 			last := running[len(running)-1]
-			last.up.mark(stateDown, "no answer yet")
+			c.silent(last.up)
 			if started > len(order) {
 				last.cancel()
 			}

@@ -40,6 +40,8 @@ func StatusText(s api.Status, rows int) string {
 			up.State = "offline"
 		} else if !up.At.IsZero() {
 			up.State += ", " + Ago(up.At, s.Now)
+		} else {
+			up.State += ": no recent answer"
 		}
 		upstreams.Add(up.URL, up.State)
 	}

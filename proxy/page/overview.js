@@ -5,7 +5,7 @@ const LISTED_FAILURES = 5;
 
 /** @type {Record<string, [label: string, tone: string]>} */
 const UPSTREAM_STATES = {
-  unused: ["Not asked yet", "muted"],
+  unknown: ["Unknown", "muted"],
   ok: ["Healthy", "good"],
   "rate-limited": ["Rate-limited", "warn"],
   down: ["Down", "bad"],
@@ -103,7 +103,8 @@ function showRepos(status, now) {
 function showUpstreams({ upstreams, offline }, now) {
   setChildren("upstreams", upstreams.map(({ url, state, at }) => {
     const [label, tone] = offline ? ["Offline", "muted"] : UPSTREAM_STATES[state] ?? [state, "muted"];
-    const age = at ? [element("span", "muted", `${duration(now - Date.parse(at))} ago`), " "] : [];
+    const seen = at ? `${duration(now - Date.parse(at))} ago` : "no recent answer";
+    const age = offline ? [] : [element("span", "muted", seen), " "];
     return element("li", "", nameOf(url), element("span", "", ...age, element("span", `pill ${tone}`, label)));
   }));
   setText("upstreams-note", offline ? "The cache runs with --offline, and serves only what it has." : "");
