@@ -123,12 +123,12 @@ func (e *Export) AddBlob(b digest.Blob, lastUsed time.Time) error {
 	if err := e.reserve(cost); err != nil {
 		return err
 	}
-	held, err := e.from.OpenBlob(b) // keeps eviction away
+	blob, err := e.from.OpenBlob(b) // keeps eviction away
 	if err != nil {
 		e.room += cost
 		return err
 	}
-	defer held.Close()
+	defer blob.Close()
 	dest := e.to.Path(path)
 	if err := e.to.MkdirAll(filepath.Dir(dest)); err != nil {
 		return err
@@ -137,7 +137,7 @@ func (e *Export) AddBlob(b digest.Blob, lastUsed time.Time) error {
 	// whole seconds of that. So it gets a copy, whose time can be set.
 	linked := false
 	if b.Key.Checkable() {
-		linked, err = dir.Link(held.Name(), dest)
+		linked, err = dir.Link(blob.Name(), dest)
 	}
 	if err == nil && !linked {
 		err = e.copy(path, dir.BlobMode, time.Now().Truncate(time.Second))
@@ -150,7 +150,7 @@ func (e *Export) AddBlob(b digest.Blob, lastUsed time.Time) error {
 		return err
 	}
 	// A hard link may have been written to since the blob was opened.
-	if source, err := held.Stat(); err != nil || layout.CheckState(held.Name(), source) != nil {
+	if source, err := blob.Stat(); err != nil || layout.CheckState(blob.Name(), source) != nil {
 		delete(e.has, path)
 		return cmp.Or(os.Remove(dest), fs.ErrNotExist)
 	}
@@ -182,11 +182,8 @@ func (e *Export) Paths() []string { return slices.Sorted(maps.Keys(e.has)) }
 // Finish ends the export. Without the Store's secret, whoever opens it makes a new
 // one, and no grant or signed URL of this cache holds there.
 func (e *Export) Finish(withSecret bool) error {
-	var err error
 	if withSecret {
-		err = os.WriteFile(e.to.Path("secret"), e.from.Dir.Secret(), 0o600) // it exists, and keeps its mode
-	} else {
-		err = os.Remove(e.to.Path("secret"))
+		return os.WriteFile(e.to.Path("secret"), e.from.Dir.Secret(), 0o600) // it exists, and keeps its mode
 	}
-	return err
+	return os.Remove(e.to.Path("secret"))
 }

@@ -10,11 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"hfcache/storage"
 	"hfcache/storage/digest"
 )
 
-// An audit answers for the bytes of a blob that go to clients without being stored.
+// An audit checks the bytes of a blob that go to clients without being stored.
 // It keeps a checksum of each block that has passed, and a block that passes again
 // must match it. Blocks that pass in order also go into the hash. So once the hash
 // has matched, all that was sent is right, and all that follows can be checked first.
@@ -23,7 +25,7 @@ type audit struct {
 	blob   digest.Blob
 	seed   maphash.Seed
 	// finishing is held by the one read that fetches what the hash still lacks.
-	finishing chan struct{}
+	finishing *semaphore.Weighted
 	// marked is set once the blob's mark of unverified bytes stands for those of this audit.
 	marked atomic.Bool
 
@@ -68,14 +70,14 @@ func (s *Filler) auditOf(b digest.Blob) *audit {
 	defer s.fillsMu.Unlock()
 	a, ok := s.audits.Get(b)
 	if !ok {
-		a = &audit{filler: s, blob: b, seed: maphash.MakeSeed(), finishing: make(chan struct{}, 1), sums: map[int64]*sumPage{}, hasher: digest.NewHasher(b)}
-		a.keep()
+		a = &audit{filler: s, blob: b, seed: maphash.MakeSeed(), finishing: semaphore.NewWeighted(1), sums: map[int64]*sumPage{}, hasher: digest.NewHasher(b)}
+		a.remember()
 	}
 	return a
 }
 
-// keep counts the audit as recently used, at its present size. The caller holds a.mu.
-func (a *audit) keep() {
+// remember counts the audit as recently used, at its present size. The caller holds a.mu.
+func (a *audit) remember() {
 	if a.err == nil && !a.closed {
 		a.filler.audits.Put(a.blob, a, min((8+len(a.sums))<<10, auditBytes*3/4))
 	}
@@ -127,7 +129,7 @@ func (a *audit) sumAt(off int64) *uint64 {
 	if page == nil {
 		page = new(sumPage)
 		a.sums[off/pageSpan] = page
-		a.keep()
+		a.remember()
 	}
 	return &page[off%pageSpan/blockSize]
 }

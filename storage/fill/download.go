@@ -63,8 +63,6 @@ func (l *leader) fetchAll() {
 			}
 			if running < width.n && l.unclaimed() {
 				pool = s.pool.places
-			}
-			if pool != nil {
 				s.pool.observe(time.Now(), source.pace.leastLatency())
 			}
 			width.observe(time.Now(), l.describe().Bytes, running >= width.n, source.pace.leastLatency())

@@ -51,7 +51,7 @@ func (l layout) full() []int64 {
 
 // fill is this process's view of a blob that is on its way. One goroutine
 // drives it, leading the download or following another process's, and any
-// number of readers look on. It belongs to the store, and outlives them.
+// number of readers read from it. It belongs to the Filler, and outlives them.
 type fill struct {
 	layout
 	filler    *Filler

@@ -127,8 +127,8 @@ func (j *journal) setCopying(copying bool) error {
 	return j.write(atCopying, []byte{0})
 }
 
-// expose records that a client is about to see unverified bytes. It is false if
-// the one who has to answer for them, a successor or a failed hash, may have missed that.
+// expose records that a client is about to see unverified bytes. It is false if a
+// successor, or a leader whose hash has failed, may have read the flag before it was set.
 func (j *journal) expose() (bool, error) {
 	if err := j.setFlag(atExposed); err != nil {
 		return false, err
@@ -141,7 +141,7 @@ func (j *journal) beat() error {
 	return j.write(atHeartbeat, le.AppendUint64(nil, uint64(time.Now().UnixNano())))
 }
 
-// want asks the leader to fetch a chunk next. Wishes may overwrite each other,
+// want asks the leader to fetch a chunk next. Requests may overwrite each other,
 // so those who wait repeat theirs.
 func (j *journal) want(chunk int) error {
 	return j.write(atWants+4*int64(chunk%wantSlots), le.AppendUint32(nil, uint32(chunk+1)))

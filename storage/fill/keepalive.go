@@ -17,7 +17,7 @@ const (
 
 // keepAlive finds bytes to trickle to a client that waits for the hash of an untrusted
 // source. It takes them from the last source in the list, which is upstream. Only if that
-// gives none does it take them from the untrusted one. The blob's audit answers for both.
+// gives none does it take them from the untrusted one. The blob's audit checks both.
 type keepAlive struct {
 	filler *Filler
 	blob   digest.Blob

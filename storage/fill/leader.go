@@ -25,10 +25,10 @@ type leader struct {
 	journal *journal
 	file    *os.File
 
-	ctx     context.Context // ends at the first failure
-	cancel  context.CancelCauseFunc
-	own     *rangeReader // the connection that takes no place in the pool
-	holders []Source     // the untrusted sources that have the blob
+	ctx       context.Context // ends at the first failure
+	cancel    context.CancelCauseFunc
+	own       *rangeReader // the connection that takes no place in the pool
+	untrusted []Source     // those that have the blob
 
 	// What a predecessor entered in its own file is copied, not fetched.
 	predecessor *leaderFiles
@@ -100,7 +100,7 @@ func (l *leader) stepDown() {
 
 // transfer fills and hashes the data file.
 func (l *leader) transfer() error {
-	if len(l.holders) > 0 {
+	if len(l.untrusted) > 0 {
 		if err := l.inherit(); err != nil {
 			return err
 		}

@@ -23,13 +23,13 @@ type passBody struct {
 	untrusted []Source
 	verifying atomic.Bool // one of them is being hashed
 	keepAlive keepAlive
-	trickled  int64 // bytes that keepAlive has given, and that have yet to be dropped from held
+	trickled  int64 // bytes that keepAlive has given, and that have yet to be dropped from unsent
 
 	arrived chan block // closed when all is there and may be sent, or err is set
 	err     error
 
-	held     []byte // has arrived, and has not been sent
-	room     []byte // backs held
+	unsent   []byte // has arrived
+	backing  []byte // the array behind unsent
 	complete bool
 	lastSent time.Time
 }
@@ -119,7 +119,7 @@ func (b *passBody) verifyUntrusted() error {
 // beginPassing notes that more than a probe passes through. The first time, the
 // audit also takes on the header that a prefetch has kept, which clients are served.
 func (a *audit) beginPassing() error {
-	if a.touch() {
+	if a.notePassing() {
 		return nil
 	}
 	a.mark()
@@ -146,7 +146,8 @@ func (a *audit) mark() {
 	_ = s.store.MarkUnverified(a.blob.Key) // a disk that takes nothing must not stop the download
 }
 
-func (a *audit) touch() (passedBefore bool) {
+// notePassing records that more than a probe is passing through just now.
+func (a *audit) notePassing() (passedBefore bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	passedBefore, a.passed = !a.passed.IsZero(), time.Now()
@@ -157,12 +158,10 @@ func (a *audit) touch() (passedBefore bool) {
 // for, and again those that passed out of order.
 func (b *passBody) finishAudit(own *rangeReader) error {
 	a := b.audit
-	select {
-	case a.finishing <- struct{}{}:
-		defer func() { <-a.finishing }()
-	case <-own.ctx.Done():
+	if a.finishing.Acquire(own.ctx, 1) != nil {
 		return context.Cause(own.ctx)
 	}
+	defer a.finishing.Release(1)
 	if b.req.Len < b.req.Size {
 		// The client's other ranges may have come from a fill that is stuck on its disk.
 		if f := a.filler.running(a.blob); f != nil {
@@ -170,22 +169,21 @@ func (b *passBody) finishAudit(own *rangeReader) error {
 			f.leave()
 		}
 	}
-	from, failure := a.unchecked()
-	if failure != nil {
-		return failure
+	from, err := a.unchecked()
+	if err != nil {
+		return err
 	}
 	for block, err := range a.filler.blocks(own, from, a.blob.Size) {
 		if err == nil {
 			err = a.note(block.off, block.data)
 		}
 		putBuffer(block.buf)
-		if left, _ := a.unchecked(); err != nil || left == a.blob.Size {
-			failure = err
+		if err != nil {
+			return err
+		}
+		if left, _ := a.unchecked(); left == a.blob.Size {
 			break
 		}
-	}
-	if failure != nil {
-		return failure
 	}
 	return a.filler.store.CheckTaint(b.req) // earlier ranges may have had another audit
 }
@@ -198,9 +196,9 @@ func (b *passBody) receive(limit time.Duration) error {
 			b.complete = b.err == nil
 			return b.err
 		}
-		b.room = append(append(b.room[:0], b.held...), block.data...)
-		sent := min(b.trickled, int64(len(b.room)))
-		b.held, b.trickled = b.room[sent:], b.trickled-sent
+		b.backing = append(append(b.backing[:0], b.unsent...), block.data...)
+		sent := min(b.trickled, int64(len(b.backing)))
+		b.unsent, b.trickled = b.backing[sent:], b.trickled-sent
 		putBuffer(block.buf)
 	case <-time.After(limit):
 	}
@@ -209,19 +207,19 @@ func (b *passBody) receive(limit time.Duration) error {
 
 func (b *passBody) started() (bool, error) {
 	err := b.receive(startPoll)
-	return b.complete || len(b.held) > 1 && b.req.Size > ProbeSize, err
+	return b.complete || len(b.unsent) > 1 && b.req.Size > ProbeSize, err
 }
 
 func (b *passBody) Next(limit int64) (storage.Piece, error) {
 	for {
-		n := int64(len(b.held))
+		n := int64(len(b.unsent))
 		if !b.complete {
 			n = sendable(n-1, b.lastSent)
 		}
 		n = min(n, limit)
 		if n > 0 {
-			piece := storage.Piece{Bytes: b.held[:n], Len: n}
-			b.held, b.lastSent = b.held[n:], time.Now()
+			piece := storage.Piece{Bytes: b.unsent[:n], Len: n}
+			b.unsent, b.lastSent = b.unsent[n:], time.Now()
 			return piece, b.audit.expose()
 		}
 		if b.complete {
@@ -256,6 +254,6 @@ func (b *passBody) Close() {
 		putBuffer(block.buf)
 	}
 	if !b.probe {
-		b.audit.touch()
+		b.audit.notePassing()
 	}
 }

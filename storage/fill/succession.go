@@ -18,7 +18,7 @@ import (
 // completes the journal and only then looks for a successor. So of any two, at
 // least one knows of the other, however long either was frozen in between.
 
-// lead stands for a term and, if it wins, downloads the blob.
+// lead tries to create the journal of a term and, if no other process has, downloads the blob.
 func (f *fill) lead(ctx context.Context, term int) error {
 	file, err := f.filler.dir.Create(f.journalPath(term), dir.SharedMode)
 	if errors.Is(err, fs.ErrExist) {
@@ -40,7 +40,7 @@ func (f *fill) lead(ctx context.Context, term int) error {
 	defer stop()
 	defer l.measure()()
 	if l.blob.Key.Checkable() {
-		l.holders = holders(l.ctx, f.sources.untrusted())
+		l.untrusted = havingBlob(l.ctx, f.sources.untrusted())
 	}
 	if err := l.setUp(); err != nil {
 		l.removeJournal()
@@ -98,7 +98,8 @@ func (l *leader) takeOver() (exposed bool) {
 		if err == nil && previous.data != nil && st.phase != rejected && st.phase != inheriting {
 			l.journal.Lineage = previous.Lineage
 			l.hashed, l.digester = previous.loadCheckpoint(l.blob)
-			if l.file = previous.adopt(); l.file != nil {
+			l.file = previous.adopt()
+			if l.file != nil {
 				l.journal.Data, l.entered = previous.Data, entered
 				previous.close()
 			} else {
@@ -120,7 +121,7 @@ func (l *leader) takeOver() (exposed bool) {
 }
 
 func (l *leader) createData() (err error) {
-	if l.predecessor == nil && len(l.holders) == 0 {
+	if l.predecessor == nil && len(l.untrusted) == 0 {
 		if err := l.awaitSource(); err != nil {
 			return err
 		}
@@ -181,7 +182,8 @@ func (l *leader) removePredecessors() {
 	terms, _ := l.terms(l.term)
 	for i := len(terms) - 1; i >= 0 && l.isLatest(); i-- {
 		if j, err := openJournal(l.journalPath(terms[i])); err == nil {
-			if _ = j.file.Close(); j.Data != l.journal.Data {
+			_ = j.file.Close()
+			if j.Data != l.journal.Data {
 				_ = l.filler.store.Disk.Remove(l.dataPath(j.Data))
 			}
 		}

@@ -28,9 +28,9 @@ func (l *sourceList) untrusted() (all []Source) {
 	return all
 }
 
-// holders returns those of sources that have their blob. It asks them all at
+// havingBlob returns those of sources that have their blob. It asks them all at
 // once, so that several frozen ones cost no more time than one.
-func holders(ctx context.Context, sources []Source) []Source {
+func havingBlob(ctx context.Context, sources []Source) []Source {
 	found := make([]Source, len(sources))
 	var asking sync.WaitGroup
 	for i, source := range sources {
@@ -45,11 +45,11 @@ func holders(ctx context.Context, sources []Source) []Source {
 	return slices.DeleteFunc(found, func(s Source) bool { return s == nil })
 }
 
-// copyUntrusted tries to complete the data file from each holder in turn, and reports
+// copyUntrusted tries to complete the data file from each untrusted source in turn, and reports
 // whether one had the right bytes. It fails only for what would end any download.
 func (l *leader) copyUntrusted() (done bool, err error) {
 	defer l.setCopying(false)
-	for _, source := range l.holders {
+	for _, source := range l.untrusted {
 		l.setCopying(true)
 		err := l.copyFrom(source)
 		fault, isFault := errors.AsType[sourceFault](err)
@@ -181,16 +181,14 @@ func (l *leader) enterAll() error {
 
 // verifyUntrusted tries to verify the audit's blob from one of the untrusted sources.
 func (a *audit) verifyUntrusted(ctx context.Context, from Sources) error {
-	select {
-	case a.finishing <- struct{}{}:
-		defer func() { <-a.finishing }()
-	case <-ctx.Done():
+	if a.finishing.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer a.finishing.Release(1)
 	if a.isVerified() {
 		return nil
 	}
-	for _, source := range holders(ctx, from.Untrusted) {
+	for _, source := range havingBlob(ctx, from.Untrusted) {
 		list := a.filler.newSourceList(from.Name)
 		list.add(Sources{List: []Source{source}})
 		sums, err := a.sumAll(&rangeReader{ctx: ctx, list: list})
