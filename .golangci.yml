@@ -101,7 +101,7 @@ linters:
         mount:
           files: ["**/internal/mount/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, hfcache/internal/lru, hfcache/internal/stall, hfcache/internal/worker, hfcache/storage/digest, hfcache/storage/fill, hfcache/storage/hfhome]
+          allow: [$gostd, hfcache/internal/lru, hfcache/internal/retry, hfcache/internal/stall, hfcache/internal/worker, hfcache/storage/digest, hfcache/storage/fill, hfcache/storage/hfhome]
         peers:
           files: ["**/internal/peers/*.go", "!$test"]
           list-mode: strict

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"context"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"hfcache/internal/retry"
 	"hfcache/internal/worker"
 )
 
@@ -45,15 +47,14 @@ func Listen(socket, key string, cfg Config, command []string) (*Host, error) {
 	return h, nil
 }
 
+// accept goes on through a lack of descriptors, until the socket is closed.
 func (h *Host) accept() {
+	isOpen := func(err error, _ time.Duration) bool { return !errors.Is(err, net.ErrClosed) }
+	policy := retry.Policy{First: 10 * time.Millisecond, Longest: 100 * time.Millisecond, Allow: isOpen}
 	for {
-		conn, err := h.socket.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
+		conn, err := retry.Do(context.Background(), policy, h.socket.AcceptUnix)
 		if err != nil {
-			time.Sleep(100 * time.Millisecond) // descriptors may come back
-			continue
+			return
 		}
 		h.passing.Go(func() { h.pass(conn) })
 	}
