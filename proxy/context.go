@@ -30,6 +30,7 @@ var errClientLeft = &hub.Error{Status: http.StatusServiceUnavailable, Permanent:
 type requestContext struct {
 	admission *admission
 	conn      net.Conn
+	exchange  *exchange
 
 	mu      sync.Mutex
 	current context.Context         // the server's, until the watch starts
@@ -38,6 +39,7 @@ type requestContext struct {
 	over    bool
 	queued  time.Time // since when it has waited its turn, so that a retry does not start that time anew
 	waiting bool      // it counts in admission.waiting
+	unlist  func()    // set while its job's report lists it as waiting
 }
 
 var _ capacity.Waiter = (*requestContext)(nil)
@@ -110,6 +112,9 @@ func (c *requestContext) BeginWait(needless <-chan struct{}) error {
 func (c *requestContext) takePlace() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.unlist == nil && !c.over {
+		c.unlist = c.exchange.listWait()
+	}
 	if !c.waiting && !c.over {
 		c.waiting = c.admission.beginWait()
 	}
@@ -117,6 +122,16 @@ func (c *requestContext) takePlace() bool {
 		c.queued = time.Time{}
 	}
 	return c.waiting || c.over
+}
+
+// listAs has the report list the request's wait as that for a file's content.
+func (c *requestContext) listAs(w fileWait) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unlist != nil {
+		c.unlist()
+	}
+	c.unlist = w.list()
 }
 
 func (c *requestContext) endWait() {
@@ -138,6 +153,10 @@ func (c *requestContext) end() {
 
 // stopWaiting and stopWatch need c.mu.
 func (c *requestContext) stopWaiting() {
+	if c.unlist != nil {
+		c.unlist()
+		c.unlist = nil
+	}
 	if c.waiting {
 		c.waiting = false
 		c.admission.endWait()

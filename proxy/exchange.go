@@ -30,7 +30,8 @@ type exchange struct {
 	path string // escaped, without the ingress's prefix and the job scope
 	job  *job.Job
 	// counted is unset for a prefetch, which is no part of a job's usage.
-	counted bool
+	counted     bool
+	knownSender *string // see sender
 
 	about        hub.Route // what was looked up
 	broken       error     // why the body ended early, unless the client left
@@ -46,7 +47,7 @@ type exchange struct {
 // handle is where every request starts.
 func (s *Server) handle(c fiber.Ctx) error {
 	x := &exchange{Server: s, httpCall: httpCall{fiber: c, wire: c.RequestCtx(), method: c.Method()}}
-	x.context = requestContext{admission: s.admission, conn: x.wire.Conn(), current: s.ctx}
+	x.context = requestContext{admission: s.admission, conn: x.wire.Conn(), exchange: x, current: s.ctx}
 	x.ctx = &x.context
 	x.wire.Response.Header.DisableNormalizing() // every name that we set is well formed
 	handled := false

@@ -93,13 +93,13 @@ func (x *exchange) listsXet() func(catalog.File) bool {
 func (x *exchange) offerLink(f catalog.File) {
 	l, reason := x.linker()
 	if reason != "" {
-		x.usage.NotLinked(x.job, reason)
+		x.usage.NotLinked(x.job, f.Repo, reason)
 	}
 	if l == nil {
 		return
 	}
 	tally := usage.Transfer{Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Len: f.Size, Cold: true}
-	l.Offer(link.File{UsedFile: tally.File, Blob: f.Blob, ETag: f.ETag}, &linkRequest{x.Server, f, tally})
+	l.Offer(link.File{UsedFile: tally.File, Blob: f.Blob, ETag: f.ETag}, &linkRequest{x.Server, f, tally, x.fileWait(f)})
 }
 
 // noteDownload tells the job's Linker of a GET of n bytes.
@@ -114,6 +114,7 @@ type linkRequest struct {
 	*Server
 	file  catalog.File
 	tally usage.Transfer
+	wait  fileWait
 }
 
 // Fetch counts as a cold download that sends nothing. If the client downloads the file
@@ -121,14 +122,18 @@ type linkRequest struct {
 func (r *linkRequest) Fetch(ctx context.Context) error {
 	start := time.Now()
 	r.transfers.Add(1)
-	r.usage.Begin(r.tally)
+	tally, unlist := r.tally, r.wait.list()
+	r.explainMiss(&tally, r.file)
+	r.usage.Begin(tally)
 	shown := r.watch.downloads.begin(r.file, r.store.Disk.Fits)
 	err := r.cfg.Fetcher.Fetch(ctx, r.file)
 	if errors.Is(err, dir.ErrNoSpace) {
 		r.borrowBlob(ctx, r.file)
 	}
 	r.watch.downloads.end(shown)
-	r.usage.End(r.tally, 0)
+	unlist()
+	r.noteSource(tally, r.file)
+	r.usage.End(tally, 0)
 	r.usage.Request(r.tally.Job, time.Since(start))
 	r.transfers.Add(-1)
 	return err
@@ -136,4 +141,4 @@ func (r *linkRequest) Fetch(ctx context.Context) error {
 
 func (r *linkRequest) Linked(fetched bool) { r.usage.Linked(r.tally.Job, r.tally.File, fetched) }
 
-func (r *linkRequest) NotLinked(reason string) { r.usage.NotLinked(r.tally.Job, reason) }
+func (r *linkRequest) NotLinked(reason string) { r.usage.NotLinked(r.tally.Job, r.file.Repo, reason) }

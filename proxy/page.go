@@ -21,7 +21,7 @@ var (
 // and style, and turns any attempt to parse a string as HTML into an error.
 func servePage(x *exchange) error {
 	var script string
-	for _, name := range []string{"text", "chart", "overview", "details", "main"} {
+	for _, name := range []string{"text", "chart", "overview", "details", "job", "main"} {
 		source, err := pageScripts.ReadFile("page/" + name + ".js")
 		if err != nil {
 			return err

@@ -199,16 +199,6 @@ func askPeers[T any](x *exchange, path string) (answers map[string]T, silent []s
 	return answers, silent
 }
 
-// fleetReport adds what the other members did for the job to this cache's report, if it has one.
-func (x *exchange) fleetReport(own api.Report, known bool) (api.Report, bool) {
-	reports, silent := askPeers[api.Report](x, api.ReportPath)
-	if len(reports) > 0 {
-		own, known = api.MergeReports(append(slices.Collect(maps.Values(reports)), own)...), true
-	}
-	own.SilentPeers = silent
-	return own, known
-}
-
 // addPeerCopies adds what the other members hold to the listing of one repo.
 func (x *exchange) addPeerCopies(listing *api.Listing) {
 	listings, silent := askPeers[api.Listing](x, api.ReposPath+"?"+x.query())

@@ -65,7 +65,9 @@ func (r prefetchRoutes) serveSnapshot(x *exchange) error {
 	if q.Repo.ID == "" || q.Revision != "" && !hub.ValidPath(q.Revision) || q.Commit != "" && !hub.IsCommit(q.Commit) {
 		return hub.Errorf(http.StatusBadRequest, "a snapshot needs a repo, a valid revision and, if locked, a full commit hash")
 	}
+	x.about = hub.Route{Repo: q.Repo, Revision: q.Revision}
 	snapshot, err := r.catalog.Snapshot(&x.req, q)
+	x.context.endWait()
 	x.noteSnapshot(q, snapshot.Snapshot, err)
 	if err != nil {
 		return err
@@ -171,6 +173,8 @@ func (r prefetchRoutes) serveWarm(x *exchange) error {
 		}
 	}
 	r.catalog.KeepExtras(&x.req, sel)
+	x.sender() // the warming's goroutines must not read the headers
+	warming.OnFetch = func(f catalog.File) func() { return x.fileWait(f).list() }
 	out := x.stream("application/x-ndjson")
 	go streamEvents(x.ctx, warming, out, func(path string, err error) {
 		x.noteFailure(hub.Route{Op: hub.OpResolve, Repo: sel.Repo, Revision: sel.Commit, Path: path}, err)

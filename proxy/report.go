@@ -1,12 +1,17 @@
 package proxy
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
 )
+
+// addressParameter tells other members the addressSender of who has asked for a report.
+const addressParameter = "address"
 
 // serveList sends the list that would warm the cache for the job.
 func (x *exchange) serveList() error {
@@ -29,7 +34,20 @@ func (x *exchange) serveReport() error {
 func (x *exchange) jobReport() (api.Report, error) {
 	x.set("Cache-Control", "no-store")
 	x.links.Settle()
-	r, ok := x.fleetReport(x.usage.Jobs.Report(x.req.Job, x.viewer()))
+	viewer, address := x.viewer(), x.addressSender()
+	if x.fromPeer() {
+		address = string(x.wire.QueryArgs().Peek(addressParameter))
+	}
+	viewer.Senders = append(viewer.Senders, address)
+	viewer.Given = func(repo hub.Repo, commit, path string) bool {
+		return x.catalog.Given(x.req.Caller.Token, repo, commit, path)
+	}
+	r, ok := x.usage.Jobs.Report(x.req.Job, viewer)
+	others, silent := askPeers[api.Report](x, api.ReportPath+"?"+addressParameter+"="+address)
+	if len(others) > 0 {
+		r, ok = api.MergeReports(append(slices.Collect(maps.Values(others)), r)...), true
+	}
+	r.SilentPeers = silent
 	if !ok {
 		return r, hub.Errorf(http.StatusNotFound, "this cache has seen no job %q: check the id, and that the job's HF_ENDPOINT ended in %sID", x.req.Job, api.JobPrefix)
 	}

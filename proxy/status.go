@@ -34,6 +34,7 @@ func (x *exchange) serveStatus() error {
 	for _, health := range x.cfg.Hub.Health() {
 		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State, At: health.At, Cause: health.Cause})
 	}
+	status.Disk.Refetched, status.Disk.Needed = x.store.Disk.Shortage()
 	status.Alerts = alerts(status, x.watch.downloads.misfit.Load())
 	for _, m := range x.cfg.Fetcher.Mounts() {
 		if problem := m.Problem(); problem != "" {
@@ -91,6 +92,7 @@ func alerts(status api.Status, misfit *misfit) []api.Alert {
 		all = append(all, api.Alert{Title: "Files do not fit", Text: fmt.Sprintf("A file of %s passed through uncached %s.",
 			report.Size(misfit.size), report.Ago(misfit.at, status.Now)) + wayOut})
 	}
+	all = append(all, report.TooSmall(status.Disk)...)
 	if len(status.Failed) > 0 {
 		all = append(all, api.Alert{Title: "Requests have failed", Text: "This cache's latest failure was " + report.Ago(status.Failed[0].Last, status.Now) + "."})
 	}

@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/internal/job"
+	"hfcache/internal/usage"
 )
 
 // tally adds a finished request for one of the Hub's routes to the usage.
@@ -38,18 +40,41 @@ func (x *exchange) noteFailure(about hub.Route, err error) {
 	if isAbsent(e) || x.isTelemetry() {
 		return
 	}
-	failure := api.Failure{Repo: about.Repo, Revision: about.Revision, Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
-	if about.Op == hub.OpInfo {
-		failure.Revision = cmp.Or(about.Revision, hub.DefaultRevision)
-	} else if about.Op == hub.OpResolve {
-		failure.Path = about.Path
-	} else if named := hub.NamedRepos(x.path); about.Repo.ID == "" && len(named) > 0 {
-		failure.Repo = named[0]
-	} else if about.Repo.ID == "" {
-		failure.Path = redacted(x.path)
+	failure := api.Failure{Subject: x.subject(about), Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
+	if failure.Refused() {
+		// The repo may well be private, and others may share the address.
+		failure.Sender = cmp.Or(x.senders()...)
 	}
-	failure.Sender = cmp.Or(x.senders()...)
 	x.usage.Failed(x.job, failure)
+}
+
+// subject names what the request has asked for.
+func (x *exchange) subject(about hub.Route) api.Subject {
+	s := api.Subject{Repo: about.Repo, Revision: about.Revision, Sender: x.sender()}
+	if about.Op == hub.OpInfo {
+		s.Revision = cmp.Or(about.Revision, hub.DefaultRevision)
+	} else if about.Op == hub.OpResolve {
+		s.Path = about.Path
+	} else if named := hub.NamedRepos(x.path); about.Repo.ID == "" && len(named) > 0 {
+		s.Repo = named[0]
+	} else if about.Repo.ID == "" {
+		s.Path = redacted(x.path)
+	}
+	return s
+}
+
+// explainMiss adds to a job's cold transfer why the file is not cached.
+func (s *Server) explainMiss(tally *usage.Transfer, f catalog.File) {
+	if tally.Job != nil {
+		tally.File.Miss = s.catalog.WhyMissed(f)
+	}
+}
+
+// noteSource tells the job where the bytes of a cold transfer have come from.
+func (s *Server) noteSource(tally usage.Transfer, f catalog.File) {
+	// Unread leaves what the transfer has recorded of the file's use as it is.
+	tally.File.Unread, tally.File.Miss = true, api.Miss{From: s.cfg.Fetcher.MainSource(f.Blob)}
+	tally.Job.Used(tally.File)
 }
 
 // noteLookup tells the job what the catalog has found for a route.
@@ -113,12 +138,45 @@ func (x *exchange) noteSnapshot(q api.SnapshotRequest, snapshot api.Snapshot, er
 func (x *exchange) senders() (hashes []string) {
 	for _, secret := range []string{x.req.Caller.Token, x.req.Run} {
 		if secret != "" {
-			mac := hmac.New(sha256.New, x.cfg.Secret)
-			mac.Write([]byte("report\x00" + secret))
-			hashes = append(hashes, hex.EncodeToString(mac.Sum(nil)[:16]))
+			hashes = append(hashes, x.senderHash(secret))
 		}
 	}
 	return hashes
+}
+
+func (x *exchange) senderHash(secret string) string {
+	mac := hmac.New(sha256.New, x.cfg.Secret)
+	mac.Write([]byte("report\x00" + secret))
+	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// sender is to whom the names in this request may be shown: its token or, without one, its run
+// and, in a job, its address. The first call may read the request's headers.
+func (x *exchange) sender() string {
+	if x.knownSender != nil {
+		return *x.knownSender
+	}
+	sender := cmp.Or(x.senders()...)
+	if x.req.Caller.Token == "" && x.req.Job != "" {
+		sender = strings.TrimSpace(sender + " " + x.addressSender())
+	}
+	x.knownSender = &sender
+	return sender
+}
+
+// addressSender stands for the caller's address, as an ingress has passed it on. It
+// is "" for another cache, whose address is that of all its clients.
+func (x *exchange) addressSender() string {
+	if x.fromPeer() || x.req.Caller.Via != "" {
+		return ""
+	}
+	address := []string{x.req.Client}
+	for _, name := range []string{"X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
+		for _, value := range x.wire.Request.Header.PeekAll(name) {
+			address = append(address, string(value))
+		}
+	}
+	return job.ByAddress + x.senderHash(strings.Join(address, "\x00"))
 }
 
 // viewer says whose names and files the caller may be shown.

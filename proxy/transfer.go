@@ -35,11 +35,13 @@ type transfer struct {
 
 func (t *transfer) begin() {
 	t.transfers.Add(1)
+	if t.tally.Cold {
+		t.context.listAs(t.fileWait(t.file))
+		t.cold = t.watch.downloads.begin(t.file, t.store.Disk.Fits)
+		t.explainMiss(&t.tally, t.file)
+	}
 	if t.counted {
 		t.usage.Begin(t.tally)
-	}
-	if t.tally.Cold {
-		t.cold = t.watch.downloads.begin(t.file, t.store.Disk.Fits)
 	}
 }
 
@@ -50,6 +52,9 @@ func (t *transfer) end(err error) {
 	t.room.End()
 	t.transfers.Add(-1)
 	t.watch.downloads.end(t.cold)
+	if t.tally.Cold {
+		t.noteSource(t.tally, t.file)
+	}
 	if t.counted {
 		t.usage.End(t.tally, t.content)
 	}

@@ -62,7 +62,7 @@ func (f *fallback) borrow() []string {
 	}
 	j := f.usage.Jobs.Get(f.request.Job)
 	f.usage.Stale(j, api.Ref{Repo: f.ref.Repo, Revision: f.ref.Revision, Commit: found.Commit})
-	j.NotLinked(reasonBorrowed)
+	j.NotLinked(f.ref.Repo, reasonBorrowed)
 	return found.Paths
 }
 

@@ -30,7 +30,7 @@ var commonFlags = map[string][]string{
 	"serve":    {"dir", "max-size", "listen", "upstream", "source"},
 	"run":      {"link", "dir", "max-size", "from", "lock", "endpoint"},
 	"prefetch": {"from", "load-format", "dry-run", "dir", "endpoint"},
-	"report":   {"job", "endpoint", "dir", "fail-on-miss"},
+	"report":   {"job", "endpoint", "dir", "all", "fail-on-miss"},
 	"matrix":   {"benchmark-configs-dir", "runners", "models"},
 	"status":   {"endpoint", "dir"},
 	"health":   {"endpoint", "wait"},

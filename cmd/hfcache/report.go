@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -13,7 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/api"
+	"hfcache/internal/job"
 	"hfcache/internal/report"
+	"hfcache/internal/usage"
 	"hfcache/prefetch"
 )
 
@@ -25,6 +28,7 @@ type reportFlags struct {
 
 	json                 jsonFlag
 	markdown, failOnMiss bool
+	all                  bool // print long lists to their ends
 	writeList, summary   string
 	listed               *prefetch.Result // if set, all that the job may use
 }
@@ -39,45 +43,63 @@ func (f *reportFlags) register(cmd *cobra.Command) {
 }
 
 func newReportCommand() *cobra.Command {
-	var where endpointFlags
+	var where inspectFlags
 	var f reportFlags
-	var job string
+	var id string
 	cmd := &cobra.Command{
 		Use:   "report",
 		Short: "Show what the cache did for a job",
-		Long: `Show what the cache did for a job, whose HF_ENDPOINT ended in /-/jobs/ID.
+		Long: `Show what the cache did for a job, whose HF_ENDPOINT ended in /-/jobs/ID:
+what it is waiting for, what has failed, and why each file was a miss.
 
-Files of private and gated repos are named only if HF_TOKEN has access to them.`,
+A server names private and gated repos only if HF_TOKEN has access to them.
+With no server, as after a run, --dir reads the report from the cache's directory.`,
 		Example: `  hfcache report --job nightly-1234 --markdown >> "$GITHUB_STEP_SUMMARY"
   hfcache report --job nightly-1234 --write-list models.yaml --fail-on-miss`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			endpoint, err := where.running(cmd)
+			r, err := inspect(cmd, &where,
+				func(endpoint string) (api.Report, error) { return askReport(endpoint, id) },
+				func(d *directory, tracker *usage.Tracker) (api.Report, error) { return d.report(tracker, id) })
 			if err != nil {
 				return err
 			}
-			token, err := callerToken()
-			if err != nil {
-				return err
-			}
-			client, err := inJob(api.NewClient(endpoint, token), job)
-			if err != nil {
-				return err
-			}
-			if client.Job() == "" {
-				return usagef("name the job with --job ID, or with an endpoint that ends in %sID", api.JobPrefix)
-			}
-			report, err := fetchReport(client)
-			if err != nil {
-				return err
-			}
-			return f.present(cmd.OutOrStdout(), cmd.ErrOrStderr(), report)
+			return f.present(cmd.OutOrStdout(), cmd.ErrOrStderr(), r)
 		},
 	}
-	where.register(cmd, "HF_ENDPOINT, else http://"+defaultListen)
-	cmd.Flags().StringVar(&job, "job", "", "`id` of the job scope")
+	where.register(cmd)
+	cmd.Flags().StringVar(&id, "job", "", "`id` of the job scope")
+	cmd.Flags().BoolVar(&f.all, "all", false, fmt.Sprintf("print every list to its end, and not only its first %d entries", report.Listed))
 	f.register(cmd)
 	return cmd
+}
+
+func askReport(endpoint, id string) (api.Report, error) {
+	token, err := callerToken()
+	if err != nil {
+		return api.Report{}, err
+	}
+	client, err := inJob(api.NewClient(endpoint, token), id)
+	if err != nil {
+		return api.Report{}, err
+	}
+	if client.Job() == "" {
+		return api.Report{}, usagef("name the job with --job ID, or with an endpoint that ends in %sID", api.JobPrefix)
+	}
+	return fetchReport(client)
+}
+
+// report adds up what the directory's processes have stored of a job.
+func (d *directory) report(tracker *usage.Tracker, id string) (api.Report, error) {
+	listing := fmt.Sprintf("`hfcache status --dir %s` lists the jobs of the last week", d.store.Dir.Path())
+	if id == "" {
+		return api.Report{}, usagef("name the job with --job ID: %s", listing)
+	}
+	r, known := tracker.Jobs.Report(id, job.Everything)
+	if !known {
+		return r, fmt.Errorf("the directory has no report of the job %q: %s", id, listing)
+	}
+	return r, nil
 }
 
 // fetchReport takes, beside the client, all tokens that the job has had.
@@ -93,18 +115,22 @@ func fetchReport(client *api.Client, tokens ...string) (api.Report, error) {
 
 // present prints the report to out, and does what else the flags ask.
 func (f *reportFlags) present(out, warnings io.Writer, r api.Report) error {
+	listed := report.Listed
+	if f.all {
+		listed = math.MaxInt
+	}
 	var err error
 	switch {
 	case bool(f.json):
 		err = printJSON(out, r)
 	case f.markdown:
-		_, err = io.WriteString(out, report.JobMarkdown(r))
+		_, err = io.WriteString(out, report.JobMarkdown(r, listed))
 	default:
-		_, err = io.WriteString(out, report.JobText(r))
+		_, err = io.WriteString(out, report.JobText(r, listed))
 	}
 	if f.summary != "" {
 		// A job that has passed must not fail for this: in a container, the file may be another user's.
-		if err := appendToFile(f.summary, report.JobMarkdown(r)); err != nil {
+		if err := appendToFile(f.summary, report.JobMarkdown(r, report.Listed)); err != nil {
 			printWarning(warnings, fmt.Errorf("--summary: %w", err))
 		}
 	}

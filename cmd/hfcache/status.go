@@ -73,6 +73,8 @@ func (d *directory) status(tracker *usage.Tracker, search string) (api.Status, e
 		Disk:   api.Disk{Used: space.Used, Capacity: space.Capacity, Free: space.Free},
 		Alerts: []api.Alert{}, Upstreams: []api.Upstream{}, Downloads: []api.Download{}, Failed: []api.Failure{},
 	}
+	status.Disk.Refetched, status.Disk.Needed = d.store.Disk.Shortage()
+	status.Alerts = append(status.Alerts, report.TooSmall(status.Disk)...)
 	for _, minute := range status.History {
 		status.Totals = status.Totals.Plus(minute.Usage)
 	}

@@ -2,9 +2,7 @@ package api
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -25,7 +23,7 @@ type Usage struct {
 	BytesSaved          int64   `json:"bytes_saved"`   // the size of the hits
 	BytesFetched        int64   `json:"bytes_fetched"` // from upstream
 	UpstreamRequests    int64   `json:"upstream_requests"`
-	UpstreamWaitSeconds float64 `json:"upstream_wait_seconds"`
+	UpstreamWaitSeconds float64 `json:"upstream_wait_seconds"` // summed over requests, which may overlap
 	Sources             Sources `json:"sources"`
 }
 
@@ -65,7 +63,8 @@ type Report struct {
 	Started  time.Time `json:"started"`
 	LastUsed time.Time `json:"last_used"`
 	Usage
-	Missed  []UsedFile  `json:"missed"` // those of Used that have Missed set
+	Waiting []Wait      `json:"waiting"` // now, the longest first
+	Missed  []UsedFile  `json:"missed"`  // those of Used that have Missed set
 	Used    []UsedFile  `json:"used"`
 	Repos   []UsedRepo  `json:"repos"`
 	Stale   []Ref       `json:"stale"` // what the job was given without upstream's confirmation
@@ -73,7 +72,8 @@ type Report struct {
 	Failed  []Failure   `json:"failed"`
 	Queries []UsedQuery `json:"queries"`
 	// NotLinked says why files had to be downloaded although links were asked for.
-	NotLinked []string `json:"not_linked"`
+	NotLinked      []string       `json:"not_linked"`
+	NotLinkedRepos []UnlinkedRepo `json:"not_linked_repos,omitempty"`
 	// ListErrors says what `run --no-wait` could not fetch of its list. Only its own report has them.
 	ListErrors []string `json:"list_errors,omitempty"`
 	// HiddenFiles and HiddenRepos count what is left out because the caller may not read it.
@@ -99,6 +99,7 @@ type UsedFile struct {
 	Linked bool `json:"linked,omitempty"`
 	// Missed is set when any part of it was not cached.
 	Missed bool `json:"missed,omitempty"`
+	Miss   Miss `json:"miss,omitzero"`
 }
 
 // Whole reports whether the cache gave the job the whole file.
@@ -111,6 +112,7 @@ func (f *UsedFile) Join(other UsedFile) {
 	f.Unread = f.Unread && other.Unread
 	f.Linked = f.Linked || other.Linked
 	f.Missed = f.Missed || other.Missed
+	f.Miss.join(other.Miss)
 }
 
 // Ref is a branch, tag or commit as a job named it. Revision and Commit are
@@ -138,33 +140,10 @@ type UsedRepo struct {
 	Snapshot bool `json:"snapshot,omitempty"`
 }
 
-// Failure is the requests that failed for one repo in one way. The names and the
-// message are those of the latest, and are empty if the caller may not see them.
-type Failure struct {
-	Repo     hub.Repo  `json:"repo,omitzero"`
-	Revision string    `json:"revision,omitempty"`
-	Path     string    `json:"path,omitempty"` // a file of Repo; without Repo, the URL's path
-	Status   int       `json:"status"`
-	Code     string    `json:"code,omitempty"`
-	Message  string    `json:"error,omitempty"`
-	Requests int64     `json:"requests"`
-	Last     time.Time `json:"last"`
-	Job      string    `json:"job,omitempty"` // only in a Status
-	// Sender is a keyed hash of the caller's token or run. It is stored, and never sent.
-	Sender string `json:"token,omitempty"`
-}
-
-// Name is what the requests were for.
-func (f Failure) Name() string {
-	if f.Repo.ID == "" {
-		return cmp.Or(f.Path, "a repo that is not known to be public")
-	}
-	return strings.TrimSuffix(f.Repo.String()+"/"+f.Path, "/")
-}
-
-// Cause is as in "401 GatedRepo: Access to ... is restricted".
-func (f Failure) Cause() string {
-	return strings.TrimSuffix(strconv.Itoa(f.Status)+" "+cmp.Or(f.Code, http.StatusText(f.Status))+": "+f.Message, ": ")
+// UnlinkedRepo is a repo of which files were not linked, for one of the reasons in Report.NotLinked.
+type UnlinkedRepo struct {
+	Repo   hub.Repo `json:"repo"`
+	Reason string   `json:"reason"`
 }
 
 // MergeReports adds up what several processes or caches did for one job. Its
@@ -187,12 +166,18 @@ func MergeReports(reports ...Report) Report {
 		all.Failed = append(all.Failed, r.Failed...)
 		all.Queries = append(all.Queries, r.Queries...)
 		all.NotLinked = append(all.NotLinked, r.NotLinked...)
+		all.NotLinkedRepos = append(all.NotLinkedRepos, r.NotLinkedRepos...)
+		all.Waiting = append(all.Waiting, r.Waiting...)
 	}
 	all.Used = merged(all.Used, compareFiles, (*UsedFile).Join)
 	all.Locked = merged(all.Locked, func(a, b Lock) int { return compareRefs(a.Ref, b.Ref) }, nil)
 	all.NotLinked = merged(all.NotLinked, strings.Compare, nil)
-	all.Failed = MergeFailures(all.Failed)
+	all.NotLinkedRepos = merged(all.NotLinkedRepos, func(a, b UnlinkedRepo) int {
+		return cmp.Or(compareRepos(a.Repo, b.Repo), cmp.Compare(a.Reason, b.Reason))
+	}, nil)
+	all.Waiting = sortedWaits(all.Waiting)
 	all.completeRepos()
+	all.Failed = MergeFailures(all.Failed)
 	all.markIgnoredLocks()
 	all.Missed = []UsedFile{}
 	for _, f := range all.Used {
@@ -243,6 +228,11 @@ func (r *Report) completeRepos() {
 	for i := range r.Stale {
 		rename(r.Stale[i].Repo, &r.Stale[i].Revision, r.Stale[i].Commit)
 	}
+	for i, f := range r.Failed {
+		if hub.IsCommit(f.Revision) {
+			rename(f.Repo, &r.Failed[i].Revision, f.Revision)
+		}
+	}
 	for i := range r.Queries {
 		rename(r.Queries[i].Repo, &r.Queries[i].Revision, r.Queries[i].Commit)
 	}
@@ -256,22 +246,6 @@ func (r *Report) completeRepos() {
 	}
 	r.Repos = merged(r.Repos, func(a, b UsedRepo) int { return compareRefs(a.Ref, b.Ref) },
 		func(into *UsedRepo, other UsedRepo) { into.Snapshot = into.Snapshot || other.Snapshot })
-}
-
-// MergeFailures joins the failures with one repo and cause, and puts the latest first.
-func MergeFailures(failures []Failure) []Failure {
-	failures = merged(failures, func(a, b Failure) int {
-		hidden := func(f Failure) string { return strconv.FormatBool(f.Message == "") }
-		return cmp.Or(compareRepos(a.Repo, b.Repo), cmp.Compare(a.Status, b.Status), cmp.Compare(a.Code, b.Code), cmp.Compare(hidden(a), hidden(b)))
-	}, func(into *Failure, other Failure) {
-		requests := into.Requests + other.Requests
-		if other.Last.After(into.Last) {
-			*into = other
-		}
-		into.Requests = requests
-	})
-	slices.SortStableFunc(failures, func(a, b Failure) int { return b.Last.Compare(a.Last) })
-	return failures
 }
 
 // merged sorts items and keeps one of those that compare equal. join may be nil.

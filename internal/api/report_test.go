@@ -37,23 +37,27 @@ func TestMergedReportsNameEachThingOnce(t *testing.T) {
 	file := func(revision, path string, probed, unread bool) UsedFile {
 		return UsedFile{Repo: repo, Revision: revision, Commit: commit, Path: path, Probed: probed, Unread: unread}
 	}
+	failure := func(revision, path string, requests int64, last time.Time) Failure {
+		return Failure{Subject: Subject{Repo: repo, Revision: revision, Path: path}, Status: 502, Message: "down", Requests: requests, Last: last}
+	}
 	a := Report{
 		Job: "j", Started: early, LastUsed: early, Usage: Usage{Hits: 1},
 		Used:   []UsedFile{file("v1", "read", true, false), file("v1", "probed", false, true)},
 		Repos:  []UsedRepo{{Ref: Ref{repo, "v1", commit}}, {Ref: Ref{Repo: repo}}},
-		Failed: []Failure{{Repo: repo, Path: "old", Status: 502, Message: "down", Requests: 1, Last: early}},
+		Failed: []Failure{failure("v1", "old", 1, early), failure("v1", "both", 1, early)},
 	}
 	b := Report{
 		Job: "j", Started: late, LastUsed: late, Usage: Usage{Hits: 2},
 		Used:   []UsedFile{file(commit, "read", false, false), file(commit, "probed", true, false)},
 		Repos:  []UsedRepo{{Ref: Ref{repo, commit, commit}, Snapshot: true}},
-		Failed: []Failure{{Repo: repo, Path: "new", Status: 502, Message: "down", Requests: 2, Last: late}},
+		Failed: []Failure{failure(commit, "both", 2, late)},
 	}
 	want := Report{
 		Job: "j", Started: early, LastUsed: late, Usage: Usage{Hits: 3}, Missed: []UsedFile{}, Stale: []Ref{}, Locked: []Lock{}, NotLinked: []string{}, Queries: []UsedQuery{},
+		Waiting: []Wait{}, NotLinkedRepos: []UnlinkedRepo{},
 		Used:   []UsedFile{file("v1", "probed", true, false), file("v1", "read", false, false)},
 		Repos:  []UsedRepo{{Ref: Ref{repo, "v1", commit}, Files: 2, Snapshot: true}},
-		Failed: []Failure{{Repo: repo, Path: "new", Status: 502, Message: "down", Requests: 3, Last: late}},
+		Failed: []Failure{failure("v1", "both", 3, late), failure("v1", "old", 1, early)},
 	}
 	for _, got := range []Report{MergeReports(a, b), MergeReports(b, a), MergeReports(MergeReports(a), MergeReports(b))} {
 		if !reflect.DeepEqual(got, want) {

@@ -64,6 +64,10 @@ type Disk struct {
 	Capacity int64 `json:"capacity"` // the most that the limits let it use now
 	Free     int64 `json:"free"`
 	Stalled  bool  `json:"stalled"` // writes hang
+	// Refetched were evicted and fetched again within a day, and a --max-size of about Needed
+	// would have avoided that. Both are set only while the cache is too small.
+	Refetched int64 `json:"refetched,omitempty"`
+	Needed    int64 `json:"needed,omitempty"`
 }
 
 // Upstream is the health of one upstream.
@@ -90,6 +94,7 @@ type Download struct {
 type JobSummary struct {
 	Job      string    `json:"job"`
 	LastUsed time.Time `json:"last_used"`
+	Waiting  int       `json:"waiting"` // the length of Report.Waiting
 	Usage
 }
 

@@ -57,11 +57,12 @@ func (r Report) withReposOf(other Report) Report {
 		return added[repo.Key()]
 	}
 	more := Report{
-		Used:    filter(other.Used, func(f UsedFile) bool { return isNew(f.Repo) }),
-		Repos:   filter(other.Repos, func(used UsedRepo) bool { return isNew(used.Repo) }),
-		Stale:   filter(other.Stale, func(ref Ref) bool { return isNew(ref.Repo) }),
-		Locked:  filter(other.Locked, func(lock Lock) bool { return isNew(lock.Repo) }),
-		Queries: filter(other.Queries, func(q UsedQuery) bool { return isNew(q.Repo) }),
+		Used:           filter(other.Used, func(f UsedFile) bool { return isNew(f.Repo) }),
+		Repos:          filter(other.Repos, func(used UsedRepo) bool { return isNew(used.Repo) }),
+		Stale:          filter(other.Stale, func(ref Ref) bool { return isNew(ref.Repo) }),
+		Locked:         filter(other.Locked, func(lock Lock) bool { return isNew(lock.Repo) }),
+		NotLinkedRepos: filter(other.NotLinkedRepos, func(u UnlinkedRepo) bool { return isNew(u.Repo) }),
+		Queries:        filter(other.Queries, func(q UsedQuery) bool { return isNew(q.Repo) }),
 	}
 	all := MergeReports(r, more)
 	all.HiddenFiles, all.HiddenRepos = max(r.HiddenFiles-len(more.Used), 0), max(r.HiddenRepos-len(added), 0)

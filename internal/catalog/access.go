@@ -48,6 +48,15 @@ func (c *Catalog) Permit(req *Request, candidates []hub.Repo) error {
 // is known to be public, or to be open to that caller. It does not ask upstream.
 func (c *Catalog) Visible(token string, repo hub.Repo) bool { return c.gate.Visible(token, repo) }
 
+// Given reports whether upstream has given a token one file of a commit, or with no path the
+// commit's info or listing. That is all that a mirror without auth-check shows. It does not ask upstream.
+func (c *Catalog) Given(token string, repo hub.Repo, commit, path string) bool {
+	if path == "" {
+		return c.gate.Given(token, repo, commit, access.Info) || c.gate.Given(token, repo, commit, access.Listing)
+	}
+	return c.gate.Given(token, repo, commit, path)
+}
+
 // Restricted reports whether a repo is known to be private or gated. It does not ask upstream.
 func (c *Catalog) Restricted(repo hub.Repo) bool {
 	return c.gate.Known(repo) && !c.gate.Visible("", repo)

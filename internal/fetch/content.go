@@ -44,19 +44,20 @@ func (c *Fetcher) sources(f catalog.File) fill.Sources {
 	c.fetches.Add(1)
 	sources := fill.Sources{Name: f.Name, Caller: f.Caller.Token + " " + f.For.View + " " + f.String(), Stored: func() { c.upload(f.Blob) }}
 	total, job := &c.hub.Total, cmp.Or(f.Caller.Meter, new(hub.Meter))
-	sources.Measure = measureFill(total, job)
+	sources.Measure = c.measureFill(f.Blob, total, job)
+	meter := c.arrivalOf(f.Blob).meter
 	for _, m := range c.mountsFor(f) {
-		sources.Untrusted = append(sources.Untrusted, meter(m.Source(OnMount(f)), &total.Mount, &job.Mount))
+		sources.Untrusted = append(sources.Untrusted, meter("mount", m.Source(OnMount(f)), &total.Mount, &job.Mount))
 	}
 	if c.cfg.Peers != nil {
 		fleet := c.cfg.Peers.Source(f.Blob)
-		sources.List = append(sources.List, meter(fleet, &total.Peer, &job.Peer))
+		sources.List = append(sources.List, meter("peer", fleet, &total.Peer, &job.Peer))
 	}
 	if c.cfg.Bucket != nil {
 		shared := &bucketSource{bucket: c.cfg.Bucket, blob: f.Blob}
-		sources.List = append(sources.List, meter(shared, &total.Bucket, &job.Bucket))
+		sources.List = append(sources.List, meter("bucket", shared, &total.Bucket, &job.Bucket))
 	}
-	sources.List = append(sources.List, meter(upstreamSource{c, f}, &total.Upstream, &job.Upstream))
+	sources.List = append(sources.List, meter("upstream", upstreamSource{c, f}, &total.Upstream, &job.Upstream))
 	return sources
 }
 

@@ -17,6 +17,7 @@ import (
 	"hfcache/internal/peers"
 	"hfcache/storage"
 	"hfcache/storage/bucket"
+	"hfcache/storage/digest"
 	"hfcache/storage/fill"
 )
 
@@ -43,6 +44,7 @@ type Fetcher struct {
 
 	runs         *lru.Map[catalog.Name, *run] // by commit
 	usualCaches  *lru.Map[catalog.LinkedJob, *mount.Mount]
+	arrivals     *lru.Map[digest.Key, *arrival]
 	fetches      atomic.Int64
 	small, large chan struct{} // places for prefetches' files; see warmFiles
 	unverifiable sync.Once
@@ -58,5 +60,6 @@ func New(cfg Config) *Fetcher {
 		large: make(chan struct{}, warmFiles),
 
 		usualCaches: lru.New[catalog.LinkedJob, *mount.Mount](maxUsualCaches),
+		arrivals:    lru.New[digest.Key, *arrival](maxArrivals),
 	}
 }

@@ -60,6 +60,9 @@ func (c *Fetcher) Plan(req *catalog.Request, q api.PlanRequest) (api.Plan, error
 
 // Warming is a selection that the caller may have cached.
 type Warming struct {
+	// OnFetch, if set, is called when a file that is not cached has its turn, and its result when that is over.
+	OnFetch func(catalog.File) (end func())
+
 	fetcher   *Fetcher
 	selection api.Selection
 	files     []catalog.File
@@ -142,6 +145,9 @@ func (w *Warming) urgency() fill.Urgency {
 func (w *Warming) runOne(ctx context.Context, i int, tell func(api.WarmEvent, error)) {
 	c, f := w.fetcher, w.files[i]
 	event := api.WarmEvent{Path: f.Path, Done: true}
+	if w.OnFetch != nil && !c.store.Has(f.Blob) {
+		defer w.OnFetch(f)()
+	}
 	var err error
 	if headerOnly(w.selection, i, f) {
 		event.Hit, err = c.keepHeader(ctx, f)

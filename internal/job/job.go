@@ -37,17 +37,27 @@ type Job struct {
 	jobs      *Jobs
 	transfers atomic.Int64 // running
 	saveMu    sync.Mutex   // keeps an older report from replacing a newer
+	again     *time.Timer  // see saveAgain
 
 	mu     sync.Mutex
-	report api.Report      // without what Meter has counted
-	files  map[fileKey]int // positions in report.Used
-	repos  map[api.Ref]int // positions in report.Repos
-	weight int             // as last told to jobs.recent
-	timer  *time.Timer     // set while a save is due
+	report api.Report          // without what Meter has counted
+	files  map[fileKey]int     // positions in report.Used
+	repos  map[api.Ref]int     // positions in report.Repos
+	failed map[api.Failure]int // positions in report.Failed, by Kind
+	waits  map[api.Wait]*wait
+	weight int         // as last told to jobs.recent
+	timer  *time.Timer // set while a save is due
 }
 
 func newJob(jobs *Jobs, report api.Report) *Job {
-	j := &Job{id: report.Job, jobs: jobs, report: report, files: map[fileKey]int{}, repos: map[api.Ref]int{}}
+	report.Waiting = nil // they have ended with the process that stored them
+	j := &Job{
+		id: report.Job, jobs: jobs, report: report,
+		files: map[fileKey]int{}, repos: map[api.Ref]int{}, failed: map[api.Failure]int{}, waits: map[api.Wait]*wait{},
+	}
+	for i, f := range report.Failed {
+		j.failed[f.Kind()] = i
+	}
 	for i, f := range report.Used {
 		j.files[keyOf(f)] = i
 	}
@@ -77,6 +87,11 @@ func (j *Job) record(edit func(*api.Report)) {
 	if j.weight != weightOf(&j.report) {
 		j.keepInMemory()
 	}
+	j.saveSoon()
+}
+
+// saveSoon needs j.mu.
+func (j *Job) saveSoon() {
 	if j.timer == nil {
 		j.timer = time.AfterFunc(saveAfter+time.Duration(len(j.files))*savePerFile, j.save)
 	}
@@ -150,14 +165,28 @@ func (j *Job) Locked(ref api.Ref) {
 
 // Failed notes a request that the cache could not supply.
 func (j *Job) Failed(f api.Failure) {
-	j.record(func(r *api.Report) { r.Truncated = AddFailure(&r.Failed, f) || r.Truncated })
+	j.record(func(r *api.Report) {
+		i, known := j.failed[f.Kind()]
+		switch {
+		case known:
+			r.Failed[i].Join(f)
+		case len(r.Failed) < maxFiles:
+			j.failed[f.Kind()] = len(r.Failed)
+			r.Failed = append(r.Failed, f)
+		default:
+			r.Truncated = true
+		}
+	})
 }
 
-// NotLinked notes why a file could not be linked. Anyone may read the reason, so it names no repo or file.
-func (j *Job) NotLinked(reason string) {
+// NotLinked notes why a file of a repo could not be linked. Anyone may read the reason, so it names no repo or file.
+func (j *Job) NotLinked(repo hub.Repo, reason string) {
 	j.record(func(r *api.Report) {
 		if len(r.NotLinked) < maxLinkReasons {
 			addOnce(r, &r.NotLinked, reason)
+		}
+		if slices.Contains(r.NotLinked, reason) {
+			addOnce(r, &r.NotLinkedRepos, api.UnlinkedRepo{Repo: repo, Reason: reason})
 		}
 	})
 }
@@ -175,17 +204,23 @@ func addOnce[T comparable](r *api.Report, list *[]T, item T) {
 
 func (j *Job) summary() api.JobSummary {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	return api.JobSummary{Job: j.id, LastUsed: j.report.LastUsed, Usage: j.report.Plus(api.Metered(&j.Meter))}
+	r := api.Report{Job: j.id, LastUsed: j.report.LastUsed, Usage: j.report.Usage}
+	j.mu.Unlock()
+	j.addRunning(&r)
+	return summaryOf(r)
+}
+
+func summaryOf(r api.Report) api.JobSummary {
+	return api.JobSummary{Job: r.Job, LastUsed: r.LastUsed, Usage: r.Usage, Waiting: len(r.Waiting)}
 }
 
 // snapshot returns a copy of the report that later records do not change.
 func (j *Job) snapshot() api.Report {
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	r := j.report
-	r.Usage = r.Plus(api.Metered(&j.Meter))
 	// The other lists only grow.
 	r.Used, r.Repos, r.Failed = slices.Clone(r.Used), slices.Clone(r.Repos), slices.Clone(r.Failed)
+	j.mu.Unlock()
+	j.addRunning(&r)
 	return r
 }

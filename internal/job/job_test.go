@@ -184,17 +184,19 @@ func TestAReportIncludesWhatAnEarlierReleaseSaved(t *testing.T) {
 func TestAFailureNamesItsRepoOnlyToReadersAndItsSender(t *testing.T) {
 	secret := hub.Repo{Kind: hub.Model, ID: "org/secret"}
 	viewer := Viewer{Senders: []string{"me", ""}, Visible: func(repo hub.Repo) bool { return repo == model }}
-	for failure, named := range map[api.Failure]bool{
-		{Repo: model}:                               true,
-		{Repo: model, Sender: "other"}:              true,
-		{Repo: secret, Sender: "me"}:                true,
-		{Path: "/api/whoami-v2"}:                    true,
-		{Repo: secret}:                              false,
-		{Repo: secret, Code: hub.CodeGatedRepo}:     false,
-		{Repo: secret, Sender: "other"}:             false,
-		{Path: "/api/collections", Sender: "other"}: false,
+	for subject, named := range map[api.Subject]bool{
+		{Repo: model}:                                         true,
+		{Repo: model, Sender: "other"}:                        true,
+		{Repo: secret, Sender: "me"}:                          true,
+		{Path: "/api/whoami-v2"}:                              true,
+		{Repo: secret}:                                        false,
+		{Repo: secret, Sender: "other me"}:                    true,
+		{Path: "/api/whoami-v2", Sender: ByAddress + "other"}: true,
+		{Repo: secret, Sender: ByAddress + "other"}:           false,
+		{Repo: secret, Sender: "other"}:                       false,
+		{Path: "/api/collections", Sender: "other"}:           false,
 	} {
-		failure.Message = "why"
+		failure := api.Failure{Subject: subject, Code: hub.CodeGatedRepo, Message: "why"}
 		shown := viewer.Failures([]api.Failure{failure})[0]
 		if named != (shown.Message != "") || !named && shown != (api.Failure{Code: failure.Code}) || shown.Sender != "" {
 			t.Errorf("%+v is shown as %+v", failure, shown)

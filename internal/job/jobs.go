@@ -107,7 +107,7 @@ func (js *Jobs) sweep() {
 }
 
 func weightOf(r *api.Report) int {
-	return jobWeight + len(r.Used) + len(r.Repos) + len(r.Stale) + len(r.Locked) + len(r.Failed) + len(r.Queries)
+	return jobWeight + len(r.Used) + len(r.Repos) + len(r.Stale) + len(r.Locked) + len(r.Failed) + len(r.Queries) + len(r.NotLinkedRepos)
 }
 
 // keepInMemory needs j.mu.
@@ -129,7 +129,11 @@ func (js *Jobs) Report(id string, v Viewer) (report api.Report, known bool) {
 		if entry.Key != reportPrefix+id {
 			continue
 		}
-		if part, ok := decode(entry.Value); ok {
+		part, ok := decode(entry.Value)
+		if time.Since(part.LastUsed) > waitsLast {
+			part.Waiting = nil
+		}
+		if ok {
 			parts = append(parts, v.report(part))
 		}
 	}
@@ -140,6 +144,7 @@ func (js *Jobs) Report(id string, v Viewer) (report api.Report, known bool) {
 func (js *Jobs) Summaries() []api.JobSummary {
 	byID := map[string]api.JobSummary{}
 	for _, summary := range js.ownSummaries() {
+		summary.Waiting = 0 // a job that waits here is in memory
 		byID[summary.Job] = summary
 	}
 	for _, j := range js.recent.Values() {
@@ -148,6 +153,9 @@ func (js *Jobs) Summaries() []api.JobSummary {
 	for _, summary := range js.otherSummaries() {
 		sum := byID[summary.Job]
 		sum.Job, sum.Usage = summary.Job, sum.Plus(summary.Usage)
+		if time.Since(summary.LastUsed) <= waitsLast {
+			sum.Waiting += summary.Waiting
+		}
 		if summary.LastUsed.After(sum.LastUsed) {
 			sum.LastUsed = summary.LastUsed
 		}

@@ -56,18 +56,33 @@ func (j *Job) save() {
 		return
 	}
 	r := j.snapshot()
+	summary, _ := json.Marshal(summaryOf(r)) // plain data
+	if len(r.Waiting) > 0 {
+		j.saveAgain()
+	}
 	data := j.jobs.encode(r)
 	for len(data) > index.MaxValue {
 		r.Used, r.Truncated = firstHalf(r.Used), true
 		if len(r.Used) == 0 {
 			r.Repos, r.Stale, r.Queries, r.Locked = firstHalf(r.Repos), firstHalf(r.Stale), firstHalf(r.Queries), firstHalf(r.Locked)
-			r.Failed = r.Failed[(len(r.Failed)+1)/2:] // the latest
+			r.Failed, r.Waiting, r.NotLinkedRepos = firstHalf(r.Failed), firstHalf(r.Waiting), firstHalf(r.NotLinkedRepos)
 		}
 		data = j.jobs.encode(r)
 	}
-	summary, _ := json.Marshal(api.JobSummary{Job: r.Job, LastUsed: r.LastUsed, Usage: r.Usage}) // plain data
 	j.jobs.index.Put(reportPrefix+r.Job, data, reportLife)
 	j.jobs.index.Put(summaryPrefix+r.Job, summary, reportLife)
+}
+
+// saveAgain has a report with waits saved again, although nothing may be recorded meanwhile. It needs j.saveMu.
+func (j *Job) saveAgain() {
+	if j.again != nil {
+		j.again.Stop()
+	}
+	j.again = time.AfterFunc(saveWaitsEvery, func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.saveSoon()
+	})
 }
 
 func firstHalf[T any](list []T) []T { return list[:len(list)/2] }

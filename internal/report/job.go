@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,8 +10,8 @@ import (
 	"hfcache/internal/hub"
 )
 
-// listed is how many of each list text and Markdown name. JSON has all.
-const listed = 50
+// Listed is how many of each list text and Markdown name unless all are asked for. JSON has all.
+const Listed = 50
 
 // figures leaves out those that most jobs have at zero.
 func figures(u api.Usage) Table {
@@ -33,12 +34,21 @@ func figures(u api.Usage) Table {
 	}
 	add(Limit(u.Sources) != "", "limited by", Limit(u.Sources))
 	add(true, "upstream requests", fmt.Sprint(u.UpstreamRequests))
-	add(true, "waited on upstream", fmt.Sprintf("%.1f s", u.UpstreamWaitSeconds))
+	add(true, "waited on upstream", fmt.Sprintf("%.1f s, summed over requests", u.UpstreamWaitSeconds))
 	return t
 }
 
-func writeFigures(out *strings.Builder, u api.Usage) {
-	figures := figures(u)
+// jobFigures puts the job's time on the clock beside the sum of its waits.
+func jobFigures(r api.Report) Table {
+	t := figures(r.Usage)
+	clock := fmt.Sprintf("%.1f s, from the first request to the last", r.LastUsed.Sub(r.Started).Seconds())
+	t.Columns, t.Rows[0], t.Figures = append(t.Columns, "time on the clock"), append(t.Rows[0], clock), t.Figures+1
+	return t
+}
+
+func writeFigures(out *strings.Builder, u api.Usage) { writeColumns(out, figures(u)) }
+
+func writeColumns(out *strings.Builder, figures Table) {
 	for i, name := range figures.Columns {
 		fmt.Fprintf(out, "  %-19s %s\n", name, figures.Rows[0][i])
 	}
@@ -47,28 +57,23 @@ func writeFigures(out *strings.Builder, u api.Usage) {
 // leftOut says what a report does not name, or "".
 func leftOut(r api.Report) string {
 	var hidden string
-	if r.HiddenFiles > 0 {
+	switch {
+	case r.HiddenFiles > 0:
 		hidden = Count(r.HiddenFiles, "file", "files") + " of private or gated repos"
-	} else if r.HiddenRepos > 0 {
+	case r.HiddenRepos > 0:
 		hidden = Count(r.HiddenRepos, "private or gated repo", "private or gated repos")
-	}
-	for _, f := range r.Failed {
-		if hidden == "" && f.Message == "" {
-			hidden = "The names of what failed are"
-		}
+	case slices.ContainsFunc(r.Failed, api.Failure.Hidden), slices.ContainsFunc(r.Waiting, api.Wait.Hidden):
+		hidden = "Some names are"
 	}
 	var gaps []string
 	if hidden != "" {
-		gaps = append(gaps, hidden+" not shown: set HF_TOKEN to the job's token.")
-	}
-	if slices.ContainsFunc(r.Failed, func(f api.Failure) bool { return f.Message == "" }) {
-		gaps = append(gaps, "Of a job without a token, hfcache run and the cache's log name what failed.")
+		gaps = append(gaps, hidden+" not shown: set HF_TOKEN to the job's token, or run `hfcache report --dir` on the cache's host.")
 	}
 	if r.Truncated {
 		gaps = append(gaps, "The job used more files than a report lists.")
 	}
 	if len(r.SilentPeers) > 0 {
-		gaps = append(gaps, PlainText("What these peers did is missing, since they gave no answer: "+strings.Join(First(r.SilentPeers, listed), ", ")+"."))
+		gaps = append(gaps, PlainText("What these peers did is missing, since they gave no answer: "+strings.Join(First(r.SilentPeers, Listed), ", ")+"."))
 	}
 	return strings.Join(gaps, " ")
 }
@@ -95,8 +100,24 @@ func lockText(lock api.Lock) string {
 	return text
 }
 
+func unlinkedText(r api.Report, reason string, listed int) string {
+	var repos []string
+	for _, unlinked := range r.NotLinkedRepos {
+		if unlinked.Reason == reason {
+			repos = append(repos, unlinked.Repo.String())
+		}
+	}
+	if len(repos) > listed {
+		repos = append(repos[:listed], fmt.Sprint(len(repos)-listed, " more"))
+	}
+	if len(repos) == 0 {
+		return "not linked: " + reason
+	}
+	return "not linked: " + strings.Join(repos, ", ") + ": " + reason
+}
+
 // remarks are the lines that follow the failures and misses, and how many were left out.
-func remarks(r api.Report) (lines []string, more int) {
+func remarks(r api.Report, listed int) (lines []string, more int) {
 	var unfetched, locked, stale, metadata, unlinked []string
 	for _, text := range r.ListErrors {
 		unfetched = append(unfetched, "not fetched: "+text)
@@ -113,7 +134,7 @@ func remarks(r api.Report) (lines []string, more int) {
 		}
 	}
 	for _, reason := range r.NotLinked {
-		unlinked = append(unlinked, "not linked: "+reason)
+		unlinked = append(unlinked, unlinkedText(r, reason, listed))
 	}
 	for _, list := range [][]string{unfetched, locked, stale, unlinked, metadata} {
 		lines, more = append(lines, First(list, listed)...), more+max(0, len(list)-listed)
@@ -122,9 +143,12 @@ func remarks(r api.Report) (lines []string, more int) {
 }
 
 // closing says what has been left out.
-func closing(r api.Report, more int) string {
-	if more += max(0, len(r.Missed)-listed) + max(0, len(r.Failed)-listed); more > 0 {
-		return strings.TrimSpace(fmt.Sprintf("And %d more: see --json. %s", more, leftOut(r)))
+func closing(r api.Report, listed, more int) string {
+	for _, length := range []int{len(r.Waiting), len(r.Failed), len(r.Missed)} {
+		more += max(0, length-listed)
+	}
+	if more > 0 {
+		return strings.TrimSpace(fmt.Sprintf("And %d more: see `hfcache report --all`, or --json. %s", more, leftOut(r)))
 	}
 	return leftOut(r)
 }
@@ -133,19 +157,53 @@ func failureText(f api.Failure) string {
 	return PlainText(fmt.Sprintf("failed %s (%s): %s", f.Name(), Count(f.Requests, "request", "requests"), f.Cause()))
 }
 
-// JobText is a job's report for a terminal or a log.
-func JobText(r api.Report) string {
+// waitText is as in "15.0s on upstream, 1.0 MiB of 8.0 MiB".
+func waitText(w api.Wait) string {
+	text := Seconds(w.Seconds) + " on " + sourceName(w.Source)
+	if w.Size > 0 {
+		text += ", " + Size(w.Bytes) + " of " + Size(w.Size)
+	} else {
+		text += ", no answer yet"
+	}
+	if w.Prefetch {
+		text += ", by its prefetch"
+	}
+	return text
+}
+
+// missText is as in "never seen before, from a peer".
+func missText(m api.Miss) string {
+	at := m.At.UTC().Format("2006-01-02 15:04:05 UTC")
+	text := map[string]string{
+		api.MissNeverSeen: "never seen before",
+		api.MissNewCommit: "a new commit, changed from " + shortCommit(m.Had),
+		api.MissEvicted:   "evicted at " + at,
+		api.MissRemoved:   "removed at " + at,
+		api.MissNoRoom:    "it does not fit in the cache",
+	}[m.Reason]
+	text = cmp.Or(text, "reason not recorded")
+	if m.From != "" {
+		text += "; from " + sourceName(m.From)
+	}
+	return text
+}
+
+// JobText is a job's report for a terminal or a log, with up to listed entries of each list.
+func JobText(r api.Report, listed int) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "hfcache: job %s\n", PlainText(r.Job))
-	writeFigures(&out, r.Usage)
+	writeColumns(&out, jobFigures(r))
+	for _, w := range First(r.Waiting, listed) {
+		fmt.Fprintf(&out, "  %s\n", PlainText("waiting for "+w.Name()+": "+waitText(w)))
+	}
 	for _, f := range First(r.Failed, listed) {
 		fmt.Fprintf(&out, "  %s\n", failureText(f))
 	}
 	for _, f := range First(r.Missed, listed) {
-		fmt.Fprintf(&out, "  missed %s (%s)\n", PlainText(f.Repo.String()+"/"+f.Path), Size(f.Size))
+		fmt.Fprintf(&out, "  %s\n", PlainText(fmt.Sprintf("missed %s/%s (%s): %s", f.Repo, f.Path, Size(f.Size), missText(f.Miss))))
 	}
-	lines, more := remarks(r)
-	for _, line := range append(lines, closing(r, more)) {
+	lines, more := remarks(r, listed)
+	for _, line := range append(lines, closing(r, listed, more)) {
 		if line != "" {
 			fmt.Fprintf(&out, "  %s\n", PlainText(line))
 		}
@@ -153,20 +211,25 @@ func JobText(r api.Report) string {
 	return out.String()
 }
 
-// JobMarkdown is a job's report for a step summary or an annotation.
-func JobMarkdown(r api.Report) string {
+// JobMarkdown is JobText for a step summary or an annotation.
+func JobMarkdown(r api.Report, listed int) string {
+	waiting := Table{Columns: []string{"waiting for", "so far"}}
+	for _, w := range First(r.Waiting, listed) {
+		waiting.Add(w.Name(), waitText(w))
+	}
 	failed := Table{Columns: []string{"failed", "cause", "requests"}, Figures: 1}
 	for _, f := range First(r.Failed, listed) {
 		failed.Add(f.Name(), f.Cause(), fmt.Sprint(f.Requests))
 	}
-	missed := Table{Columns: []string{"missed in", "file", "size"}, Figures: 1}
+	missed := Table{Columns: []string{"missed in", "file", "why", "size"}, Figures: 1}
 	for _, f := range First(r.Missed, listed) {
-		missed.Add(f.Repo.String(), f.Path, Size(f.Size))
+		missed.Add(f.Repo.String(), f.Path, missText(f.Miss), Size(f.Size))
 	}
 	var bullets strings.Builder
-	lines, more := remarks(r)
+	lines, more := remarks(r, listed)
 	for _, line := range lines {
 		fmt.Fprintf(&bullets, "- %s\n", ClippedMarkdown(line))
 	}
-	return blocks("### hfcache: job "+markdownText(r.Job), figures(r.Usage).Markdown(), failed.Markdown(), missed.Markdown(), bullets.String(), closing(r, more))
+	return blocks("### hfcache: job "+markdownText(r.Job), jobFigures(r).Markdown(), waiting.Markdown(), failed.Markdown(), missed.Markdown(),
+		bullets.String(), closing(r, listed, more))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -52,7 +51,13 @@ func List(r api.Report, own OwnCopies) (list string, doubts []string) {
 	for _, doubt := range doubts {
 		fmt.Fprintf(&out, "# %s\n", doubt)
 	}
-	if out.WriteString("repos:"); len(entries) == 0 {
+	for _, f := range r.Failed {
+		if !canBeListed(f) && !f.Hidden() {
+			fmt.Fprintf(&out, "# Left out, since a prefetch cannot get it either: %s\n", PlainText(f.Name()+": "+f.Cause()))
+		}
+	}
+	out.WriteString("repos:")
+	if len(entries) == 0 {
 		out.WriteString(" []")
 	}
 	out.WriteString("\n")
@@ -115,17 +120,20 @@ func entriesOf(r api.Report, own OwnCopies) (entries map[api.Ref]*entry, unseen 
 		}
 	}
 	for _, f := range r.Failed {
-		// What upstream has refused, it would refuse a prefetch too.
-		if f.Repo.ID == "" || f.Revision == "" || f.Status < http.StatusTooManyRequests {
+		if !canBeListed(f) {
 			continue
 		}
 		e := entryOf(f.Repo, f.Revision, "")
-		if e.doubt = "A request failed, so what the job would have asked for next is not known."; f.Path != "" {
+		e.doubt = "A request failed, so what the job would have asked for next is not known."
+		if f.Path != "" {
 			e.add(f.Path, false)
 		}
 	}
 	return entries, unseen
 }
+
+// canBeListed is false for what upstream has refused, since it would refuse a prefetch too.
+func canBeListed(f api.Failure) bool { return f.Repo.ID != "" && f.Revision != "" && !f.Refused() }
 
 // write relies on every escape that %q writes for valid UTF-8 meaning the same in YAML.
 func (e *entry) write(out *strings.Builder, ref api.Ref) {

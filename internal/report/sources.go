@@ -24,6 +24,13 @@ func Limit(s api.Sources) string {
 	if limit.Cause == "" {
 		return ""
 	}
-	names := map[string]string{"mount": "the mount", "peer": "a peer", "bucket": "the bucket", "disk": "the disk"}
-	return cmp.Or(names[limit.Cause], limit.Cause) + ", at " + Size(limit.BytesPerSecond) + "/s"
+	return sourceName(limit.Cause) + ", at " + Size(limit.BytesPerSecond) + "/s"
+}
+
+// sourceName puts a source, or what has limited a job, into words.
+func sourceName(name string) string {
+	names := map[string]string{
+		"mount": "the mount", "peer": "a peer", "bucket": "the bucket", "disk": "the disk", api.SourceCache: "the cache or another process on its directory",
+	}
+	return cmp.Or(names[name], name)
 }

@@ -57,13 +57,23 @@ func StatusText(s api.Status, rows int) string {
 	for _, r := range s.Repos {
 		repos.Add(repoName(r.Commit), shortCommit(r.Commit.Commit), state(r.Commit, s.Now), files(r.Commit), Size(r.Bytes), Size(r.AllBytes), Ago(r.LastUsed, s.Now))
 	}
-	jobs := Table{Columns: []string{"job", "hits", "misses", "failed", "served", "linked", "waited", "last used"}}
+	jobs := Table{Columns: []string{"job", "hits", "misses", "failed", "waiting", "served", "linked", "waited, sum", "last used"}}
 	for _, j := range s.Jobs {
-		jobs.Add(j.Job, fmt.Sprint(j.Hits), fmt.Sprint(j.Misses), fmt.Sprint(j.Failures), Size(j.BytesServed), Size(j.BytesLinked),
+		jobs.Add(j.Job, fmt.Sprint(j.Hits), fmt.Sprint(j.Misses), fmt.Sprint(j.Failures), fmt.Sprint(j.Waiting), Size(j.BytesServed), Size(j.BytesLinked),
 			Seconds(j.UpstreamWaitSeconds), Ago(j.LastUsed, s.Now))
 	}
 	return blocks(head.String(), upstreams.Text(), firstRows(failed, rows, 0), firstRows(downloads, rows, 0),
 		firstRows(repos, rows, s.ReposFound)+hiddenRepos(s.HiddenRepos, s.UnconfirmedRepos), firstRows(jobs, rows, s.JobsFound))
+}
+
+// TooSmall returns the alert for a cache that is too small for what its jobs use, or none.
+func TooSmall(disk api.Disk) []api.Alert {
+	if disk.Needed == 0 {
+		return nil
+	}
+	return []api.Alert{{Title: "The cache is too small", Text: fmt.Sprintf(
+		"In the last day it has evicted %s that jobs then needed again. About %s would do, where it may use %s: raise --max-size, or free the volume.",
+		Size(disk.Refetched), Size(disk.Needed), Size(disk.Capacity))}}
 }
 
 func downloadCells(d api.Download) []string {

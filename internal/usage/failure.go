@@ -8,8 +8,11 @@ import (
 	"hfcache/internal/job"
 )
 
-// recentFor is how long a failure shows on the status page.
-const recentFor = time.Hour
+// A failure shows on the status page for recentFor, while it is among the latest maxRecent.
+const (
+	recentFor = time.Hour
+	maxRecent = 500
+)
 
 // Failed counts a request for something that the cache could not supply. j may be nil.
 func (t *Tracker) Failed(j *job.Job, f api.Failure) {
@@ -20,7 +23,13 @@ func (t *Tracker) Failed(j *job.Job, f api.Failure) {
 	t.failedMu.Lock()
 	defer t.failedMu.Unlock()
 	t.forgetOldFailures()
-	job.AddFailure(&t.failed, f)
+	if i := slices.IndexFunc(t.failed, func(old api.Failure) bool { return old.Kind() == f.Kind() }); i >= 0 {
+		f.Requests += t.failed[i].Requests
+		t.failed = slices.Delete(t.failed, i, i+1)
+	} else if len(t.failed) == maxRecent {
+		t.failed = slices.Delete(t.failed, 0, 1)
+	}
+	t.failed = append(t.failed, f)
 }
 
 // forgetOldFailures needs t.failedMu.

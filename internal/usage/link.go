@@ -2,6 +2,7 @@ package usage
 
 import (
 	"hfcache/internal/api"
+	"hfcache/internal/hub"
 	"hfcache/internal/job"
 )
 
@@ -21,7 +22,7 @@ func (t *Tracker) Linked(j *job.Job, f api.UsedFile, missed bool) {
 }
 
 // NotLinked counts a file that could not be linked, and tells the job's report why. j may be nil.
-func (t *Tracker) NotLinked(j *job.Job, reason string) {
+func (t *Tracker) NotLinked(j *job.Job, repo hub.Repo, reason string) {
 	t.LinkFailures.Add(1)
-	j.NotLinked(reason)
+	j.NotLinked(repo, reason)
 }

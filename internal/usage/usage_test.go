@@ -138,7 +138,7 @@ func TestALinkedFileIsOneHitAndNoServedByte(t *testing.T) {
 	j.Asked(file("f"))
 	for range 2 {
 		tracker.Linked(j, file("f"), false)
-		tracker.NotLinked(j, "another volume")
+		tracker.NotLinked(j, file("f").Repo, "another volume")
 	}
 	r := reportOf(t, tracker.restarted(), "linked")
 	if r.Usage != (api.Usage{Hits: 1, LinkedFiles: 1, BytesLinked: fileSize, BytesSaved: fileSize}) || r.Usage != tracker.Totals() ||

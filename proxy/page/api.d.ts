@@ -69,7 +69,7 @@ interface Status {
   failed: Failure[];
   repos: (Commit & { last_used: string; all_bytes: number })[];
   repos_found: number;
-  jobs: (Usage & { job: string; last_used: string })[];
+  jobs: (Usage & { job: string; last_used: string; waiting: number })[];
   jobs_found: number;
   hidden_repos: number;
   hidden_bytes: number;
@@ -86,15 +86,34 @@ interface Locked extends Ref {
   ignored?: boolean;
 }
 
+interface Wait {
+  repo?: string;
+  path?: string;
+  source: string;
+  seconds: number;
+  size?: number;
+  bytes?: number;
+  prefetch?: boolean;
+}
+
+interface Miss {
+  reason: string;
+  at?: string;
+  had?: string;
+  from?: string;
+}
+
 interface JobReport extends Usage {
   started: string;
   last_used: string;
-  missed: (Ref & { path: string; size: number; probed?: boolean })[];
+  missed: (Ref & { path: string; size: number; probed?: boolean; miss?: Miss })[];
+  waiting: Wait[];
   repos: (Ref & { files: number })[];
   stale: Ref[];
   locked: Locked[];
   failed: Failure[];
   not_linked: string[];
+  not_linked_repos?: { repo: string; reason: string }[];
   hidden_files: number;
   hidden_repos: number;
   truncated: boolean;

@@ -115,6 +115,7 @@ function showJobs({ jobs, jobs_found: found }, now) {
   byId("jobs-table").hidden = jobs.length === 0;
   setChildren("jobs", jobs.map((job) => element("tr", "",
     element("td", "", element("div", "job", element("div", "name", link(jobURL(job.job), job.job)),
+      ...(job.waiting > 0 ? [tag("warn", "waiting")] : []),
       ...(job.failures > 0 ? [tag("bad", `${number(job.failures)} failed`)] : []),
       ...(job.stale_answers > 0 ? [tag("warn", "stale")] : []),
       element("span", "muted", ago(job.last_used, now)))),

@@ -1,5 +1,5 @@
 // Building elements, and putting numbers into words. The page's scripts are
-// served as one module: this file, chart.js, overview.js, details.js, main.js.
+// served as one module: this file, chart.js, overview.js, details.js, job.js, main.js.
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;

@@ -3,6 +3,7 @@ package dir
 import (
 	"crypto/rand"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -127,6 +128,26 @@ func (d *Dir) openShared(path string) (*os.File, error) {
 		return d.open(path, os.O_RDWR, 0)
 	}
 	return f, err
+}
+
+// Append adds data to the end of a file that all processes write, creating it if need be.
+// It returns the file's new length.
+func (d *Dir) Append(path string, data []byte) (length int64, err error) {
+	f, err := d.open(path, os.O_WRONLY|os.O_APPEND, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := d.CreateOnce(path, nil, SharedMode); err != nil {
+			return 0, err
+		}
+		f, err = d.open(path, os.O_WRONLY|os.O_APPEND, 0)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	if _, err := f.Write(data); err != nil {
+		return 0, err
+	}
+	return f.Seek(0, io.SeekCurrent)
 }
 
 // TempName is a new name in the folder for temporary files.

@@ -34,6 +34,15 @@ func blobRoom(size int64) room { return room{dir.RoundUp(size) + dir.BlockSize, 
 
 // RemoveBlob deletes a stored blob, held or not. Those who are reading it can finish.
 func (s *Space) RemoveBlob(key digest.Key) error {
+	info, stored := s.blobs.Stat(key)
+	err := s.deleteBlob(key)
+	if stored && err == nil {
+		s.logDeparture(removedEvent, key, info.Size())
+	}
+	return err
+}
+
+func (s *Space) deleteBlob(key digest.Key) error {
 	path := s.blobs.Path(key)
 	return errors.Join(s.Remove(path), s.Remove(path+layout.UseSuffix))
 }
@@ -68,7 +77,7 @@ func (b storedBlob) idle() bool { return b.whileIdle(func() bool { return true }
 func (b storedBlob) remove(unusedSince time.Time) bool {
 	return b.whileIdle(func() bool {
 		info, ok := b.blobs.Info(b.key)
-		if !ok || info.Linked || info.LastUsed.After(unusedSince) || b.RemoveBlob(b.key) != nil {
+		if !ok || info.Linked || info.LastUsed.After(unusedSince) || b.deleteBlob(b.key) != nil {
 			return false
 		}
 		// An empty folder would keep its inode. Removing one that is not empty fails.
@@ -83,7 +92,8 @@ func (b storedBlob) remove(unusedSince time.Time) bool {
 // evicted is called once for each blob that this process evicts, for whatever reason.
 func (s *Space) evicted(blob layout.BlobInfo) {
 	s.Evictions.Add(1)
-	s.log.Debug("evicted", "blob", blob.Key, "bytes", blob.Size, "last_used", blob.LastUsed)
+	s.logDeparture(evictedEvent, blob.Key, blob.Size)
+	s.log.Info("evicted", "blob", blob.Key, "bytes", blob.Size, "last_used", blob.LastUsed)
 }
 
 // leftover is an abandoned download or temporary file.

@@ -100,7 +100,7 @@ func (s *Space) Plan(blobs []digest.Blob) (Plan, error) {
 	b := s.budget(held, inPlan)
 	if missing && !b.fits(need) {
 		return plan, fmt.Errorf("%w: the plan needs %s and the cache may use %s, of which %s is pinned, %s is kept for other prefetches and %s is in use by homes and jobs; "+
-			"free disk space, raise --max-size, lower --min-free, or see `hfcache ls`, `hfcache release` and `hfcache rm`",
+			"ask for less, wait for other jobs to end, or have the cache's operator free disk space, raise --max-size or lower --min-free",
 			dir.ErrNoSpace, sizeText(need), sizeText(b.capacity), sizeText(b.pinned), sizeText(b.kept), sizeText(b.linked))
 	}
 

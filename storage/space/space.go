@@ -48,9 +48,10 @@ type Space struct {
 	ctx  context.Context // ends scans at Close
 	stop context.CancelFunc
 
-	ledger ledger
-	holds  holdCache
-	copies copies
+	ledger     ledger
+	holds      holdCache
+	copies     copies
+	departures departures
 	// The running total and the time of its last scan, as Usage last saw them.
 	lastUsed, lastScanned atomic.Int64
 
@@ -78,6 +79,7 @@ func (s *Space) Close() {
 	s.stop()
 	s.blobs.Writes.Close()
 	s.ledger.close()
+	s.departures.close()
 }
 
 func (s *Space) since(t time.Time) time.Duration { return s.now().Sub(t) }

@@ -275,6 +275,14 @@ func (g *Gate) Visible(token string, repo hub.Repo) bool {
 	return p.holds(grant.Full, lookups.LastKnown)
 }
 
+// Given reports whether a token has been given one item of a commit, and has not been
+// refused the repo, whose README a gated repo shows all the same. It does not ask upstream.
+func (g *Gate) Given(token string, repo hub.Repo, commit, item string) bool {
+	p := g.newPass(repo, hub.Caller{Token: token})
+	earlier, _ := g.limited.Get(p.grantKey())
+	return token != "" && earlier.refusal == nil && p.May(commit, item, lookups.LastKnown)
+}
+
 // Known reports whether upstream has shown that a repo exists.
 func (g *Gate) Known(repo hub.Repo) bool {
 	_, ok := g.records.Repos.Read(repo.Key())

@@ -58,7 +58,7 @@ func TestOneClickLeadsFromASlowJobToItsCause(t *testing.T) {
 	b.want("location.href", root+"/-/jobs/slow/")
 	b.waitText("#rate-note", "1 hit, 3 misses")
 	b.waitText("#waited", " s")
-	b.waitText("#missed", "org/model/model.safetensors 6 MiB org/model/<b>www")
+	b.waitText("#missed", "org/model/model.safetensors 6 MiB Never seen before; from upstream org/model/<b>www")
 	b.waitText("#job-failed", "404 RevisionNotFound")
 	b.waitText("#job-failed", "A repo that is not known to be public")
 	b.waitText("#used", "datasets/org/listed main "+listed.Head("main")[:7]+" metadata only")
