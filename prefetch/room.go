@@ -14,26 +14,25 @@ import (
 // checkRoom refuses a run whose local copies cannot fit. The cache checks its
 // own directory, and links from there take no room.
 func (r *run) checkRoom() error {
+	hub := filepath.Join(r.HFHome, "hub")
+	_, homeDevice := dir.Nearest(hub)
+	_, cacheDevice := dir.Nearest(r.CacheDir)
+	cache, err := os.Stat(r.CacheDir)
+	linkable := err == nil && cache.IsDir() && cacheDevice == homeDevice
 	volumes := map[uint64]*space.Outside{} // by device
-	volumeOf := func(path string) *space.Outside {
+	need := func(path string, size int64) {
 		existing, device := dir.Nearest(path)
 		if volumes[device] == nil {
 			volumes[device] = &space.Outside{Path: existing, DryRun: r.DryRun}
 		}
-		return volumes[device]
-	}
-	home := volumeOf(filepath.Join(r.HFHome, "hub"))
-	cache, err := os.Stat(r.CacheDir)
-	linkable := err == nil && cache.IsDir() && volumeOf(r.CacheDir) == home
-	if r.home != nil && !linkable {
-		home.Home, home.Held = r.home, r.heldContent()
+		volumes[device].Need += size
 	}
 	for _, group := range r.placements(func(*file) bool { return true }) {
 		missing := !linkable && group[0].dest == ""
 		for _, p := range group {
 			if p.dest != "" {
 				if info, err := os.Stat(p.dest); err != nil || info.Size() != p.file.Size {
-					volumeOf(p.dest).Need += p.file.Size
+					need(p.dest, p.file.Size)
 				}
 			} else if missing {
 				_, found := r.home.Locate(p.snapshot, p.file.homeEntry())
@@ -41,13 +40,13 @@ func (r *run) checkRoom() error {
 			}
 		}
 		if missing {
-			home.Need += group[0].file.Size
+			need(hub, group[0].file.Size)
 		}
 	}
+	if v := volumes[homeDevice]; v != nil && r.home != nil && !linkable {
+		v.Home, v.Held = r.home, r.heldContent()
+	}
 	for _, v := range volumes {
-		if v.Need == 0 {
-			continue
-		}
 		room := v.MakeRoom()
 		r.placed.RemovedBytes += room.Removed
 		if room.Err != nil {
