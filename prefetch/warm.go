@@ -14,17 +14,9 @@ import (
 
 // plan has the cache check that everything fits together, and keep it.
 func (r *run) plan(ctx context.Context) error {
-	var selections []api.Selection
-	for _, t := range r.targets {
-		selections = append(selections, t.selection())
-	}
-	return r.planFor(ctx, selections)
-}
-
-func (r *run) planFor(ctx context.Context, selections []api.Selection) error {
 	req := api.PlanRequest{KeepSeconds: int64(r.Keep.Seconds()), KeepID: r.KeepID, DryRun: r.DryRun}
-	for _, sel := range selections {
-		if len(sel.Files)+len(sel.Headers) > 0 {
+	for _, t := range r.targets {
+		if sel := t.selection(); len(sel.Files)+len(sel.Headers) > 0 {
 			req.Selections = append(req.Selections, sel)
 		}
 	}
@@ -48,7 +40,8 @@ func (r *run) planFor(ctx context.Context, selections []api.Selection) error {
 	if !plan.Fits {
 		return fmt.Errorf("the plan does not fit, so no weights were fetched: %s", plan.Reason)
 	}
-	if r.kept = time.Duration(plan.KeepSeconds) * time.Second; plan.KeepSeconds < req.KeepSeconds {
+	r.kept = time.Duration(plan.KeepSeconds) * time.Second
+	if plan.KeepSeconds < req.KeepSeconds {
 		r.warnf("the cache keeps the files for %s, not %s: that is its --max-keep", r.kept, r.Keep)
 	}
 	if plan.TooManyKeeps {

@@ -50,7 +50,8 @@ func (s *Store) find(b digest.Blob) (*stored, error) {
 	}
 	if !ok {
 		var err error
-		if st, err = s.load(b.Key); dir.IsExhausted(err) {
+		st, err = s.load(b.Key)
+		if dir.IsExhausted(err) {
 			return nil, err
 		} else if err != nil {
 			s.known.Delete(b.Key)
