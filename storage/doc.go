@@ -87,6 +87,7 @@
 //	limits                the last server's limits, for ls and import
 //	server                its flags, without logins, with which run serves while it is stopped
 //	auth-grace            text: its --auth-grace if that is over 30 days, so that grants are kept
+//	departures            text: the blobs that have left the cache, which explains misses
 //	collected             empty; its time is that of the last automatic collection
 //	aliases/KEY           text: the key that the content is stored under
 //	taints/KEY            empty; its time is when clients last saw bad bytes, or 1970 if theirs were only lost
