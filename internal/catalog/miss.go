@@ -16,9 +16,11 @@ func (c *Catalog) WhyMissed(f File) api.Miss {
 	if !c.store.Disk.Fits(f.Blob) {
 		return api.Miss{Reason: api.MissNoRoom}
 	}
-	if left, ok := c.store.Disk.LastDeparture(f.Key); ok && left.Evicted {
+	left, wasCached := c.store.Disk.LastDeparture(f.Key)
+	if left.Evicted {
 		return api.Miss{Reason: api.MissEvicted, At: left.At}
-	} else if ok {
+	}
+	if wasCached {
 		return api.Miss{Reason: api.MissRemoved, At: left.At}
 	}
 	if commit := c.otherVersion(f); commit != "" {
@@ -36,8 +38,9 @@ func (c *Catalog) otherVersion(f File) string {
 		if commit.Name == f.Commit {
 			continue
 		}
-		entry, found := c.records.Files.Read(records.FileKey{Repo: key, Commit: commit.Name, Path: f.Path})
-		if listing, ok := c.records.Listings.Read(records.RevisionKey{Repo: key, Revision: commit.Name}); ok && !found {
+		entry, _ := c.records.Files.Read(records.FileKey{Repo: key, Commit: commit.Name, Path: f.Path})
+		listing, listed := c.records.Listings.Get(records.RevisionKey{Repo: key, Revision: commit.Name}, nil)
+		if listed && entry.Path == "" {
 			entry, _ = listing.File(f.Path)
 		}
 		blob := entry.Blob(f.Repo, commit.Name)

@@ -203,3 +203,13 @@ func TestAFailureNamesItsRepoOnlyToReadersAndItsSender(t *testing.T) {
 		}
 	}
 }
+
+func TestARepoIsShownOnlyToOneWhoHasBeenGivenAllThatTheJobUsed(t *testing.T) {
+	used := api.Report{Used: []api.UsedFile{file("a"), file("b"), file("c")}}
+	for lacking, shown := range map[string]int{"": 3, "a": 0, "b": 0, "c": 0} {
+		viewer := Viewer{Visible: func(hub.Repo) bool { return false }, Given: func(_ hub.Repo, _, path string) bool { return path != lacking }}
+		if r := viewer.report(used); len(r.Used) != shown {
+			t.Errorf("without %q, a viewer sees %+v", lacking, r.Used)
+		}
+	}
+}

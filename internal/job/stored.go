@@ -81,6 +81,7 @@ func (j *Job) saveAgain() {
 	j.again = time.AfterFunc(saveWaitsEvery, func() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
+		j.keepInMemory() // where Summaries looks for waits
 		j.saveSoon()
 	})
 }

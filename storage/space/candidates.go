@@ -2,6 +2,7 @@ package space
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -89,11 +90,19 @@ func (b storedBlob) remove(unusedSince time.Time) bool {
 	})
 }
 
+// smallBlob is the size below which not every eviction is logged by default.
+const smallBlob = 1 << 20
+
 // evicted is called once for each blob that this process evicts, for whatever reason.
 func (s *Space) evicted(blob layout.BlobInfo) {
 	s.Evictions.Add(1)
 	s.logDeparture(evictedEvent, blob.Key, blob.Size)
-	s.log.Info("evicted", "blob", blob.Key, "bytes", blob.Size, "last_used", blob.LastUsed)
+	// A dataset's many small files would flood the log, so those get one line a second.
+	level, second := slog.LevelInfo, s.now().Unix()
+	if s.lastEviction.Swap(second) == second && blob.Size < smallBlob {
+		level = slog.LevelDebug
+	}
+	s.log.Log(s.ctx, level, "evicted", "blob", blob.Key, "bytes", blob.Size, "last_used", blob.LastUsed)
 }
 
 // leftover is an abandoned download or temporary file.

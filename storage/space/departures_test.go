@@ -1,9 +1,13 @@
 package space
 
 import (
+	"log/slog"
 	"os"
+	"strings"
 	"testing"
 	"time"
+
+	"hfcache/storage/layout"
 )
 
 // use fetches blobs of 1 MiB as a fill does, unless they are cached.
@@ -59,6 +63,20 @@ func TestTheRecordOfDeparturesIsBoundedCountedAndSurvivesDamage(t *testing.T) {
 	}
 	if counted, measured := f.Usage().Used, f.Measure().Used; counted != measured || counted == before {
 		t.Errorf("counted %d and measured %d, from %d", counted, measured, before)
+	}
+}
+
+func TestEachLargeEvictionIsLoggedAndSmallOnesOnceASecond(t *testing.T) {
+	f, log := open(t, 0), new(strings.Builder)
+	f.log = slog.New(slog.NewTextHandler(log, nil))
+	for range 2 {
+		for n, size := range []int64{1, 1, mib, mib, 1} {
+			f.evicted(layout.BlobInfo{Blob: blob(n, size)})
+		}
+		f.advance(time.Second)
+	}
+	if small, large := strings.Count(log.String(), "bytes=1 "), strings.Count(log.String(), "bytes=1048576 "); small != 2 || large != 4 {
+		t.Errorf("the log is:\n%s", log)
 	}
 }
 

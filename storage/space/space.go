@@ -54,6 +54,7 @@ type Space struct {
 	departures departures
 	// The running total and the time of its last scan, as Usage last saw them.
 	lastUsed, lastScanned atomic.Int64
+	lastEviction          atomic.Int64 // in Unix seconds
 
 	// mu orders the process's reservations, and guards the fields below.
 	mu    sync.Mutex

@@ -66,6 +66,9 @@ func TestImport(t *testing.T) {
 	if r := site.JSON[imported](s, 1, "import", source); r.AlreadyCached != 2 || r.Linked+r.Copied != 0 {
 		t.Errorf("again: %+v", r)
 	}
+	if ran := s.Run("import", source); strings.Count(ran.Stdout+ran.Stderr, "org/bad/") != 1 {
+		t.Errorf("the failure is not given once: %s", ran)
+	}
 	s.WantCached(false, bad)
 	if rows := site.JSON[listing](s, 0, "ls").Commits; len(rows) != 1 || rows[0].Files != 2 || len(rows[0].Refs) != 1 {
 		t.Errorf("ls: %+v", rows)

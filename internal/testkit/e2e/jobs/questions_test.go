@@ -159,7 +159,9 @@ func TestEachMissHasItsReason(t *testing.T) {
 	use := func(job string, files ...string) string {
 		for _, file := range files {
 			get(t, scope(cache, job)+repo.ResolvePath("main", file))
-			harness.Eventually(t, "the fill to end", func() bool { return len(reportOf(t, scope(cache, job)).Waiting) == 0 })
+			harness.Eventually(t, "the fill to end", func() bool {
+				return len(decode[api.Status](t, get(t, cache.URL+api.StatusPath).body).Downloads) == 0
+			})
 		}
 		return harness.Run(t, "report", "--endpoint", scope(cache, job)).OK(t).Stdout
 	}
@@ -248,6 +250,19 @@ func TestAReportNamesAGatedRepoBehindAMirrorToItsTokenAlone(t *testing.T) {
 				lacks(t, string(get(t, job+api.ReportPath, as(other)...).body)+string(get(t, job+api.ListPath, as(other)...).body), "secret", "weights.bin")
 			}
 		})
+	}
+}
+
+func TestAGatedReposReadmeDoesNotOpenAReport(t *testing.T) {
+	t.Parallel()
+	hub := hubtest.Start(t)
+	repo := hub.AddRepo("org/secret", hubtest.Files{"README.md": hubtest.Text("for all")}).SetVisibility(hubtest.Gated).Grant(token)
+	hub.AddToken("hf_bob")
+	cache := harness.Serve(t, "--upstream", hub.URL)
+	get(t, scope(cache, "job")+repo.ResolvePath("main", "README.md"), as(token)...)
+	for _, other := range []string{"", "hf_bob"} {
+		get(t, cache.URL+repo.ResolvePath("main", "README.md"), as(other)...)
+		lacks(t, string(get(t, scope(cache, "job")+api.ReportPath, as(other)...).body), "secret")
 	}
 }
 

@@ -47,6 +47,9 @@ func TestKilledCacheLetsTheClientGo(t *testing.T) {
 	must(t, err)
 	defer lock.Close()
 	harness.Eventually(t, "the miss to be reported", func() bool { return j.report().Misses == 1 })
+	if waiting := j.report().Waiting; len(waiting) != 1 || waiting[0].Size != m.Size() {
+		t.Errorf("the job is waiting for %+v", waiting)
+	}
 	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
 		t.Error("the client was not held back")
 	}
