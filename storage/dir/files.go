@@ -201,7 +201,10 @@ func SetTime(path string, now time.Time) error {
 	if os.Chtimes(path, now, now) == nil {
 		return nil
 	}
-	return unix.Utimes(path, nil)
+	if err := unix.Utimes(path, nil); err != nil {
+		return &fs.PathError{Op: "touch", Path: path, Err: err}
+	}
+	return nil
 }
 
 // SyncPath makes a file, or a directory's entries, survive a power cut.
@@ -227,5 +230,9 @@ func (d *Dir) Touch(path string, now time.Time) error {
 		return err
 	}
 	d.share(f, SharedMode)
-	return errors.Join(f.Close(), SetTime(path, now))
+	err = SetTime(path, now)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil // another process has removed it since, as it might have a moment later
+	}
+	return errors.Join(err, f.Close())
 }
