@@ -37,10 +37,6 @@ type admission struct {
 	queued atomic.Int64
 }
 
-func newAdmission(limits capacity.Limits, sockets *sockets, log *slog.Logger) *admission {
-	return &admission{limits: limits, sockets: sockets, log: log}
-}
-
 // counter counts up to a limit. Every hit passes one, so it takes no lock.
 type counter struct{ atomic.Int64 }
 

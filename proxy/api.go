@@ -9,18 +9,18 @@ import (
 )
 
 // serveAPI answers repo info, tree, paths-info and refs.
-func (x *exchange) serveAPI(route hub.Route) error {
+func serveAPI(x *exchange, route hub.Route) error {
 	q := catalog.Query{Route: route, RawQuery: x.query(), Xet: x.listsXet()}
 	if x.method == http.MethodPost {
 		var err error
-		if q.Body, err = x.readBody(maxQueryBody); err != nil {
+		if q.Body, err = x.readBody(); err != nil {
 			return err
 		}
 		q.ContentType = x.header("Content-Type")
 	}
 	reply, err := withFallback(x, route, func() (catalog.Reply, error) { return x.catalog.API(&x.req, q) })
 	if errors.Is(err, catalog.ErrNoRepo) {
-		return x.passThrough()
+		return passThrough(x)
 	}
 	x.prepareLinks(route.Repo, err)
 	x.lookedUp(route)
@@ -34,7 +34,7 @@ func (x *exchange) serveAPI(route hub.Route) error {
 	return x.send(jsonType, reply.Body)
 }
 
-func (x *exchange) serveAuthCheck(route hub.Route) error {
+func serveAuthCheck(x *exchange, route hub.Route) error {
 	err := x.catalog.CheckAccess(&x.req, route.Repo)
 	x.lookedUp(route)
 	if err != nil {
@@ -43,10 +43,10 @@ func (x *exchange) serveAuthCheck(route hub.Route) error {
 	return x.send(textType, []byte("OK"))
 }
 
-func (x *exchange) serveOrganization(name string) error {
+func serveOrganization(x *exchange, name string) error {
 	reply, ok := x.catalog.Organization(&x.req, name)
 	if !ok {
-		return x.passThrough()
+		return passThrough(x)
 	}
 	x.lookedUp(hub.Route{})
 	return x.send(jsonType, reply.Body)

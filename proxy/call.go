@@ -35,19 +35,19 @@ func (c *httpCall) set(name, value string) {
 	c.wire.Response.Header.SetCanonical([]byte(name), []byte(value))
 }
 
-// readBody reads the request's body, which may have up to limit bytes.
-func (c *httpCall) readBody(limit int) ([]byte, error) {
-	tooLarge := hub.Errorf(http.StatusRequestEntityTooLarge, "the request's body is larger than %d MiB", limit>>20)
-	if c.wire.Request.Header.ContentLength() > limit {
+// readBody reads the request's body, which may have up to maxQueryBody bytes.
+func (c *httpCall) readBody() ([]byte, error) {
+	tooLarge := hub.Errorf(http.StatusRequestEntityTooLarge, "the request's body is larger than %d MiB", maxQueryBody>>20)
+	if c.wire.Request.Header.ContentLength() > maxQueryBody {
 		return nil, tooLarge
 	}
 	upload := c.upload()
 	defer upload.end()
-	body, err := io.ReadAll(io.LimitReader(upload, int64(limit)+1))
+	body, err := io.ReadAll(io.LimitReader(upload, maxQueryBody+1))
 	if err != nil {
 		return nil, hub.Errorf(http.StatusBadRequest, "cannot read the request's body: %v", err)
 	}
-	if len(body) > limit {
+	if len(body) > maxQueryBody {
 		return nil, tooLarge
 	}
 	return body, nil

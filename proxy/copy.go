@@ -7,7 +7,7 @@ import (
 )
 
 // serveCopies notes the volume to which a job downloads. It is no request of the job's own.
-func (x *exchange) serveCopies() error {
+func serveCopies(x *exchange) error {
 	x.counted = false
 	if x.req.Job != "" {
 		x.store.Disk.ExpectCopies(x.req.Job, x.param("volume"))
@@ -34,8 +34,8 @@ func (x *exchange) beginCopy(want storage.Request) *space.Copy {
 // fetch several files at once, and older ones keep a second copy of each as chunks.
 const xetRoom = 8
 
-// crampsJob reports whether the job shares the cache's volume, and that is small for a file.
-func (x *exchange) crampsJob(size int64) bool {
+// isTightForXet reports whether the job shares the cache's volume, and that is small for a file.
+func (x *exchange) isTightForXet(size int64) bool {
 	if !x.store.Disk.ExpectsCopies(x.req.Job) {
 		return false
 	}

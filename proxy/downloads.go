@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -23,7 +24,7 @@ const (
 // downloads follows, for the status page, the files that clients are reading
 // before they are cached. Those that have no fill are passing through.
 type downloads struct {
-	misfit atomic.Pointer[misfit]
+	lastOversized atomic.Pointer[oversizedFile]
 
 	mu    sync.Mutex
 	cold  map[digest.Blob]*coldFile
@@ -37,8 +38,8 @@ type coldFile struct {
 	sent      atomic.Int64
 }
 
-// misfit is the last file for which the cache had no room.
-type misfit struct {
+// oversizedFile is one for which the cache had no room.
+type oversizedFile struct {
 	at   time.Time
 	size int64
 }
@@ -63,7 +64,7 @@ func (d *downloads) begin(f catalog.File, fits func(digest.Blob) bool) *coldFile
 	c.transfers++
 	d.mu.Unlock()
 	if !joined && !fits(f.Blob) {
-		d.misfit.Store(&misfit{time.Now(), f.Size})
+		d.lastOversized.Store(&oversizedFile{time.Now(), f.Size})
 	}
 	return c
 }
@@ -82,18 +83,16 @@ func (d *downloads) end(c *coldFile) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c.transfers--; c.transfers == 0 {
+	c.transfers--
+	if c.transfers == 0 {
 		delete(d.cold, c.file.Blob)
 	}
 }
 
-func (d *downloads) coldFiles() (files []*coldFile) {
+func (d *downloads) coldFiles() []*coldFile {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, c := range d.cold {
-		files = append(files, c)
-	}
-	return files
+	return slices.Collect(maps.Values(d.cold))
 }
 
 // measure gives each download the speed that it has had since earlier looks.
@@ -106,7 +105,8 @@ func (d *downloads) measure(running []api.Download, now time.Time) {
 		marks := slices.DeleteFunc(slices.Clone(earlier[download.Name]), func(m mark) bool { return now.Sub(m.at) > speedSpan || m.bytes > download.Bytes })
 		if len(marks) > 0 && now.Sub(marks[0].at) >= minSpan {
 			speed := int64(float64(download.Bytes-marks[0].bytes) / now.Sub(marks[0].at).Seconds())
-			if running[i].BytesPerSecond = &speed; speed > 0 {
+			running[i].BytesPerSecond = &speed
+			if speed > 0 {
 				running[i].SecondsLeft = new((download.Size - download.Bytes + speed - 1) / speed)
 			}
 		}
@@ -129,12 +129,12 @@ func (s *Server) runningDownloads(visible func(hub.Repo) bool) []api.Download {
 		filling[fill.Key] = true
 		add(name.Repo, name.Path, api.Download{Size: fill.Size, Bytes: fill.Bytes})
 	}
-	for _, c := range s.watch.downloads.coldFiles() {
+	for _, c := range s.downloads.coldFiles() {
 		if f := c.file; !filling[f.Key] && !s.store.Has(f.Blob) {
 			add(f.Repo, f.Path, api.Download{Size: f.Size, Bytes: min(c.sent.Load(), f.Size), Uncached: true})
 		}
 	}
-	s.watch.downloads.measure(running, time.Now())
+	s.downloads.measure(running, time.Now())
 	for i, repo := range repos {
 		if repo.ID == "" || !visible(repo) {
 			running[i].Name = ""

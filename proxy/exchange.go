@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"encoding/base64"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/internal/job"
+	"hfcache/storage/view"
 )
 
 // exchange is one request, from its arrival to the end of its response's body.
@@ -33,15 +35,14 @@ type exchange struct {
 	counted     bool
 	knownSender *string // see sender
 
-	about        hub.Route // what was looked up
-	broken       error     // why the body ended early, unless the client left
-	result       result
-	own          bool // one of hfcache's routes that serves no file
-	streaming    bool // the body calls finish
-	admitted     bool // it counts in Server.admission
-	hasLargeBody bool // it holds Server.largeBody
-	firstByte    time.Duration
-	waited       time.Duration // for upstream
+	about     hub.Route // what was looked up
+	broken    error     // why the body ended early, unless the client left
+	result    result
+	own       bool // one of hfcache's routes that serves no file
+	streaming bool // the body calls finish
+	admitted  bool // it counts in Server.admission
+	firstByte time.Duration
+	waited    time.Duration // for upstream
 }
 
 // handle is where every request starts.
@@ -98,46 +99,40 @@ func (x *exchange) parse() error {
 		x.req.Client = string(addr.IP)
 	}
 	x.counted = x.header(hub.HeaderPrefetch) == "" && !x.fromPeer()
+	// This comes before any refusal, since that is logged with the path, and a run's key is a secret.
+	if err := x.parseScope(); err != nil {
+		x.own = true
+		if x.isOwnPath(x.path) {
+			return badAddress{hub.Errorf(http.StatusNotFound, "%v", err)}
+		}
+		return hub.Errorf(http.StatusBadRequest, "%v", err) // a client of the Hub would take a 404 for a missing file
+	}
 	if len(x.req.Caller.Token) > maxTokenBytes || strings.ContainsFunc(x.req.Caller.Token, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 		return hub.Errorf(http.StatusBadRequest, "the token is longer than %d bytes, or holds a control character", maxTokenBytes)
 	}
 	if x.cfg.Hub.Looped(x.req.Caller.Via) {
 		return hub.Errorf(http.StatusLoopDetected, "this hfcache is its own upstream: point --upstream at the Hub, a mirror or another cache")
 	}
-	err := x.parseScope()
-	if err == nil {
-		// On our own routes, a peer only relays a prefetch.
-		x.req.Caller.Member = x.fromPeer() && !strings.HasPrefix(x.path, ownPrefix)
-		return nil
-	}
-	x.own = true
-	if x.isOwnPath(x.path) {
-		return badAddress{hub.Errorf(http.StatusNotFound, "%v", err)}
-	}
-	return err // a client of the Hub would take a 404 for a missing file
+	// On our own routes, a peer only relays a prefetch.
+	x.req.Caller.Member = x.fromPeer() && !strings.HasPrefix(x.path, ownPrefix)
+	return nil
 }
 
 // parseScope takes the run's key, the view and the job's scope off the path.
 func (x *exchange) parseScope() error {
-	if keyed, ok := strings.CutPrefix(x.path, api.RunPrefix); ok {
-		key, rest, _ := strings.Cut(keyed, "/")
-		x.req.Run, x.path = key, "/"+rest
+	scope, rest := api.CutScope(x.path)
+	x.path = rest
+	if scope.View != "" && view.CheckName(scope.View) != nil {
+		return fmt.Errorf("%s must be followed by a view's name", api.ViewPrefix)
 	}
-	if err := x.parseView(); err != nil {
-		return err
-	}
-	if scoped, ok := strings.CutPrefix(x.path, api.JobPrefix); ok {
-		id, rest, _ := strings.Cut(scoped, "/")
-		x.path = "/" + rest
-		if err := api.CheckJobID(id); err != nil {
-			return hub.Errorf(http.StatusBadRequest, "%v", err)
+	if scope.Job != "" {
+		if err := api.CheckJobID(scope.Job); err != nil {
+			return err
 		}
-		x.req.Job = id
 	}
-	if x.req.Run != "" {
-		if err := job.CheckRunKey(x.req.Run); err != nil {
-			return hub.Errorf(http.StatusBadRequest, "%v", err)
-		}
+	x.req.Run, x.req.View, x.req.Job = scope.Run, scope.View, scope.Job
+	if scope.Run != "" {
+		return job.CheckRunKey(scope.Run)
 	}
 	return nil
 }
@@ -194,17 +189,7 @@ var (
 // base is the URL that the client has as its endpoint. It goes only into the
 // answer to the very request that it is read from.
 func (x *exchange) base() string {
-	if x.req.Job == "" {
-		return x.root() + x.runPath() + x.viewPath()
-	}
-	return x.root() + x.runPath() + x.viewPath() + api.JobPrefix + x.req.Job
-}
-
-func (x *exchange) runPath() string {
-	if x.req.Run == "" {
-		return ""
-	}
-	return api.RunPrefix + x.req.Run
+	return x.root() + api.Scope{Run: x.req.Run, View: x.req.View, Job: x.req.Job}.Path()
 }
 
 func (x *exchange) root() string {

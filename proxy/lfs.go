@@ -6,21 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 )
 
 const lfsPrefix = "/-/lfs/"
 
-// lfsRoutes serves git-lfs's downloads.
-type lfsRoutes struct {
-	catalog *catalog.Catalog
-	tickets ticketer
-}
-
-// serveBatch points the downloads that upstream confirms at the cache. Uploads pass through.
-func (r lfsRoutes) serveBatch(x *exchange, route hub.Route) error {
-	body, err := x.readBody(maxQueryBody)
+// serveLFSBatch points the downloads that upstream confirms at the cache. Uploads pass through.
+func serveLFSBatch(x *exchange, route hub.Route) error {
+	body, err := x.readBody()
 	if err != nil {
 		return err
 	}
@@ -32,7 +25,7 @@ func (r lfsRoutes) serveBatch(x *exchange, route hub.Route) error {
 		}
 		return x.relay(resp, nil)
 	}
-	objects, err := r.catalog.ConfirmLFS(&x.req, route.Repo, batch)
+	objects, err := x.catalog.ConfirmLFS(&x.req, route.Repo, batch)
 	x.lookedUp(route)
 	if err != nil {
 		x.set("LFS-Authenticate", `Basic realm="Hugging Face"`) // so that git offers its credentials
@@ -45,7 +38,7 @@ func (r lfsRoutes) serveBatch(x *exchange, route hub.Route) error {
 		}
 		t := ticket{Repo: route.Repo, Path: object.OID, Size: object.Size, Token: x.req.Caller.Token, Expires: expiry()}
 		answer.Objects[i].Authenticated, answer.Objects[i].Actions = true, map[string]hub.LFSAction{hub.LFSDownload: {
-			Href: x.base() + lfsPrefix + r.tickets.seal(forLFS, t) + "/" + object.OID, ExpiresIn: int64(ticketLife / time.Second),
+			Href: x.base() + lfsPrefix + x.tickets.seal(forLFS, t) + "/" + object.OID, ExpiresIn: int64(ticketLife / time.Second),
 		}}
 	}
 	if body, err = json.Marshal(answer); err != nil {
@@ -54,12 +47,12 @@ func (r lfsRoutes) serveBatch(x *exchange, route hub.Route) error {
 	return x.send(hub.LFSContentType, body)
 }
 
-func (r lfsRoutes) serveObject(x *exchange) error {
-	t, err := r.tickets.redeem(&x.req.Caller, forLFS, x.param("ticket"))
+func serveLFSObject(x *exchange) error {
+	t, err := x.tickets.redeem(&x.req.Caller, forLFS, x.param("ticket"))
 	if err != nil {
 		return err
 	}
-	f, err := r.catalog.LFSObject(&x.req, t.Repo, t.Path, t.Size)
+	f, err := x.catalog.LFSObject(&x.req, t.Repo, t.Path, t.Size)
 	x.lookedUp(t.route())
 	if err != nil {
 		return err

@@ -5,43 +5,18 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
-	"hfcache/internal/api"
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/internal/link"
 	"hfcache/internal/usage"
 	"hfcache/storage/dir"
 	"hfcache/storage/fill"
-	"hfcache/storage/view"
 )
 
 // LinkInto makes the server link for the job beside it. Call it before Serve.
 func (s *Server) LinkInto(job link.Sidecar) { s.links.StartSidecar(job) }
-
-// parseView takes a view's name off the path.
-func (x *exchange) parseView() error {
-	rest, ok := strings.CutPrefix(x.path, api.ViewPrefix)
-	if !ok {
-		return nil
-	}
-	name, rest, _ := strings.Cut(rest, "/")
-	if x.path = "/" + rest; view.CheckName(name) != nil {
-		return hub.Errorf(http.StatusBadRequest, "%s must be followed by a view's name", api.ViewPrefix)
-	}
-	x.req.View = name
-	return nil
-}
-
-// viewPath is the part of the client's endpoint that names its view.
-func (x *exchange) viewPath() string {
-	if x.req.View == "" {
-		return ""
-	}
-	return api.ViewPrefix + x.req.View
-}
 
 // linker returns the Linker of the request's job. Without one, it gives the
 // reason if links were asked for.
@@ -56,13 +31,14 @@ func (x *exchange) linker() (l *link.Linker, reason string) {
 		}
 		return l, reason
 	}
-	if l, reason = x.links.Sidecar(); l != nil && !net.IP(x.req.Client).IsLoopback() {
+	l, reason = x.links.Sidecar()
+	if l != nil && !net.IP(x.req.Client).IsLoopback() {
 		return nil, "--link-into links only for requests over loopback: give the job an HF_ENDPOINT at 127.0.0.1"
 	}
 	return l, reason
 }
 
-func (x *exchange) serveViewCheck() error {
+func serveViewCheck(x *exchange) error {
 	l := x.links.OfView(x.req.View)
 	if l == nil {
 		return hub.Errorf(http.StatusConflict, "this cache has no such view in its directory")
@@ -125,12 +101,12 @@ func (r *linkRequest) Fetch(ctx context.Context) error {
 	tally, unlist := r.tally, r.wait.list()
 	r.explainMiss(&tally, r.file)
 	r.usage.Begin(tally)
-	shown := r.watch.downloads.begin(r.file, r.store.Disk.Fits)
+	shown := r.downloads.begin(r.file, r.store.Disk.Fits)
 	err := r.cfg.Fetcher.Fetch(ctx, r.file)
 	if errors.Is(err, dir.ErrNoSpace) {
 		r.borrowBlob(ctx, r.file)
 	}
-	r.watch.downloads.end(shown)
+	r.downloads.end(shown)
 	unlist()
 	r.noteSource(tally, r.file)
 	r.usage.End(tally, 0)

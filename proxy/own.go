@@ -8,23 +8,23 @@ import (
 	"hfcache/internal/job"
 )
 
-func (x *exchange) serveInfo() error {
+func serveInfo(x *exchange) error {
 	x.set("Cache-Control", "no-store")
 	return x.sendJSON(api.Info{Service: api.Service, Version: x.cfg.Version, RunKey: job.NewRunKey()})
 }
 
-func (x *exchange) serveOK() error { return x.send(textType, []byte("ok\n")) }
+func serveOK(x *exchange) error { return x.send(textType, []byte("ok\n")) }
 
 // serveReady says whether a cached file would be served. It does not depend on
 // upstream: an outage is when the cache is needed most.
-func (x *exchange) serveReady() error {
+func serveReady(x *exchange) error {
 	if x.draining.Load() {
 		return hub.Errorf(http.StatusServiceUnavailable, "hfcache is shutting down")
 	}
 	if err := x.admission.checkRoom(); err != nil {
 		return err
 	}
-	return x.serveOK()
+	return serveOK(x)
 }
 
 // visibility says whose names and files the caller may be shown.

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
+	"strings"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
@@ -27,52 +29,59 @@ func errTooLarge(format string, args ...any) error {
 	return hub.Errorf(http.StatusRequestEntityTooLarge, format, args...)
 }
 
-// decodeBody decodes a request to one of our own routes.
-func (x *exchange) decodeBody(value any) error {
+// takesJSON is the handler of a route of prefetch's whose body is a Q. Insisting on
+// the body's type keeps web pages from posting to a cache on localhost.
+func takesJSON[Q any](serve func(*exchange, Q) error) handler {
+	return func(x *exchange) error {
+		if !strings.HasPrefix(x.header("Content-Type"), "application/json") {
+			return hub.Errorf(http.StatusUnsupportedMediaType, "this route takes Content-Type: application/json")
+		}
+		text, isLarge, err := readBoundedJSON(x)
+		if isLarge {
+			defer x.largeBody.Release(1)
+		}
+		if err != nil {
+			return err
+		}
+		var q Q
+		if err := json.Unmarshal(text, &q); err != nil {
+			return hub.Errorf(http.StatusBadRequest, "cannot read the request: %v", err)
+		}
+		x.counted = false
+		x.joinJob()
+		x.usage.Active()
+		return serve(x, q)
+	}
+}
+
+// readBoundedJSON reads a request's body. Large ones are in memory one at a time: with isLarge, the
+// caller holds Server.largeBody. They arrive on the disk, so that a slow upload holds up no other.
+func readBoundedJSON(x *exchange) (text []byte, isLarge bool, err error) {
 	files := int64(cmp.Or(x.cfg.MaxPrefetchFiles, 4_000_000))
 	upload := x.upload()
 	defer upload.end()
 	body := &boundedJSON{from: upload, maxBytes: maxQueryBody + bytesPerFile*files, maxValues: files + valuesPerSelection*maxSelections}
 	if int64(x.wire.Request.Header.ContentLength()) > body.maxBytes {
-		return body.errTooLong()
+		return nil, false, body.errTooLong()
 	}
-	text, err := io.ReadAll(io.LimitReader(body, maxQueryBody))
-	if err == nil && len(text) == maxQueryBody {
-		text, err = x.readLargeBody(io.MultiReader(bytes.NewReader(text), body))
+	text, err = io.ReadAll(io.LimitReader(body, maxQueryBody))
+	if err != nil || len(text) < maxQueryBody {
+		return text, false, err
 	}
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(text, value); err != nil {
-		return hub.Errorf(http.StatusBadRequest, "cannot read the request: %v", err)
-	}
-	return nil
-}
-
-// readLargeBody keeps large bodies in memory one at a time, each until its handler
-// returns. They arrive on the disk, so that a slow upload holds up no other.
-func (x *exchange) readLargeBody(body io.Reader) ([]byte, error) {
 	draft, err := x.store.NewDraft()
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer draft.Close()
-	if _, err := io.Copy(draft, body); err != nil {
-		return nil, err
+	if _, err := io.Copy(draft, io.MultiReader(bytes.NewReader(text), body)); err != nil {
+		return nil, false, err
 	}
 	if err := x.largeBody.Acquire(x.ctx, 1); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	x.hasLargeBody = true
-	text := make([]byte, draft.Size())
+	text = make([]byte, draft.Size())
 	_, err = draft.ReadAt(text, 0)
-	return text, err
-}
-
-func (x *exchange) releaseLargeBody() {
-	if x.hasLargeBody {
-		x.largeBody.Release(1)
-	}
+	return text, true, err
 }
 
 // boundedJSON reads JSON up to a size and a number of values. The size alone would
@@ -115,8 +124,8 @@ func (b *boundedJSON) errTooLong() error {
 	return errTooLarge("the request's body is larger than %d MiB: %s", b.maxBytes>>20, fewerFiles)
 }
 
-// checkCounts refuses selections that name more than the limits allow.
-func (s *Server) checkCounts(selections []api.Selection) error {
+// checkSelections refuses selections that are malformed, or name more than the limits allow.
+func (s *Server) checkSelections(selections ...api.Selection) error {
 	if n := len(selections); n > maxSelections {
 		return errTooLarge("the request names %d commits, and the limit is %d: prefetch fewer repos at a time", n, maxSelections)
 	}
@@ -126,6 +135,17 @@ func (s *Server) checkCounts(selections []api.Selection) error {
 	}
 	if limit := s.cfg.MaxPrefetchFiles; limit > 0 && files > limit {
 		return errTooLarge("the request names %d files, and the limit is %d: %s", files, limit, fewerFiles)
+	}
+	for _, sel := range selections {
+		seen := map[string]bool{}
+		invalid := func(path string) bool {
+			repeated := seen[path]
+			seen[path] = true
+			return repeated || !hub.ValidPath(path)
+		}
+		if sel.Repo.ID == "" || !hub.IsCommit(sel.Commit) || slices.ContainsFunc(sel.Files, invalid) || slices.ContainsFunc(sel.Headers, invalid) {
+			return hub.Errorf(http.StatusBadRequest, "a selection needs a repo, a full commit hash and relative paths, each once")
+		}
 	}
 	return nil
 }

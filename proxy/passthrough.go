@@ -18,7 +18,7 @@ func isHopHeader(name string) bool {
 }
 
 // passThrough streams a request to upstream and its response back, uncached.
-func (x *exchange) passThrough() error {
+func passThrough(x *exchange) error {
 	upload := x.upload()
 	var body io.Reader
 	if x.hasBody() {
@@ -115,5 +115,23 @@ func (r *relayed) CloseWithError(err error) error {
 	r.discardBody()
 	r.transfers.Add(-1)
 	r.finish(r.sent, err)
+	return nil
+}
+
+// loginHint explains the likeliest refusal. The cache cannot mend it, since the audience is signed.
+const loginHint = "hfcache: a keyless login takes HF_ENDPOINT for its audience, and the Hub accepts only its own URL. " +
+	"Start the job with `hfcache run`, or set HF_OIDC_ID_TOKEN to an ID token for the Hub's URL"
+
+// passLogin passes the exchange of an ID token through, and adds a hint to a refusal. Clients print that header.
+func passLogin(x *exchange) error {
+	// Logins in a browser use this route too, with a form.
+	keyless := strings.HasPrefix(x.header("Content-Type"), "application/json")
+	if err := passThrough(x); err != nil {
+		return err
+	}
+	status := x.wire.Response.StatusCode()
+	if keyless && (status == http.StatusBadRequest || status == http.StatusUnauthorized) {
+		x.wire.Response.Header.Add(hub.HeaderErrorMessage, loginHint)
+	}
 	return nil
 }

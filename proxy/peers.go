@@ -53,7 +53,7 @@ func (s *Server) addPeerRoutes() {
 // answerPeer is the handler of a route that takes and gives JSON.
 func answerPeer[Q, A any](answer func(Q) A) handler {
 	return func(x *exchange) error {
-		body, err := x.readBody(maxQueryBody)
+		body, err := x.readBody()
 		if err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func relayTo(x *exchange, addr string) error {
 		return err
 	}
 	upload := x.upload()
-	req, err := http.NewRequestWithContext(x.ctx, x.method, "http://"+addr+x.scoped(x.path)+"?"+x.query(), upload)
+	req, err := http.NewRequestWithContext(x.ctx, x.method, "http://"+addr+scopeForPeers(x)+x.path+"?"+x.query(), upload)
 	if err != nil {
 		return hub.Errorf(http.StatusBadRequest, "%q is not the address of a member", addr)
 	}
@@ -172,13 +172,8 @@ func relayTo(x *exchange, addr string) error {
 	return x.relay(resp, upload.end)
 }
 
-// scoped puts a path into the request's job scope.
-func (x *exchange) scoped(path string) string {
-	if x.req.Job == "" {
-		return path
-	}
-	return x.runPath() + api.JobPrefix + x.req.Job + path
-}
+// scopeForPeers leaves out the view, which only this cache's directory has.
+func scopeForPeers(x *exchange) string { return api.Scope{Run: x.req.Run, Job: x.req.Job}.Path() }
 
 // askPeers gets one of our own routes from every other member, as the caller. It returns
 // the answers by address, and the members that gave none. One that says 404 has nothing
@@ -188,7 +183,7 @@ func askPeers[T any](x *exchange, path string) (answers map[string]T, silent []s
 		return nil, nil
 	}
 	answers = map[string]T{}
-	for _, a := range x.cfg.Peers.Gather(x.ctx, x.scoped(path), x.req.Caller.Token) {
+	for _, a := range x.cfg.Peers.Gather(x.ctx, scopeForPeers(x)+path, x.req.Caller.Token) {
 		var answer T
 		if a.Status == http.StatusOK && json.Unmarshal(a.Body, &answer) == nil {
 			answers[a.Addr] = answer

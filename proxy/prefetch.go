@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,59 +13,17 @@ import (
 	"hfcache/internal/catalog"
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
-	"hfcache/storage"
 	"hfcache/storage/space"
 )
 
-// prefetchRoutes serves the steps of a prefetch: list, plan, warm, flush and release.
-type prefetchRoutes struct {
-	catalog *catalog.Catalog
-	fetcher *fetch.Fetcher
-	store   *storage.Store
-}
+// This file serves the steps of a prefetch: list, plan, warm, flush and release.
 
-// readJSON reads the body of one of our routes. Insisting on its type keeps web
-// pages from posting to a cache on localhost.
-func (x *exchange) readJSON(value any) error {
-	if !strings.HasPrefix(x.header("Content-Type"), "application/json") {
-		return hub.Errorf(http.StatusUnsupportedMediaType, "this route takes Content-Type: application/json")
-	}
-	if err := x.decodeBody(value); err != nil {
-		return err
-	}
-	x.counted = false
-	x.joinJob()
-	x.usage.Active()
-	return nil
-}
-
-func (s *Server) checkSelections(selections ...api.Selection) error {
-	if err := s.checkCounts(selections); err != nil {
-		return err
-	}
-	for _, sel := range selections {
-		seen := map[string]bool{}
-		invalid := func(path string) (bad bool) {
-			bad, seen[path] = seen[path] || !hub.ValidPath(path), true
-			return bad
-		}
-		if sel.Repo.ID == "" || !hub.IsCommit(sel.Commit) || slices.ContainsFunc(sel.Files, invalid) || slices.ContainsFunc(sel.Headers, invalid) {
-			return hub.Errorf(http.StatusBadRequest, "a selection needs a repo, a full commit hash and relative paths, each once")
-		}
-	}
-	return nil
-}
-
-func (r prefetchRoutes) serveSnapshot(x *exchange) error {
-	var q api.SnapshotRequest
-	if err := x.readJSON(&q); err != nil {
-		return err
-	}
+func serveSnapshot(x *exchange, q api.SnapshotRequest) error {
 	if q.Repo.ID == "" || q.Revision != "" && !hub.ValidPath(q.Revision) || q.Commit != "" && !hub.IsCommit(q.Commit) {
 		return hub.Errorf(http.StatusBadRequest, "a snapshot needs a repo, a valid revision and, if locked, a full commit hash")
 	}
 	x.about = hub.Route{Repo: q.Repo, Revision: q.Revision}
-	snapshot, err := r.catalog.Snapshot(&x.req, q)
+	snapshot, err := x.catalog.Snapshot(&x.req, q)
 	x.context.endWait()
 	x.noteSnapshot(q, snapshot.Snapshot, err)
 	if err != nil {
@@ -112,42 +69,34 @@ func (x *exchange) stream(contentType string) (out *io.PipeWriter) {
 	return out
 }
 
-func (r prefetchRoutes) servePlan(x *exchange) error {
-	var q api.PlanRequest
-	if err := x.readJSON(&q); err != nil {
-		return err
-	}
+func servePlan(x *exchange, q api.PlanRequest) error {
 	if err := x.checkSelections(q.Selections...); err != nil {
 		return err
 	}
-	plan, err := r.fetcher.Plan(&x.req, q)
+	plan, err := x.cfg.Fetcher.Plan(&x.req, q)
 	if err != nil {
 		return err
 	}
 	return x.sendJSON(plan)
 }
 
-func (r prefetchRoutes) serveRelease(x *exchange) error {
-	var q api.ReleaseRequest
-	if err := x.readJSON(&q); err != nil {
-		return err
-	}
+func serveRelease(x *exchange, q api.ReleaseRequest) error {
 	if q.KeepID == "" {
 		return hub.Errorf(http.StatusBadRequest, "a release needs the keep_id that the plan had")
 	}
-	if err := r.store.Disk.EndKeep(space.KeepName(q.KeepID)); err != nil {
+	if err := x.store.Disk.EndKeep(space.KeepName(q.KeepID)); err != nil {
 		return err
 	}
 	return x.sendJSON(struct{}{})
 }
 
 // serveFlush reports the uploads that have failed since the caller began, so many seconds ago.
-func (r prefetchRoutes) serveFlush(x *exchange) error {
+func serveFlush(x *exchange) error {
 	age, err := time.ParseDuration(string(x.wire.QueryArgs().Peek("seconds")) + "s")
 	if err != nil {
 		return hub.Errorf(http.StatusBadRequest, "a flush needs ?seconds=N, the time since its prefetch began")
 	}
-	if err := r.fetcher.Flush(x.ctx, time.Now().Add(-age)); err != nil {
+	if err := x.cfg.Fetcher.Flush(x.ctx, time.Now().Add(-age)); err != nil {
 		return hub.Errorf(http.StatusBadGateway, "%v", err)
 	}
 	return x.sendJSON(struct{}{})
@@ -155,15 +104,11 @@ func (r prefetchRoutes) serveFlush(x *exchange) error {
 
 // serveWarm streams a line of JSON for each event. When the client leaves, the
 // files that have been started are finished, and no others are begun.
-func (r prefetchRoutes) serveWarm(x *exchange) error {
-	var sel api.Selection
-	if err := x.readJSON(&sel); err != nil {
-		return err
-	}
+func serveWarm(x *exchange, sel api.Selection) error {
 	if err := x.checkSelections(sel); err != nil {
 		return err
 	}
-	warming, err := r.fetcher.Warm(&x.req, sel)
+	warming, err := x.cfg.Fetcher.Warm(&x.req, sel)
 	if err != nil {
 		return err
 	}
@@ -172,7 +117,7 @@ func (r prefetchRoutes) serveWarm(x *exchange) error {
 			return err
 		}
 	}
-	r.catalog.KeepExtras(&x.req, sel)
+	x.catalog.KeepExtras(&x.req, sel)
 	x.sender() // the warming's goroutines must not read the headers
 	warming.OnFetch = func(f catalog.File) func() { return x.fileWait(f).list() }
 	out := x.stream("application/x-ndjson")
@@ -193,7 +138,8 @@ func streamEvents(ctx context.Context, warming *fetch.Warming, out io.WriteClose
 		warming.Run(ctx, func(event api.WarmEvent, failure error) {
 			if failure != nil {
 				described, _ := describe(failure)
-				if event.Error = &described; ctx.Err() == nil {
+				event.Error = &described
+				if ctx.Err() == nil {
 					failed(event.Path, failure)
 				}
 			}

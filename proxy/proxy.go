@@ -28,6 +28,7 @@ import (
 	"hfcache/internal/fetch"
 	"hfcache/internal/hub"
 	"hfcache/internal/link"
+	"hfcache/internal/lru"
 	"hfcache/internal/peers"
 	"hfcache/internal/usage"
 	"hfcache/storage"
@@ -81,9 +82,10 @@ type Server struct {
 	usage     *usage.Tracker
 	links     *link.Linkers
 	metrics   *metrics
-	xet       xetRoutes
-	lfs       lfsRoutes
-	watch     watch
+	tickets   ticketer
+	xetStarts *lru.Map[xetDownload, int64] // when each has asked for its first window, in Unix nanoseconds
+	survey    survey
+	downloads downloads
 	largeBody *semaphore.Weighted // held while a large prefetch request is in memory
 	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.
@@ -104,7 +106,6 @@ type Server struct {
 
 // New returns a Server. Close releases it.
 func New(cfg Config) *Server {
-	tickets := newTicketer(cfg.Secret)
 	s := &Server{
 		cfg:       cfg,
 		catalog:   cfg.Catalog,
@@ -112,13 +113,13 @@ func New(cfg Config) *Server {
 		store:     cfg.Store,
 		log:       cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		usage:     usage.New(cfg.Index, &cfg.Hub.Total),
-		xet:       newXetRoutes(cfg.Catalog, cfg.Store, tickets),
-		lfs:       lfsRoutes{catalog: cfg.Catalog, tickets: tickets},
+		tickets:   newTicketer(cfg.Secret),
+		xetStarts: lru.New[xetDownload, int64](maxXetDownloads),
 		started:   time.Now(),
 		sockets:   newSockets(stallTimeout),
 		largeBody: semaphore.NewWeighted(1),
 	}
-	s.admission = newAdmission(capacity.OfProcess(), s.sockets, s.log)
+	s.admission = &admission{limits: capacity.OfProcess(), sockets: s.sockets, log: s.log}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.links = link.New(cfg.Store, s.log)
 	s.metrics = newMetrics(s)

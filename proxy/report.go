@@ -14,16 +14,16 @@ import (
 const addressParameter = "address"
 
 // serveList sends the list that would warm the cache for the job.
-func (x *exchange) serveList() error {
+func serveList(x *exchange) error {
 	r, err := x.jobReport()
 	if err != nil {
 		return err
 	}
 	list, _ := report.List(r, nil) // its comments say what it cannot know
-	return x.send("text/plain; charset=utf-8", []byte(list))
+	return x.send(textType, []byte(list))
 }
 
-func (x *exchange) serveReport() error {
+func serveReport(x *exchange) error {
 	r, err := x.jobReport()
 	if err != nil {
 		return err

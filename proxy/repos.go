@@ -17,7 +17,7 @@ const surveyReuse = 30
 
 // serveRepos lists the commits of one repo or of all. A repo that the caller
 // may not read looks like one that is not cached.
-func (x *exchange) serveRepos() error {
+func serveRepos(x *exchange) error {
 	space, visible := x.store.Disk.Usage(), x.visibility()
 	listing := api.Listing{Commits: []api.Commit{}, UsedBytes: space.Used, CapacityBytes: space.Capacity}
 	x.set("Cache-Control", "no-store")
@@ -34,7 +34,7 @@ func (x *exchange) serveRepos() error {
 		x.addPeerCopies(&listing)
 		return x.sendJSON(listing)
 	}
-	commits, _, err := x.watch.survey.get(x.inventory)
+	commits, _, err := x.survey.get(x.inventory)
 	if err != nil {
 		return err
 	}

@@ -29,31 +29,30 @@ var (
 // addRoutes registers hfcache's own routes. Each also works below a view and a job's scope.
 func (s *Server) addRoutes() {
 	s.add(getOrHead, "/", servePage)
-	s.add(getOrHead, "/healthz", (*exchange).serveOK)
-	s.add(getOrHead, "/readyz", (*exchange).serveReady)
+	s.add(getOrHead, "/healthz", serveOK)
+	s.add(getOrHead, "/readyz", serveReady)
 	s.add(getOrHead, "/metrics", func(x *exchange) error { return s.metrics.handler(x.fiber) })
 	s.add(getOrHead, "/favicon.ico", func(*exchange) error { return fiber.ErrNotFound })
 
-	s.add(getOrHead, api.InfoPath, (*exchange).serveInfo)
-	s.add(getOrHead, api.StatusPath, (*exchange).serveStatus)
-	s.add(getOrHead, api.ReportPath, (*exchange).serveReport)
-	s.add(getOrHead, api.ListPath, (*exchange).serveList)
-	s.add(getOrHead, api.ReposPath, (*exchange).serveRepos)
-	s.add(getOrHead, api.ViewPath, (*exchange).serveViewCheck)
+	s.add(getOrHead, api.InfoPath, serveInfo)
+	s.add(getOrHead, api.StatusPath, serveStatus)
+	s.add(getOrHead, api.ReportPath, serveReport)
+	s.add(getOrHead, api.ListPath, serveList)
+	s.add(getOrHead, api.ReposPath, serveRepos)
+	s.add(getOrHead, api.ViewPath, serveViewCheck)
 	s.add(getOrHead, api.MembersPath, serveMembers)
 
-	prefetch := prefetchRoutes{catalog: s.catalog, fetcher: s.cfg.Fetcher, store: s.store}
-	s.addRelayable(api.SnapshotPath, prefetch.serveSnapshot)
-	s.addRelayable(api.PlanPath, prefetch.servePlan)
-	s.addRelayable(api.WarmPath, prefetch.serveWarm)
-	s.addRelayable(api.FlushPath, prefetch.serveFlush)
-	s.add(post, api.ReleasePath, prefetch.serveRelease)
-	s.add(post, api.CopiesPrefix+":volume", (*exchange).serveCopies)
+	s.addRelayable(api.SnapshotPath, takesJSON(serveSnapshot))
+	s.addRelayable(api.PlanPath, takesJSON(servePlan))
+	s.addRelayable(api.WarmPath, takesJSON(serveWarm))
+	s.addRelayable(api.FlushPath, serveFlush)
+	s.add(post, api.ReleasePath, takesJSON(serveRelease))
+	s.add(post, api.CopiesPrefix+":volume", serveCopies)
 
-	s.add(get, xorbPrefix+":ticket/:xorb", asHubRoute(s.xet.serveXorb))
-	s.add(get, lfsPrefix+":ticket/:oid", asHubRoute(s.lfs.serveObject))
+	s.add(get, xorbPrefix+":ticket/:xorb", asHubRoute(serveXorb))
+	s.add(get, lfsPrefix+":ticket/:oid", asHubRoute(serveLFSObject))
 	for prefix, version := range map[string]int{"": 1, "v1/": 1, "v2/": 2} {
-		reconstruct := asHubRoute(func(x *exchange) error { return s.xet.serveReconstruction(x, version, x.param("hash")) })
+		reconstruct := asHubRoute(func(x *exchange) error { return serveReconstruction(x, version) })
 		s.add(get, xetPrefix+prefix+"reconstruction/:hash<len(64)>", reconstruct)
 		s.add(get, xetPrefix+prefix+"reconstructions/:hash<len(64)>", reconstruct)
 	}
@@ -109,7 +108,6 @@ func (x *exchange) route() error {
 		return serveHub(x)
 	}
 	x.own = true
-	defer x.releaseLargeBody()
 	x.fiber.Locals(exchangeKey{}, x)
 	x.fiber.Path(x.path)
 	err := x.fiber.Next()
@@ -144,21 +142,21 @@ func serveHub(x *exchange) error {
 	reading, posting := x.reading(), x.method == http.MethodPost
 	switch op := route.Op; {
 	case reading && op == hub.OpResolve:
-		return x.serveFile(route)
+		return serveFile(x, route)
 	case reading && (op == hub.OpInfo || op == hub.OpTree || op == hub.OpRefs), posting && op == hub.OpPathsInfo:
-		return x.serveAPI(route)
+		return serveAPI(x, route)
 	case reading && op == hub.OpAuthCheck && x.query() == "":
-		return x.serveAuthCheck(route)
+		return serveAuthCheck(x, route)
 	case reading && op == hub.OpXetToken:
-		return x.xet.serveToken(x, route)
+		return serveXetToken(x, route)
 	case posting && op == hub.OpLFSBatch:
-		return x.lfs.serveBatch(x, route)
+		return serveLFSBatch(x, route)
 	}
 	if name, ok := hub.OrganizationOf(x.path); ok && reading && x.query() == "" {
-		return x.serveOrganization(name)
+		return serveOrganization(x, name)
 	}
 	if posting && x.path == keyless.ExchangePath {
-		return x.passLogin()
+		return passLogin(x)
 	}
-	return x.passThrough()
+	return passThrough(x)
 }

@@ -40,3 +40,12 @@ func TestCommasInFileNamesAreNotValues(t *testing.T) {
 	c.postJSON(api.ReleasePath, `{"keep_id":"\"`+strings.Repeat(",", 200_000)+`"}`).is(200)
 	c.postJSON(api.ReleasePath, `{"keep_id":"\\","x":[`+strings.Repeat("0,", 200_000)+`0]}`).is(413).says("values")
 }
+
+func TestARefusedRequestLogsNoRunKey(t *testing.T) {
+	_, _, c := setup(t, options{}, smallModel())
+	key := decoded[api.Info](c.get(api.InfoPath)).RunKey
+	c.get(c.URL+api.Scope{Run: key, Job: "ci"}.Path()+"/org/model/resolve/main/config.json", as("two\ttokens")...).is(400)
+	if log := c.log.String(); strings.Contains(log, key) || !strings.Contains(log, "control character") {
+		t.Errorf("the log should have the refusal without the key %s:\n%s", key, log)
+	}
+}

@@ -25,3 +25,6 @@ func hasEnded(conn *net.TCPConn) (ended bool) {
 	})
 	return ended
 }
+
+// msgMore does nothing: macOS has no such flag.
+const msgMore = 0

@@ -37,3 +37,6 @@ func hasEnded(conn *net.TCPConn) bool {
 	info, err := tcpInfo(conn)
 	return err == nil && (info.State == unix.BPF_TCP_CLOSE_WAIT || info.State == unix.BPF_TCP_CLOSE)
 }
+
+// msgMore tells the kernel that more bytes follow at once.
+const msgMore = unix.MSG_MORE

@@ -16,13 +16,7 @@ const (
 	noRoomFor = time.Hour
 )
 
-// watch is the state behind the status page.
-type watch struct {
-	survey    survey
-	downloads downloads
-}
-
-func (x *exchange) serveStatus() error {
+func serveStatus(x *exchange) error {
 	x.cfg.Hub.Check(x.Server.ctx)
 	space, viewer := x.store.Disk.Usage(), x.viewer()
 	status := api.Status{
@@ -35,14 +29,14 @@ func (x *exchange) serveStatus() error {
 		status.Upstreams = append(status.Upstreams, api.Upstream{URL: health.URL, State: health.State, At: health.At, Cause: health.Cause})
 	}
 	status.Disk.Refetched, status.Disk.Needed = x.store.Disk.Shortage()
-	status.Alerts = alerts(status, x.watch.downloads.misfit.Load())
+	status.Alerts = alerts(status, x.downloads.lastOversized.Load())
 	for _, m := range x.cfg.Fetcher.Mounts() {
 		if problem := m.Problem(); problem != "" {
 			status.Alerts = append(status.Alerts, api.Alert{Title: "A source " + problem, Text: "Files that " + m.Name() + " has are fetched from elsewhere."})
 		}
 	}
 
-	_, repos, err := x.watch.survey.get(x.inventory)
+	_, repos, err := x.survey.get(x.inventory)
 	if err != nil {
 		return err
 	}
@@ -64,7 +58,7 @@ func (x *exchange) serveStatus() error {
 }
 
 // alerts puts the most severe first.
-func alerts(status api.Status, misfit *misfit) []api.Alert {
+func alerts(status api.Status, oversized *oversizedFile) []api.Alert {
 	all := []api.Alert{}
 	var failing []string
 	title := "Upstream is rate-limiting"
@@ -88,9 +82,9 @@ func alerts(status api.Status, misfit *misfit) []api.Alert {
 	if disk := status.Disk; disk.Used > disk.Capacity {
 		all = append(all, api.Alert{Title: "The disk is full", Text: fmt.Sprintf("The cache uses %s where its limits allow %s, and the volume has %s free.",
 			report.Size(disk.Used), report.Size(disk.Capacity), report.Size(disk.Free)) + wayOut})
-	} else if misfit != nil && status.Now.Sub(misfit.at) < noRoomFor {
+	} else if oversized != nil && status.Now.Sub(oversized.at) < noRoomFor {
 		all = append(all, api.Alert{Title: "Files do not fit", Text: fmt.Sprintf("A file of %s passed through uncached %s.",
-			report.Size(misfit.size), report.Ago(misfit.at, status.Now)) + wayOut})
+			report.Size(oversized.size), report.Ago(oversized.at, status.Now)) + wayOut})
 	}
 	all = append(all, report.TooSmall(status.Disk)...)
 	if len(status.Failed) > 0 {

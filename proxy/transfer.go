@@ -37,7 +37,7 @@ func (t *transfer) begin() {
 	t.transfers.Add(1)
 	if t.tally.Cold {
 		t.context.listAs(t.fileWait(t.file))
-		t.cold = t.watch.downloads.begin(t.file, t.store.Disk.Fits)
+		t.cold = t.downloads.begin(t.file, t.store.Disk.Fits)
 		t.explainMiss(&t.tally, t.file)
 	}
 	if t.counted {
@@ -51,7 +51,7 @@ func (t *transfer) end(err error) {
 	}
 	t.room.End()
 	t.transfers.Add(-1)
-	t.watch.downloads.end(t.cold)
+	t.downloads.end(t.cold)
 	if t.tally.Cold {
 		t.noteSource(t.tally, t.file)
 	}
@@ -59,7 +59,7 @@ func (t *transfer) end(err error) {
 		t.usage.End(t.tally, t.content)
 	}
 	if revision := t.delivery.revision; err != nil && revision != "" && !hub.IsCommit(revision) {
-		t.catalog.Promise(&t.req, revision, t.file, catalog.Continue)
+		t.catalog.Promise(&t.req, revision, t.file)
 	}
 }
 

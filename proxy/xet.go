@@ -9,9 +9,7 @@ import (
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
-	"hfcache/internal/lru"
 	"hfcache/proxy/xet"
-	"hfcache/storage"
 	"hfcache/storage/digest"
 )
 
@@ -25,13 +23,7 @@ const (
 	maxPlainSize = 50_000_000_000
 )
 
-// xetRoutes serves downloads over Xet: a token, then a file's reconstruction, then its xorbs.
-type xetRoutes struct {
-	catalog *catalog.Catalog
-	store   *storage.Store
-	tickets ticketer
-	starts  *lru.Map[xetDownload, int64] // when each has asked for its first window, in Unix nanoseconds
-}
+// A download over Xet asks for a token, then for a file's reconstruction, then for its xorbs.
 
 // xetDownload is one file under one token. A client uses a token for many downloads, and for their retries.
 type xetDownload struct {
@@ -41,21 +33,17 @@ type xetDownload struct {
 
 const maxXetDownloads = 10_000
 
-func newXetRoutes(c *catalog.Catalog, store *storage.Store, tickets ticketer) xetRoutes {
-	return xetRoutes{catalog: c, store: store, tickets: tickets, starts: lru.New[xetDownload, int64](maxXetDownloads)}
-}
-
-// began returns the time from which a taint of the file must fail a window.
+// xetBegan returns the time from which a taint of the file must fail a window.
 // A later window may belong to a download that already holds bad bytes.
-func (r xetRoutes) began(x *exchange, d xetDownload, part hub.Range) int64 {
+func xetBegan(x *exchange, d xetDownload, part hub.Range) int64 {
 	now := time.Now().UnixNano()
 	if x.cfg.Peers != nil {
 		return now // a member completes no xorb before the hash
 	}
 	if part.Off == 0 {
-		r.starts.Put(d, now, 1)
+		x.xetStarts.Put(d, now, 1)
 	}
-	if start, ok := r.starts.Get(d); ok {
+	if start, ok := x.xetStarts.Get(d); ok {
 		return start
 	}
 	return d.tokenIssued - int64(ticketLife) // it may have begun under the token before
@@ -73,19 +61,19 @@ func (x *exchange) offersXet(f catalog.File) bool {
 	if !x.cfg.Xet || f.Size < minXetSize {
 		return false
 	}
-	return f.Size > maxPlainSize || x.store.Disk.Fits(f.Blob) && !x.crampsJob(f.Size)
+	return f.Size > maxPlainSize || x.store.Disk.Fits(f.Blob) && !x.isTightForXet(f.Size)
 }
 
-// serveToken issues a token for one commit. It opens nothing by itself: each
+// serveXetToken issues a token for one commit. It opens nothing by itself: each
 // file is checked with the Hub token inside it.
-func (r xetRoutes) serveToken(x *exchange, route hub.Route) error {
-	commit, err := r.catalog.Commit(&x.req, route.Repo, route.Revision)
+func serveXetToken(x *exchange, route hub.Route) error {
+	commit, err := x.catalog.Commit(&x.req, route.Repo, route.Revision)
 	x.lookedUp(route)
 	if err != nil {
 		return err
 	}
 	t := ticket{Repo: route.Repo, Commit: commit, Token: x.req.Caller.Token, Began: time.Now().UnixNano(), Expires: expiry()}
-	url, token := x.base()+strings.TrimSuffix(xetPrefix, "/"), r.tickets.seal(forXetToken, t)
+	url, token := x.base()+strings.TrimSuffix(xetPrefix, "/"), x.tickets.seal(forXetToken, t)
 	x.set("X-Xet-Cas-Url", url)
 	x.set("X-Xet-Access-Token", token)
 	x.set("X-Xet-Token-Expiration", strconv.FormatInt(t.Expires, 10))
@@ -93,12 +81,12 @@ func (r xetRoutes) serveToken(x *exchange, route hub.Route) error {
 	return x.sendJSON(map[string]any{"casUrl": url, "accessToken": token, "exp": t.Expires})
 }
 
-func (r xetRoutes) serveReconstruction(x *exchange, version int, hash string) error {
-	t, err := r.tickets.redeem(&x.req.Caller, forXetToken, x.req.Caller.Token)
+func serveReconstruction(x *exchange, version int) error {
+	t, err := x.tickets.redeem(&x.req.Caller, forXetToken, x.req.Caller.Token)
 	if err != nil {
 		return err
 	}
-	f, err := r.catalog.FileByXetHash(&x.req, t.Repo, t.Commit, hash)
+	f, err := x.catalog.FileByXetHash(&x.req, t.Repo, t.Commit, x.param("hash"))
 	x.lookedUp(t.route())
 	if err != nil {
 		return err
@@ -107,27 +95,27 @@ func (r xetRoutes) serveReconstruction(x *exchange, version int, hash string) er
 	if err != nil {
 		return err
 	}
-	began := r.began(x, xetDownload{t.Began, f.Key}, part)
-	prefix := x.base() + xorbPrefix + r.tickets.seal(forXorbs,
+	began := xetBegan(x, xetDownload{t.Began, f.Key}, part)
+	prefix := x.base() + xorbPrefix + x.tickets.seal(forXorbs,
 		ticket{Repo: t.Repo, Commit: t.Commit, Path: f.Path, Token: t.Token, Began: began, Expires: expiry()}) + "/"
 	file := xet.File{Size: f.Size, Identity: string(f.Key), URL: func(xorb int64) string { return prefix + strconv.FormatInt(xorb, 10) }}
 	// What a client caches of an unverified file must never be used again. It may have had
 	// such bytes under the usual identity too, from another member, so a taint changes that.
-	if !r.store.Has(f.Blob) {
+	if !x.store.Has(f.Blob) {
 		file.Identity = rand.Text()
-	} else if at := r.store.TaintedAt(f.Key); !at.IsZero() {
+	} else if at := x.store.TaintedAt(f.Key); !at.IsZero() {
 		file.Identity += " " + strconv.FormatInt(at.UnixNano(), 10)
 	}
 	x.set("Cache-Control", "no-store")
 	return x.sendJSON(file.Reconstruct(version, part.Off, part.Len))
 }
 
-func (r xetRoutes) serveXorb(x *exchange) error {
-	t, err := r.tickets.redeem(&x.req.Caller, forXorbs, x.param("ticket"))
+func serveXorb(x *exchange) error {
+	t, err := x.tickets.redeem(&x.req.Caller, forXorbs, x.param("ticket"))
 	if err != nil {
 		return err
 	}
-	f, err := r.catalog.File(&x.req, t.Repo, t.Commit, t.Path, catalog.Continue)
+	f, err := x.catalog.File(&x.req, t.Repo, t.Commit, t.Path, catalog.Continue)
 	x.lookedUp(t.route())
 	if err != nil {
 		return err

@@ -2,31 +2,10 @@ package api
 
 import (
 	"context"
-	"strings"
+	"net/http"
+
+	"hfcache/internal/hub"
 )
-
-// RunPrefix and a key go before ViewPrefix and JobPrefix in the endpoint of a job
-// that `run` has started. The key tells the job from others who know its id.
-const RunPrefix = "/-/runs/"
-
-// RunKey returns the key in the client's endpoint, or "".
-func (c *Client) RunKey() string {
-	_, rest, _ := strings.Cut(c.endpoint, RunPrefix)
-	key, _, _ := strings.Cut(rest, "/")
-	return key
-}
-
-// InRun returns a client whose endpoint has a run's key. One that it has already stays.
-func (c *Client) InRun(key string) *Client {
-	if key == "" || c.RunKey() != "" {
-		return c
-	}
-	base, _, _ := strings.Cut(c.endpoint, JobPrefix)
-	base, _, _ = strings.Cut(base, ViewPrefix)
-	keyed := *c
-	keyed.endpoint = base + RunPrefix + key + c.endpoint[len(base):]
-	return &keyed
-}
 
 // Ping sends an empty plan. That shows whether the cache answers, and counts as a use of the client's scope.
 func (c *Client) Ping(ctx context.Context) error {
@@ -42,4 +21,29 @@ const CopiesPrefix = "/-/copies/"
 func (c *Client) DownloadsTo(ctx context.Context, volume string) error {
 	_, err := call[struct{}](ctx, c, CopiesPrefix+volume, struct{}{})
 	return err
+}
+
+// ViewPath, under ViewPrefix, answers 409 if the cache lacks the view, and 403 if it cannot link into the job's home.
+const ViewPath = "/-/view"
+
+// CheckView returns nil if the cache can link into the client's view.
+func (c *Client) CheckView(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, ViewPath, nil)
+	return err
+}
+
+// AskAsJob sends the HEAD of a file that a job's client would, and so has it linked.
+func (c *Client) AskAsJob(ctx context.Context, repo hub.Repo, commit, path string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodHead, c.endpoint+repo.FilePath(commit, path), nil)
+	if err != nil {
+		return err
+	}
+	if token := c.token(); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"strings"
 
 	"hfcache/internal/hub"
 )
@@ -16,15 +15,6 @@ func (c *Client) As(token func() string) *Client {
 
 // Token returns the token that the next request will carry, or "".
 func (c *Client) Token() string { return c.token() }
-
-// Root is the client's endpoint outside any run, view or scope.
-func (c *Client) Root() string {
-	root := c.endpoint
-	for _, prefix := range []string{RunPrefix, ViewPrefix, JobPrefix} {
-		root, _, _ = strings.Cut(root, prefix)
-	}
-	return root
-}
 
 // Reveal completes the report of a job that has had several tokens in turn. The cache names
 // a private repo only to a token that has read it, so each is asked while anything is hidden.

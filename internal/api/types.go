@@ -3,10 +3,11 @@
 package api
 
 import (
-	"fmt"
-	"regexp"
+	"net/http"
+	"time"
 
 	"hfcache/internal/hub"
+	"hfcache/internal/retry"
 )
 
 // The routes. Each also works inside a job scope, after JobPrefix and the id.
@@ -19,21 +20,10 @@ const (
 	FlushPath    = "/-/flush"
 	StatusPath   = "/-/status"
 	ReportPath   = "/-/report" // only inside a scope
-	JobPrefix    = "/-/jobs/"
 )
 
 // Service is the value of Info.Service.
 const Service = "hfcache"
-
-var jobID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
-
-// CheckJobID returns an error unless id can name a job scope.
-func CheckJobID(id string) error {
-	if !jobID.MatchString(id) {
-		return fmt.Errorf("%q is not a job id: use up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", id)
-	}
-	return nil
-}
 
 // Info tells an hfcache from any other endpoint.
 type Info struct {
@@ -139,3 +129,18 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// unstatedWait follows a 429 that does not say how long to wait.
+const unstatedWait = 10 * time.Second
+
+// Retry classifies e for package retry. Only a rate limit asks for a wait: with
+// other errors, Retry-After is a default for clients that have no back-off.
+func (e *Error) Retry() (after time.Duration, ok bool) {
+	switch {
+	case e.Status != http.StatusTooManyRequests:
+		return 0, retry.TransientStatus(e.Status)
+	case e.RetryAfter > 0:
+		return time.Duration(min(e.RetryAfter, 3600)) * time.Second, true
+	}
+	return unstatedWait, true
+}

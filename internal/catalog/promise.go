@@ -107,8 +107,8 @@ func (c *Catalog) Told(req *Request, repo hub.Repo, revision string) {
 }
 
 // Promise notes that a transfer by branch or tag has broken off, so that its resume gets the same commit.
-func (c *Catalog) Promise(req *Request, revision string, f File, step Step) {
-	c.promise(req, revision, f, promise{made: time.Now(), step: step, broken: true})
+func (c *Catalog) Promise(req *Request, revision string, f File) {
+	c.promise(req, revision, f, promise{made: time.Now(), step: Continue, broken: true})
 }
 
 // promise notes a step of a download by branch or tag.

@@ -37,7 +37,7 @@ func TestADownloadKeepsItsCommitWhileTheBranchMoves(t *testing.T) {
 		}
 		f := must(r.File(request(1, 0), model, "main", "config.json", d.first))
 		if d.broke {
-			r.Promise(request(1, 0), "main", f, Continue)
+			r.Promise(request(1, 0), "main", f)
 		}
 		moved := repo.Commit("main", nil)
 		r.step(time.Hour)
