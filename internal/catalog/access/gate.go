@@ -109,7 +109,8 @@ func (g *Gate) Admit(r Request) (Pass, error) {
 	// with the caller's token, which checks access just as well. But the policy
 	// needs the repo's name, and an unknown one may be an alias of anything.
 	if p.pending != nil && (r.Wait || policy.Restricts() && !p.known()) {
-		if p.failure = p.waitForCheck(r.Ctx); p.failure != nil && policy.Restricts() && !p.known() {
+		p.failure = p.waitForCheck(r.Ctx)
+		if p.failure != nil && policy.Restricts() && !p.known() {
 			return Pass{}, p.failure
 		}
 	}
@@ -139,15 +140,18 @@ func (p *Pass) lend(r Request) (lent bool, err error) {
 	}
 	borrower := *p
 	borrower.Caller.Token = p.gate.cfg.Policy.LendToken
-	if borrower.decide(r, true); borrower.pending != nil {
-		if p.decide(r, true); p.full {
+	borrower.decide(r, true)
+	if borrower.pending != nil {
+		p.decide(r, true) // the caller's own token may do meanwhile
+		if p.full {
 			return false, nil
 		}
 		if err := borrower.waitForCheck(r.Ctx); err != nil {
 			return false, err // going on would bring a 401 that the Hub does not mean
 		}
 	}
-	if lent = borrower.refusal == nil && p.known() && matches(patterns, p.Canonical()); lent {
+	lent = borrower.refusal == nil && p.known() && matches(patterns, p.Canonical())
+	if lent {
 		*p = borrower
 	}
 	return lent, nil
