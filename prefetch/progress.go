@@ -3,7 +3,6 @@ package prefetch
 import (
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"hfcache/internal/report"
+	"hfcache/internal/retry"
 )
 
 const (
@@ -26,8 +26,7 @@ type progress struct {
 	bars    *mpb.Progress // nil without a terminal
 	log     *slog.Logger
 
-	stopped chan struct{}
-	ticking sync.WaitGroup
+	stopLogging func()
 }
 
 // meter counts the bytes of one repo, or of all.
@@ -41,7 +40,7 @@ type meter struct {
 }
 
 func (r *run) startProgress(verb string, total int64) *progress {
-	p := &progress{verb: verb, log: r.Log, stopped: make(chan struct{})}
+	p := &progress{verb: verb, log: r.Log, stopLogging: func() {}}
 	if r.Terminal != nil && total > 0 {
 		p.bars = mpb.New(mpb.WithOutput(r.Terminal))
 	}
@@ -49,29 +48,19 @@ func (r *run) startProgress(verb string, total int64) *progress {
 	if p.bars != nil {
 		p.overall.bar.SetPriority(1 << 30) // below the repos
 	} else if total > 0 {
-		p.ticking.Go(p.logLines)
+		p.stopLogging = retry.Every(logInterval, p.logLine)
 	}
 	return p
 }
 
-func (p *progress) logLines() {
-	ticker := time.NewTicker(logInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-p.stopped:
-			return
-		case <-ticker.C:
-			m := p.overall
-			p.log.Info(fmt.Sprintf("%s %s (%d%%), %s, %s", p.verb, m.amount(), 100*m.bytes.Load()/m.total, m.speed(), m.remaining()))
-		}
-	}
+func (p *progress) logLine() {
+	m := p.overall
+	p.log.Info(fmt.Sprintf("%s %s (%d%%), %s, %s", p.verb, m.amount(), 100*m.bytes.Load()/m.total, m.speed(), m.remaining()))
 }
 
 // stop removes the bars. All meters but the overall one must be closed.
 func (p *progress) stop() {
-	close(p.stopped)
-	p.ticking.Wait()
+	p.stopLogging()
 	if p.bars != nil {
 		p.overall.bar.Abort(true)
 		p.bars.Wait()

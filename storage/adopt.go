@@ -1,8 +1,6 @@
 package storage
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -103,9 +101,7 @@ func (s *Store) CheckHead(k digest.Key, content io.ReaderAt) (agrees bool) {
 		return true
 	}
 	defer head.Close()
-	kept, right := sha256.New(), sha256.New()
-	n, err := io.Copy(kept, head)
-	if _, rightErr := io.Copy(right, io.NewSectionReader(content, 0, n)); err == nil && rightErr == nil && bytes.Equal(kept.Sum(nil), right.Sum(nil)) {
+	if info, err := head.Stat(); err == nil && dir.SameBytes(head, content, 0, info.Size()) {
 		return true
 	}
 	s.Counters.HashFailures.Add(1)

@@ -3,7 +3,6 @@ package dir
 import (
 	"bytes"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -132,26 +131,30 @@ func SameContent(root *os.Root, a, b string) bool {
 	if os.SameFile(first, second) {
 		return true
 	}
-	sum := contentSum(root, a)
-	return sum != nil && bytes.Equal(sum, contentSum(root, b))
+	if target, err := root.Readlink(a); err == nil {
+		other, _ := root.Readlink(b)
+		return target == other
+	}
+	if !first.Mode().IsRegular() || !second.Mode().IsRegular() {
+		return false
+	}
+	fileA, errA := root.Open(a)
+	fileB, errB := root.Open(b)
+	defer func() { _, _ = fileA.Close(), fileB.Close() }() // a nil file only gives an error
+	return errA == nil && errB == nil && SameBytes(fileA, fileB, 0, first.Size())
 }
 
-// contentSum stands for a file's bytes or a link's target. It is nil if they cannot be read.
-func contentSum(root *os.Root, name string) []byte {
-	if target, err := root.Readlink(name); err == nil {
-		return []byte(target)
+// SameBytes reports whether a and b have the same n bytes from off. Bytes that cannot be read differ.
+func SameBytes(a, b io.ReaderAt, off, n int64) bool {
+	size := min(n, 128<<10)
+	bufA, bufB := make([]byte, size), make([]byte, size)
+	for end := off + n; off < end; off += size {
+		step := min(end-off, size)
+		_, errA := a.ReadAt(bufA[:step], off)
+		_, errB := b.ReadAt(bufB[:step], off)
+		if errA != nil || errB != nil || !bytes.Equal(bufA[:step], bufB[:step]) {
+			return false
+		}
 	}
-	if info, err := root.Lstat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	f, err := root.Open(name)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	sum := sha256.New()
-	if _, err := io.Copy(sum, f); err != nil {
-		return nil
-	}
-	return sum.Sum(nil)
+	return true
 }

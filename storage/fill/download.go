@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"hfcache/internal/retry"
 )
 
 const (
@@ -172,7 +174,7 @@ func (l *leader) awaitSource() error {
 		return context.Cause(l.ctx)
 	}
 	// If nobody waits for the file, a failing upstream is not asked again.
-	defer every(heartbeatEvery, func() {
+	defer retry.Every(heartbeatEvery, func() {
 		if l.unwanted() && l.sources.first().fault() != nil {
 			l.cancel(errNoSource)
 		}

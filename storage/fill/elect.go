@@ -1,7 +1,6 @@
 package fill
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -198,26 +197,11 @@ func (f *fill) switchToPublished(published *os.File) error {
 	f.mu.Unlock()
 	for _, v := range seen {
 		for chunk, n := range v.got {
-			if !sameBytes(v.data, published, f.start(chunk), n) {
+			if !dir.SameBytes(v.data, published, f.start(chunk), n) {
 				return f.reject(true)
 			}
 		}
 	}
 	f.accept(published)
 	return nil
-}
-
-func sameBytes(a, b *os.File, off, n int64) bool {
-	bufA, bufB := getBuffer(), getBuffer()
-	defer putBuffer(bufA)
-	defer putBuffer(bufB)
-	for end := off + n; off < end; off += int64(len(bufA)) {
-		step := min(end-off, int64(len(bufA)))
-		_, errA := a.ReadAt(bufA[:step], off)
-		_, errB := b.ReadAt(bufB[:step], off)
-		if errA != nil || errB != nil || !bytes.Equal(bufA[:step], bufB[:step]) {
-			return false
-		}
-	}
-	return true
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"hfcache/internal/retry"
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 )
@@ -36,7 +37,7 @@ func (f *fill) lead(ctx context.Context, term int) error {
 		l.predecessor.close()
 	}()
 	// A source and making room can take long, and nobody may think us dead meanwhile.
-	stop := every(heartbeatEvery, func() { _ = l.journal.beat() })
+	stop := retry.Every(heartbeatEvery, func() { _ = l.journal.beat() })
 	defer stop()
 	defer l.measure()()
 	if l.blob.Key.Checkable() {
@@ -207,27 +208,5 @@ func (l *leader) removeFiles() {
 		l.removePredecessors()
 		_ = l.filler.store.Disk.Remove(l.file.Name())
 		l.removeJournal()
-	}
-}
-
-// every calls task at intervals until stop is called, which waits for it.
-func every(interval time.Duration, task func()) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		tick := time.NewTicker(interval)
-		defer tick.Stop()
-		for {
-			select {
-			case <-tick.C:
-				task()
-			case <-quit:
-				return
-			}
-		}
-	}()
-	return func() {
-		close(quit)
-		<-done
 	}
 }

@@ -192,7 +192,7 @@ func (e *eviction) choose(need room) (victims int, covered room) {
 
 // evict takes up to so many victims, counts them, and reports whether nothing is lacking then.
 func (e *eviction) evict(victims int) bool {
-	return e.queue.evict(victims, e.need, func(c candidate) {
+	return evictFrom(&e.queue.candidates, victims, e.need, func(c candidate) {
 		if e.dryRun || c.remove(c.used) {
 			e.freed = e.freed.plus(c.room)
 			e.removed.add(c)
@@ -200,12 +200,12 @@ func (e *eviction) evict(victims int) bool {
 	})
 }
 
-// evict passes candidates from the front of the queue to take, until nothing is needed or it has passed so many.
-func (q *queue) evict(victims int, need func() room, take func(candidate)) bool {
+// evictFrom passes what is at the front of a queue to take, until nothing is needed or it has passed so many victims.
+func evictFrom[T any](queue *[]T, victims int, need func() room, take func(T)) bool {
 	for ; victims > 0 && need().any(); victims-- {
-		c := q.candidates[0]
-		q.candidates = q.candidates[1:]
-		take(c)
+		first := (*queue)[0]
+		*queue = (*queue)[1:]
+		take(first)
 	}
 	return !need().any()
 }

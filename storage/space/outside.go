@@ -35,48 +35,34 @@ func (o Outside) makeRoom(volume dir.Volume) (r OutsideRoom) {
 		l := limits{blobLimit: dir.Unlimited, minFree: volume.DefaultFloor(), free: volume.Free + r.Removed}
 		return l.lack(0, o.Need)
 	}
-	var q queue
+	var spare []hfhome.Placed
 	r.Free = volume.Free
 	if o.Home != nil && need().any() {
 		placed, _ := o.Home.Placed() // what cannot be listed stays
 		hfhome.MarkLinkedElsewhere(placed)
-		spare := hfhome.Spare(placed, func(p hfhome.Placed, c hfhome.Content) bool {
+		spare = hfhome.Spare(placed, func(p hfhome.Placed, c hfhome.Content) bool {
 			// Only the cache knows whether a job is using what jobs have brought.
 			return p.ForJobs || time.Now().Before(p.Until) || o.Held(c.Key)
 		})
-		for _, p := range spare {
-			q.offer(candidate{evictable: outsideSnapshot{o.Home, p, &r}})
-		}
 		r.Free += hfhome.Frees(placed, spare)
 	}
 	if (budget{capacity: r.Free}).fits(o.Need) && !o.DryRun {
-		q.evict(len(q.candidates), need, func(c candidate) { c.remove(c.used) })
+		evictFrom(&spare, len(spare), need, func(p hfhome.Placed) { r.evict(o.Home, p) })
 		r.Free = volume.Free + r.Removed
 	}
 	r.Fits = budget{capacity: r.Free}.fits(o.Need)
 	return r
 }
 
-// outsideSnapshot is a spare snapshot in the home of an Outside.
-type outsideSnapshot struct {
-	home   *hfhome.Home
-	placed hfhome.Placed
-	result *OutsideRoom
-}
-
-func (s outsideSnapshot) lastUse(*heldSet) (time.Time, bool) { return s.placed.Used, true }
-
-func (s outsideSnapshot) idle() bool { return true }
-
-func (s outsideSnapshot) remove(time.Time) bool {
-	removed, err := s.home.Remove(s.placed, nil)
+// evict removes a snapshot from a home, and counts the bytes that went with it.
+func (r *OutsideRoom) evict(home *hfhome.Home, p hfhome.Placed) {
+	removed, err := home.Remove(p, nil)
 	for _, c := range removed {
 		if c.IsLastLink() {
-			s.result.Removed += c.Info.Size()
+			r.Removed += c.Info.Size()
 		}
 	}
 	if !errors.Is(err, hfhome.ErrBusy) {
-		s.result.Err = errors.Join(s.result.Err, err)
+		r.Err = errors.Join(r.Err, err)
 	}
-	return err == nil
 }
