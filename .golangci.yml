@@ -27,7 +27,7 @@ linters:
           list-mode: strict
           allow: [$gostd, hfcache/internal/catalog/access, hfcache/internal/catalog/records, hfcache/internal/hub, hfcache/storage, github.com/dgraph-io/badger]
         leaves:
-          files: ["**/internal/capacity/*.go", "**/internal/lru/*.go", "**/internal/opens/*.go", "**/internal/stall/*.go", "**/internal/worker/*.go", "**/storage/digest/*.go", "!$test"]
+          files: ["**/internal/capacity/*.go", "**/internal/lru/*.go", "**/internal/opens/*.go", "**/internal/plain/*.go", "**/internal/stall/*.go", "**/internal/worker/*.go", "**/storage/digest/*.go", "!$test"]
           deny:
             - { pkg: hfcache/, desc: a leaf package imports nothing of ours }
         dir:

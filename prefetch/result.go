@@ -10,6 +10,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/report"
+	"hfcache/internal/plain"
 	"hfcache/prefetch/pick"
 )
 
@@ -156,7 +157,7 @@ func (t *target) result() RepoResult {
 	return res
 }
 
-func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+func oneLine(err error) string { return strings.ReplaceAll(plain.Error(err.Error()), "\n", "; ") }
 
 // places names the first few distinct places among origins.
 func places(origins []pick.Origin, shown int) string {

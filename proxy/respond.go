@@ -14,6 +14,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
+	"hfcache/internal/plain"
 	"hfcache/internal/stall"
 	"hfcache/storage"
 	"hfcache/storage/digest"
@@ -83,7 +84,7 @@ func (x *exchange) sendJSON(value any) error {
 func describe(err error) (api.Error, *hub.Error) {
 	e, ok := errors.AsType[*hub.Error](err)
 	if !ok {
-		e = &hub.Error{Status: http.StatusInternalServerError, Message: err.Error()}
+		e = &hub.Error{Status: http.StatusInternalServerError, Message: plain.Error(err.Error())}
 		switch {
 		case errors.Is(err, storage.ErrTainted):
 			// Not a 5xx, which clients would retry until it is allowed again, and not

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -58,8 +56,8 @@ func (f *inspectFlags) adviseDirectory(cmd *cobra.Command, err error) error {
 	if !noEndpoint && !errors.Is(err, syscall.ECONNREFUSED) {
 		return err
 	}
-	dir, _ := f.path() // without one, there is no format file either
-	if _, statErr := os.Stat(filepath.Join(dir, "format")); dir == "" || statErr != nil {
+	dir, _ := f.path() // without one, there is no cache either
+	if !holdsCache(dir) {
 		dir = "DIR"
 	}
 	return fmt.Errorf("%w\nWith no server, `%s --dir %s` reads the cache's directory. A server elsewhere is named with --endpoint", err, cmd.CommandPath(), dir)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"hfcache/internal/plain"
 	"hfcache/internal/report"
 )
 
@@ -75,9 +76,9 @@ func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 }
 
-// plainLines makes a message of several lines safe to print.
+// plainLines makes an error of several lines fit to print.
 func plainLines(text string) string {
-	lines := strings.Split(strings.TrimSpace(text), "\n")
+	lines := strings.Split(strings.TrimSpace(plain.Error(text)), "\n")
 	for i, line := range lines {
 		lines[i] = report.PlainText(strings.TrimSpace(line))
 	}

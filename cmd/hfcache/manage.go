@@ -54,6 +54,7 @@ func directoryCommand(cmd *cobra.Command, run func(d *directory, args []string) 
 		}
 		if d.store != nil {
 			defer d.store.Close()
+			d.warnOfOtherCache()
 		}
 		return run(d, args)
 	}
@@ -69,7 +70,7 @@ func (d *directory) open() error {
 	if rule := d.cmd.Annotations[withoutCache]; rule != createsOne {
 		switch err := dir.Recognize(cfg.Dir); {
 		case errors.Is(err, fs.ErrNotExist) && d.flags.dir != "":
-			return fmt.Errorf("there is no cache at --dir: %w", err)
+			return fmt.Errorf("there is no cache at --dir %s: it does not exist", cfg.Dir)
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return err
 		case dir.Unused(cfg.Dir):

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hfcache/internal/plain"
 	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage/dir"
@@ -55,6 +56,7 @@ func (f *prefetchOutput) write(cmd *cobra.Command, result *prefetch.Result, endp
 // tell writes a warning or an error that may hold untrusted text: as a sentence
 // for a person, or as a record in a JSON log.
 func tell(cmd *cobra.Command, level slog.Level, text string) {
+	text = plain.Error(text)
 	log, label := newLogger(cmd), "warning"
 	if level == slog.LevelError {
 		label = "error"

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hfcache/internal/mount"
+	"hfcache/internal/plain"
 	"hfcache/storage/bucket/folder"
 )
 
@@ -35,6 +36,9 @@ Every flag can also be set by a variable: --max-size is HFCACHE_MAX_SIZE.`,
 			}
 			if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 				return err
+			}
+			if !cmd.Hidden {
+				warnOfUnknownVariables(cmd)
 			}
 			*started = true
 			return nil
@@ -67,9 +71,9 @@ func newLogger(cmd *cobra.Command) *slog.Logger {
 	_ = level.UnmarshalText([]byte(cmd.Flag("log-level").Value.String())) // the flag admits only valid levels
 	options := &slog.HandlerOptions{Level: level}
 	if cmd.Flag("log-format").Value.String() == "json" {
-		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+		return slog.New(plain.Handler{Handler: slog.NewJSONHandler(os.Stderr, options)})
 	}
-	return slog.New(slog.NewTextHandler(os.Stderr, options))
+	return slog.New(plain.Handler{Handler: slog.NewTextHandler(os.Stderr, options)})
 }
 
 func printJSON(w io.Writer, v any) error {

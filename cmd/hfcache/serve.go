@@ -95,6 +95,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err := f.checkLoop(ln.Addr().(*net.TCPAddr)); err != nil {
 		return err
 	}
+	f.warnOfIgnoredMirror(cmd, ln.Addr().(*net.TCPAddr))
 	f.fleet = peers.Config{Entries: entries, Listen: ln.Addr().(*net.TCPAddr).AddrPort(), TLS: f.tlsCert != ""}
 	log := newLogger(cmd)
 	c, err := f.open(log, publicURL, f.accessLog)

@@ -47,6 +47,11 @@ func (f *cacheFlags) rememberServer(store *storage.Store) error {
 	return store.PutRecord(serverRecord, data)
 }
 
+func hasHadServer(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "records", serverRecord))
+	return err == nil
+}
+
 // recallServer sets those of a command's flags that were not given, as the directory's last server had them.
 func recallServer(cmd *cobra.Command, dir string) error {
 	var settings serverSettings

@@ -142,6 +142,7 @@ func (f *targetFlags) open(cmd *cobra.Command) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.warnOfOtherTarget(cmd, endpoint)
 	return f.connect(cmd, endpoint)
 }
 

@@ -177,7 +177,7 @@ func call[T any](ctx context.Context, c *Client, path string, body any) (T, erro
 	}
 	defer resp.Body.Close()
 	if err := json.NewDecoder(resp.Body).Decode(&result); err != nil {
-		return result, fmt.Errorf("read the answer of %s%s: %w", c.endpoint, path, err)
+		return result, fmt.Errorf("the answer to %s is not an hfcache's JSON: %w", path, err)
 	}
 	return result, nil
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hfcache/internal/plain"
 	"hfcache/internal/stall"
 )
 
@@ -177,7 +178,7 @@ func (d *Download) Read(p []byte) (int, error) {
 	if d.answer.Request.Context().Err() == nil {
 		d.failed("has broken one off")
 	}
-	return n, Errorf(http.StatusBadGateway, "upstream broke off the download: %v", err)
+	return n, Errorf(http.StatusBadGateway, "upstream broke off the download: %s", plain.Error(err.Error()))
 }
 
 func (d *Download) failed(what string) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"hfcache/internal/capacity"
+	"hfcache/internal/plain"
 	"hfcache/internal/retry"
 )
 
@@ -169,7 +170,7 @@ func networkError(host string, err error) *Error {
 	if inner, ok := errors.AsType[*url.Error](err); ok {
 		err = inner.Err
 	}
-	return Errorf(http.StatusBadGateway, "upstream %s is unreachable: %v", host, err)
+	return Errorf(http.StatusBadGateway, "upstream %s is unreachable: %s", host, plain.Error(err.Error()))
 }
 
 // protocolError describes an answer that no retry will make usable.

@@ -34,7 +34,7 @@ func (f File) JSON(v any) error {
 		return f.Errorf(f.lineAt(max(int(syntax.Offset)-1, 0)), "not valid JSON: %w", err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return &ShapeError{File: f.Name, Key: wrong.Field, Found: wrong.Value}
+		return &ShapeError{File: f.Name, Key: strings.ToLower(wrong.Field), Found: wrong.Value}
 	}
 	return err
 }

@@ -39,7 +39,7 @@ func Open(path string) (File, error) {
 func Read(name string, r io.Reader) (File, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, maxSize+1))
 	if err != nil {
-		return File{}, fmt.Errorf("read %s: %w", name, err)
+		return File{}, err // it names the file
 	}
 	if len(raw) > maxSize {
 		return File{}, fmt.Errorf("%s is larger than the limit of %d MiB: is it the right file?", name, maxSize>>20)

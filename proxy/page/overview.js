@@ -86,7 +86,7 @@ function showRepos(status, now) {
   setChildren("repos", repos.map((repo) => element("li", "",
     element("div", "name", link(repoURL(repo.repo), repo.repo), " ", element("code", "muted", repo.commit.slice(0, 7)), ...stateTags(repo)),
     element("span", "muted", `${fileCount(repo)} · ${ago(repo.last_used, now)} · `, element("b", "", size(repo.bytes))),
-    bar("served", repo.all_bytes / largest),
+    bar("served", repo.bytes / largest),
     ...detail(sentences(formerNames(repo), repo.all_bytes > repo.bytes && `${size(repo.all_bytes)} with its other commits.`)))));
   const unnamed = [
     hidden > unconfirmed && count(hidden - unconfirmed, "private or gated repo"),

@@ -106,6 +106,13 @@ func indexOf(commits []api.Commit, hash string) int {
 	return slices.IndexFunc(commits, func(c api.Commit) bool { return c.Commit == hash })
 }
 
+// notCachedError is a name that stands for no commit. It is an fs.ErrNotExist.
+type notCachedError string
+
+func (e notCachedError) Error() string { return string(e) + " is not in the cache (see `hfcache ls`)" }
+
+func (notCachedError) Unwrap() error { return fs.ErrNotExist }
+
 // named returns at least one commit, or an error.
 func (inv *Inventory) named(repo hub.Repo, revision string) ([]api.Commit, error) {
 	former, err := inv.formerKeys()
@@ -126,7 +133,7 @@ func (inv *Inventory) named(repo hub.Repo, revision string) ([]api.Commit, error
 		return nil, fmt.Errorf("%s names %d commits: give more digits", name, len(named))
 	}
 	if len(named) == 0 {
-		return nil, fmt.Errorf("%s is not in the cache (see `hfcache ls`): %w", name, fs.ErrNotExist)
+		return nil, notCachedError(name)
 	}
 	return named, nil
 }
