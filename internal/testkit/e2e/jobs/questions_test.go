@@ -212,6 +212,7 @@ func TestReportReadsTheDirectoryAfterARun(t *testing.T) {
 	refused := harness.Run(t, "report", "--endpoint", stopped.URL, "--job", "job")
 	equal(t, "exit code", refused.Code, 1)
 	contains(t, refused.Stderr, "hfcache report --dir")
+	lacks(t, refused.Stderr, "dial tcp", `Get "`)
 }
 
 func TestAJobThatAsksForNothingGetsAnEmptyList(t *testing.T) {
