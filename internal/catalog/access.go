@@ -11,7 +11,7 @@ type Policy = access.Policy
 // CheckAccess returns nil if the caller may download all of a repo from this cache.
 func (c *Catalog) CheckAccess(req *Request, repo hub.Repo) error {
 	a := c.attempt(req, repo, "")
-	a.admission.Recheck, a.admission.Wait = true, true
+	a.check.Recheck, a.check.Wait = true, true
 	_, err := answer(a, func(a *attempt) (none struct{}, _ error) { return none, a.pass.Explain() })
 	return err
 }

@@ -139,12 +139,11 @@ type Outcome struct {
 // attempt is one try at answering a request about one repo.
 type attempt struct {
 	*Catalog
-	req       *Request
-	repo      hub.Repo // as the caller spells it
-	key       hub.Repo
-	start     time.Time
-	admission access.Request // how to get the pass
-	pass      access.Pass
+	req   *Request
+	repo  hub.Repo // as the caller spells it
+	key   hub.Repo
+	check access.Options // how to get the pass
+	pass  access.Pass
 
 	// revision is what the caller named, and commit what it has been found to be.
 	revision, commit string
@@ -168,8 +167,8 @@ func answer[T any](a attempt, op func(*attempt) (T, error)) (T, error) {
 	before := a.req.Outcome
 	return hub.Retry(a.req.Ctx, a.hub, deadline, func() (result T, err error) {
 		a := a
-		a.start, a.req.Stale = a.clock.Now(), before.Stale
-		if a.pass, err = a.gate.Admit(a.admission); err != nil {
+		a.req.Stale = before.Stale
+		if err := a.admit(); err != nil {
 			return result, err
 		}
 		a.req.Asked, a.req.Stale = a.req.Asked || a.pass.Asked, a.req.Stale || a.pass.Stale
@@ -184,14 +183,23 @@ func answer[T any](a attempt, op func(*attempt) (T, error)) (T, error) {
 }
 
 func (c *Catalog) attempt(req *Request, repo hub.Repo, revision string) attempt {
-	return attempt{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, admission: access.Request{
-		Ctx: req.Ctx, Repo: repo, Caller: req.Caller, Began: c.clock.Now().Add(-time.Since(req.Start)),
+	return attempt{Catalog: c, req: req, repo: repo, key: repo.Key(), revision: revision, check: access.Options{
 		Patience: lookups.Patience{Silence: silence, Until: req.Start.Add(RetryFor)},
 	}}
 }
 
+// admit gets the attempt's pass.
+func (a *attempt) admit() (err error) {
+	r := access.Request{Ctx: a.req.Ctx, Repo: a.repo, Caller: a.req.Caller, Arrived: a.req.Start, Options: a.check}
+	r.Caller.Direct = a.mustAsk
+	a.pass, err = a.gate.Admit(r)
+	return err
+}
+
 // fresh reports whether what upstream said at a time about something that can change may still be used.
-func (a *attempt) fresh(at time.Time) bool { return a.clock.Fresh(a.key, a.start, at, a.cfg.RefTTL) }
+func (a *attempt) fresh(at time.Time) bool {
+	return a.clock.Fresh(a.key, a.pass.Start(), at, a.cfg.RefTTL)
+}
 
 // Wrote notes that a request has written to repos. What may have changed is then asked about again.
 func (c *Catalog) Wrote(req *Request, repos []hub.Repo) {

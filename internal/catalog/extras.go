@@ -22,9 +22,8 @@ func (c *Catalog) KeepExtras(req *Request, sel api.Selection) {
 	}
 	own := Request{Ctx: req.Ctx, Caller: req.Caller, Start: time.Now()}
 	a := c.attempt(&own, sel.Repo, "")
-	a.pass, _ = c.gate.Admit(a.admission) // a refused pass is not full
+	_ = a.admit() // a refused pass is not full
 	if a.pass.Full() {
-		a.start = c.clock.Now()
 		if reply, ok := c.records.Branches.Get(a.key, nil); !ok || !a.fresh(reply.Checked) {
 			a.await(startLookup(&a, "refs", askBranches))
 		}

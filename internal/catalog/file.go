@@ -117,7 +117,7 @@ func (a *attempt) recallFile(path string, r reach) (located, error) {
 	key := records.FileKey{Repo: a.key, Commit: commit, Path: path}
 	entry, named := a.records.Files.Remembered(key)
 	listed := false
-	if !named || entry.Key() == "" {
+	if !named || !entry.HasDigest() {
 		if listing, ok := a.storedListing(commit, r); ok {
 			var err error
 			entry, err = listing.Entry(path)
@@ -188,16 +188,16 @@ func (a *attempt) entryOf(path string, info hub.FileInfo) (records.Entry, error)
 	case info.Linked:
 		entry.OID = info.ETag
 	}
-	if entry.Key() != "" {
+	if entry.HasDigest() {
 		return entry, nil
 	}
 	known, _ := a.records.Files.Get(records.FileKey{Repo: a.key, Commit: a.commit, Path: path}, nil)
-	if known.Key() == "" {
+	if !known.HasDigest() {
 		if listing, ok := a.tryListing(a.commit); ok {
 			known, _ = listing.File(path)
 		}
 	}
-	if known.Key() == "" {
+	if !known.HasDigest() {
 		return records.Entry{Type: records.TypeFile, Path: path, Size: info.Size, ETag: info.ETag}, nil
 	}
 	// An answer that names neither the commit nor the digest does not prove that the caller may read that content.
@@ -240,7 +240,7 @@ func (a *attempt) missing(path string, err error) error {
 // Commit resolves a revision for a caller whom upstream has not refused the repo.
 func (c *Catalog) Commit(req *Request, repo hub.Repo, revision string) (string, error) {
 	a := c.attempt(req, repo, revision)
-	a.admission.Recheck = true
+	a.check.Recheck = true
 	return answer(a, func(a *attempt) (string, error) {
 		if a.pass.Refusal() != nil {
 			return "", a.pass.Refusal()

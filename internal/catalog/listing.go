@@ -160,7 +160,7 @@ func unusable(e records.Entry) bool {
 	if e.Type != records.TypeFile {
 		return false // a folder, or a type that is new to us
 	}
-	return e.Key() == "" || e.Size < 0 || e.XetHash != "" && !hub.IsHex(e.XetHash, 64)
+	return !e.HasDigest() || e.Size < 0 || e.XetHash != "" && !hub.IsHex(e.XetHash, 64)
 }
 
 func isUnlisted(err error) bool { return errors.Is(err, errUnlisted) }

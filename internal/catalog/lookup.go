@@ -30,7 +30,7 @@ type asker[T any] func(ctx context.Context, a *attempt) (T, hub.Origin, error)
 func startLookup[T any](a *attempt, name string, ask asker[T]) *lookups.Lookup {
 	own := *a
 	return a.lookups.Start(lookups.Start{
-		Question: lookups.Question{Repo: a.key, Token: a.pass.Caller.Token, Name: name}, Since: a.start, MaxPause: maxPause,
+		Question: lookups.Question{Repo: a.key, Token: a.pass.Caller.Token, Name: name}, Since: a.pass.Start(), MaxPause: maxPause,
 		Ask: func(ctx context.Context, heard func()) lookups.Result {
 			own.pass.Caller.Heard = heard
 			own.req = &Request{Ctx: ctx, Caller: own.pass.Caller, Start: time.Now()}
@@ -76,7 +76,7 @@ func lookup[T any](a *attempt, name func() string, recall func(reach) (T, error)
 // await waits for a lookup as long as a request with an older answer at hand
 // should, and reports whether it has ended.
 func (a *attempt) await(l *lookups.Lookup) bool {
-	patience := a.admission.Patience
+	patience := a.check.Patience
 	// Lookups of different files all ask where the branch points. Without this,
 	// each file of a job would wait anew for the same unanswered question.
 	branch := lookups.Question{Repo: a.key, Token: a.pass.Caller.Token, Name: a.revision}

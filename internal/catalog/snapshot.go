@@ -26,7 +26,7 @@ type Snapshot struct {
 func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error) {
 	revision := cmp.Or(q.Revision, hub.DefaultRevision)
 	start := c.patientAttempt(req, q.Repo, cmp.Or(q.Commit, revision))
-	start.mustAsk, start.admission.Caller.Direct, start.dryRun = q.Update, q.Update, q.DryRun
+	start.mustAsk, start.dryRun = q.Update, q.DryRun
 	return answer(start, func(a *attempt) (Snapshot, error) {
 		if a.pass.Refusal() != nil {
 			return Snapshot{}, a.pass.Refusal()
@@ -53,8 +53,8 @@ func (c *Catalog) Snapshot(req *Request, q api.SnapshotRequest) (Snapshot, error
 // patientAttempt is for a prefetch or an import. It checks access anew, and gives upstream longer than a client would.
 func (c *Catalog) patientAttempt(req *Request, repo hub.Repo, revision string) attempt {
 	a := c.attempt(req, repo, revision)
-	a.admission.Recheck, a.admission.Wait, a.admission.Revision = true, true, revision
-	a.admission.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
+	a.check.Recheck, a.check.Wait, a.check.Revision = true, true, revision
+	a.check.Patience = lookups.Patience{Silence: prefetchSilence, Until: req.Start.Add(time.Minute)}
 	return a
 }
 

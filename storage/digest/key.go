@@ -38,7 +38,7 @@ func SHA256(digits string) Key { return Key(kindSHA256 + "-" + digits) }
 
 // GitBlob is the key of content with that git blob id, which may be a SHA-1 or a SHA-256.
 func GitBlob(id string) Key {
-	if len(id) == hexDigits[kindGit256] {
+	if len(id) == 2*sha256.Size {
 		return Key(kindGit256 + "-" + id)
 	}
 	return Key(kindGit + "-" + id)

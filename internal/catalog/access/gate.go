@@ -71,9 +71,14 @@ type Request struct {
 	Ctx    context.Context
 	Repo   hub.Repo // as the caller spells it
 	Caller hub.Caller
-	// Began is when the client's request came. A check that has failed since then is
-	// not repeated, unless there is no answer without it.
-	Began    time.Time
+	// Arrived is when the client's request came, by the system's clock. A check that has
+	// failed since then is not repeated, unless there is no answer without it.
+	Arrived time.Time
+	Options
+}
+
+// Options say how thoroughly to check.
+type Options struct {
 	Patience lookups.Patience
 	// Recheck ignores an earlier no.
 	Recheck bool
@@ -171,7 +176,7 @@ func (p *Pass) decide(r Request, again bool) {
 	c := check{Pass: *p, revision: r.Revision}
 	start := lookups.Start{Question: lookups.Question{Repo: p.key, Token: p.Caller.Token, Name: "access"}, Since: p.start, MaxPause: maxPause, Ask: c.run}
 	if !again {
-		start.FailedSince = r.Began
+		start.FailedSince = g.cfg.Clock.Now().Add(-time.Since(r.Arrived))
 	}
 	p.verdict, p.pending = verdict{}, g.cfg.Lookups.Start(start)
 	patience := r.Patience

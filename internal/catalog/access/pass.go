@@ -37,6 +37,9 @@ type Pass struct {
 	failure error           // of that check, if it was waited for
 }
 
+// Start is when the pass was asked for. The age of an answer counts from then.
+func (p *Pass) Start() time.Time { return p.start }
+
 // Full reports whether the caller may read all of the repo.
 func (p *Pass) Full() bool { return p.full }
 

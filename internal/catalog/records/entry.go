@@ -32,15 +32,23 @@ type LFS struct {
 	PointerSize int64  `json:"pointerSize"`
 }
 
+// HasDigest reports whether a digest of the content is known.
+func (e Entry) HasDigest() bool {
+	if e.LFS != nil {
+		return hub.IsHex(e.LFS.OID, 64)
+	}
+	return hub.IsGitID(e.OID) && strings.TrimLeft(e.OID, "0") != ""
+}
+
 // Key returns the key of the content if a digest of it is known, else "".
 func (e Entry) Key() digest.Key {
 	switch {
-	case e.LFS != nil && hub.IsHex(e.LFS.OID, 64):
+	case !e.HasDigest():
+		return ""
+	case e.LFS != nil:
 		return digest.SHA256(e.LFS.OID)
-	case e.LFS == nil && hub.IsGitID(e.OID) && strings.Trim(e.OID, "0") != "":
-		return digest.GitBlob(e.OID)
 	}
-	return ""
+	return digest.GitBlob(e.OID)
 }
 
 // Blob finds the content that the entry names at a commit. Only a digest from a
