@@ -35,8 +35,8 @@ func (f *targetFlags) logIn(cmd *cobra.Command, t *target) (err error) {
 	if cfg.IDToken == "" {
 		what = fmt.Sprintf("the keyless login (HF_OIDC_RESOURCE, with --oidc-audience %s)", cfg.Audience)
 	}
-	warn := func(err error) { tell(cmd, slog.LevelWarn, what+": "+err.Error()) }
-	if t.login, err = keyless.Start(cmd.Context(), cfg, warn); err != nil {
+	t.login, err = keyless.Start(cmd.Context(), cfg, func(err error) { tell(cmd, slog.LevelWarn, what+": "+err.Error()) })
+	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	t.client = t.client.As(t.login.Token)

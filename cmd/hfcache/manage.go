@@ -89,7 +89,7 @@ func (d *directory) open() error {
 
 // printNothing warns that there is no cache, and gives the JSON of an empty one.
 func (d *directory) printNothing(result any) error {
-	printWarning(d.cmd.ErrOrStderr(), d.absent)
+	warn(d.cmd, d.absent)
 	return d.output.print(d.cmd, result, "")
 }
 

@@ -10,8 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hfcache/internal/plain"
-	"hfcache/internal/report"
 	"hfcache/prefetch"
 	"hfcache/storage/dir"
 )
@@ -53,23 +51,6 @@ func (f *prefetchOutput) write(cmd *cobra.Command, result *prefetch.Result, endp
 	return &exitError{code: exitNotDone}
 }
 
-// tell writes a warning or an error that may hold untrusted text: as a sentence
-// for a person, or as a record in a JSON log.
-func tell(cmd *cobra.Command, level slog.Level, text string) {
-	text = plain.Error(text)
-	log, label := newLogger(cmd), "warning"
-	if level == slog.LevelError {
-		label = "error"
-	}
-	if logsJSON(cmd) {
-		log.Log(cmd.Context(), level, report.PlainText(text))
-	} else if log.Enabled(cmd.Context(), level) {
-		fmt.Fprintf(os.Stderr, "hfcache: %s: %s\n", label, report.PlainText(text))
-	}
-}
-
-func logsJSON(cmd *cobra.Command) bool { return cmd.Flag("log-format").Value.String() == "json" }
-
 func (f *prefetchOutput) print(w io.Writer, result *prefetch.Result) error {
 	switch {
 	case f.json:
@@ -88,28 +69,5 @@ func (f *prefetchOutput) writeRecords(cmd *cobra.Command, result *prefetch.Resul
 		return fmt.Errorf("--benchmark-records: %w", err)
 	}
 	write := func(w io.Writer) error { return printJSON(w, result.Records()) }
-	kept, err := dir.Output{Path: f.records, Write: write, LooksOwn: prefetch.AreRecords}.Save()
-	if kept != "" {
-		tell(cmd, slog.LevelWarn, report.Kept(f.records, kept))
-	}
-	if err != nil {
-		return fmt.Errorf("--benchmark-records: %w", err)
-	}
-	return nil
-}
-
-// appendToStepFile adds to the file that a variable of GitHub Actions names, if it is set.
-func appendToStepFile(variable string, write func(io.Writer) error) error {
-	path := os.Getenv(variable)
-	if path == "" {
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err == nil {
-		err = errors.Join(write(file), file.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", variable, err)
-	}
-	return nil
+	return saveOutput(cmd, "benchmark-records", dir.Output{Path: f.records, Write: write, LooksOwn: prefetch.AreRecords})
 }

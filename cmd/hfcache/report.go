@@ -18,6 +18,7 @@ import (
 	"hfcache/internal/report"
 	"hfcache/internal/usage"
 	"hfcache/prefetch"
+	"hfcache/storage/dir"
 )
 
 const reportTimeout = 30 * time.Second
@@ -64,7 +65,7 @@ With no server, as after a run, --dir reads the report from the cache's director
 			if err != nil {
 				return err
 			}
-			return f.present(cmd.OutOrStdout(), cmd.ErrOrStderr(), r)
+			return f.present(cmd, cmd.OutOrStdout(), r)
 		},
 	}
 	where.register(cmd)
@@ -114,7 +115,7 @@ func fetchReport(client *api.Client, tokens ...string) (api.Report, error) {
 }
 
 // present prints the report to out, and does what else the flags ask.
-func (f *reportFlags) present(out, warnings io.Writer, r api.Report) error {
+func (f *reportFlags) present(cmd *cobra.Command, out io.Writer, r api.Report) error {
 	listed := report.Listed
 	if f.all {
 		listed = math.MaxInt
@@ -130,15 +131,15 @@ func (f *reportFlags) present(out, warnings io.Writer, r api.Report) error {
 	}
 	if f.summary != "" {
 		// A job that has passed must not fail for this: in a container, the file may be another user's.
-		if err := appendToFile(f.summary, report.JobMarkdown(r, report.Listed)); err != nil {
-			printWarning(warnings, fmt.Errorf("--summary: %w", err))
+		if err := appendToFile(f.summary, dir.Bytes([]byte(report.JobMarkdown(r, report.Listed)))); err != nil {
+			warn(cmd, fmt.Errorf("--summary: %w", err))
 		}
 	}
 	if f.writeList != "" {
 		list, doubts := report.List(r, prefetch.OwnCopies(cmp.Or(f.hubCache, hubCache())))
-		err = errors.Join(err, writeList(f.writeList, list, warnings))
+		err = errors.Join(err, writeList(cmd, f.writeList, list))
 		for _, doubt := range doubts {
-			printWarning(warnings, fmt.Errorf("%s is incomplete, or may be. %s", f.writeList, doubt))
+			warn(cmd, fmt.Errorf("%s is incomplete, or may be. %s", f.writeList, doubt))
 		}
 	}
 	if f.failOnMiss && r.Misses > 0 {
@@ -155,15 +156,6 @@ func (f *reportFlags) present(out, warnings io.Writer, r api.Report) error {
 	return err
 }
 
-func appendToFile(path, text string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
-}
-
 // hubCache is the folder in which huggingface_hub keeps its downloads.
 func hubCache() string {
 	return cmp.Or(expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"))), filepath.Join(hfHome(), "hub"))
@@ -175,8 +167,4 @@ func (f *reportFlags) absent() error {
 		return errors.New("--fail-on-miss and --write-list need the job's report, and there is none")
 	}
 	return nil
-}
-
-func printWarning(stderr io.Writer, err error) {
-	_, _ = fmt.Fprintf(stderr, "warning: %s\n", plainLines(err.Error()))
 }

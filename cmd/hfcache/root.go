@@ -70,7 +70,7 @@ func newLogger(cmd *cobra.Command) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cmd.Flag("log-level").Value.String())) // the flag admits only valid levels
 	options := &slog.HandlerOptions{Level: level}
-	if cmd.Flag("log-format").Value.String() == "json" {
+	if logsJSON(cmd) {
 		return slog.New(plain.Handler{Handler: slog.NewJSONHandler(os.Stderr, options)})
 	}
 	return slog.New(plain.Handler{Handler: slog.NewTextHandler(os.Stderr, options)})

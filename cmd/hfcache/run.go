@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -93,7 +92,6 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	stderr := cmd.ErrOrStderr()
 	t, err := f.target.openOrStandIn(cmd)
 	if isUsage(err) {
 		return err
@@ -105,18 +103,18 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 		return fmt.Errorf("the command was not started, since --strict cannot hold without the cache: %w", err)
 	}
 	if err != nil {
-		printWarning(stderr, fmt.Errorf("running without the cache: %w", err))
+		warn(cmd, fmt.Errorf("running without the cache: %w", err))
 		if err := f.args.checkFirstWord(nil); err != nil {
 			return err
 		}
 		files := clientCache{home: f.links.home}
 		env := append(directEnvironment(cmd, &f.target), files.environment()...)
-		return outcome(stderr, runChild(args, env), f.reporting.absent())
+		return outcome(cmd, runChild(args, env), f.reporting.absent())
 	}
 	defer t.close()
 	t.client = t.client.InRun(t.runKey)
 	files := f.links.open(cmd, &f.target, t, input != nil)
-	defer files.close(stderr) // after the report, for which the cache looks at the files that the job has taken
+	defer files.close(cmd) // after the report, for which the cache looks at the files that the job has taken
 	t.client = files.client(t.client)
 	weights := f.preload.start(cmd, args, files)
 	defer weights.Close()
@@ -145,15 +143,14 @@ func (f *runFlags) run(cmd *cobra.Command, _ []string) error {
 // runThrough runs the command with t as its Hub, and presents its report.
 // finish ends the work beside the command, as listFill.finish does.
 func (f *runFlags) runThrough(cmd *cobra.Command, args []string, t *target, files *clientCache, finish func() ([]string, error)) error {
-	stderr := cmd.ErrOrStderr()
 	defer keepInUse(t.client, files)()
 	env := jobEnvironment(&f.target, t.client, t.own != nil || t.login != nil)
 	login, endLogin, err := t.loginEnvironment(t.client.Endpoint())
 	defer endLogin()
 	if err != nil {
-		printWarning(stderr, err)
+		warn(cmd, err)
 	}
-	forRay, removeRayConfig := keepFromRayWorkers(stderr, append(hostVariables(t, files), namesOf(login)...))
+	forRay, removeRayConfig := keepFromRayWorkers(cmd, append(hostVariables(t, files), namesOf(login)...))
 	defer removeRayConfig()
 	status := runChild(args, slices.Concat(env, files.environment(), login, forRay))
 	if exit, ok := errors.AsType[*exitError](status); ok && exit.err != nil {
@@ -161,8 +158,8 @@ func (f *runFlags) runThrough(cmd *cobra.Command, args []string, t *target, file
 	}
 	listErrors, unfetched := finish()
 	f.reporting.hubCache = files.hub()
-	reported := reportOn(stderr, t, &f.reporting, files.notLinked, listErrors)
-	return outcome(stderr, status, errors.Join(reported, unfetched, files.verify()))
+	reported := reportOn(cmd, t, &f.reporting, files.notLinked, listErrors)
+	return outcome(cmd, status, errors.Join(reported, unfetched, files.verify()))
 }
 
 // keepInUse tells the cache once a minute that the job lives, so that its scope
@@ -188,24 +185,24 @@ func keepInUse(client *api.Client, files *clientCache) (stop func()) {
 }
 
 // outcome is the command's status, or else the failure of what followed it.
-func outcome(stderr io.Writer, status, failure error) error {
+func outcome(cmd *cobra.Command, status, failure error) error {
 	if status != nil && failure != nil {
-		printWarning(stderr, failure)
+		warn(cmd, failure)
 	}
 	return cmp.Or(status, failure)
 }
 
 // reportOn presents the report of a job that has ended.
-func reportOn(stderr io.Writer, t *target, reporting *reportFlags, notLinked, listErrors []string) error {
+func reportOn(cmd *cobra.Command, t *target, reporting *reportFlags, notLinked, listErrors []string) error {
 	report, err := fetchReport(t.client, t.tokens()...)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusNotFound {
 		report = api.MergeReports(api.Report{Job: t.client.Job()}) // it asked for nothing
 	} else if err != nil {
-		printWarning(stderr, err)
+		warn(cmd, err)
 		return reporting.absent()
 	}
 	report.NotLinked, report.ListErrors = append(report.NotLinked, notLinked...), listErrors
-	return reporting.present(stderr, stderr, report)
+	return reporting.present(cmd, cmd.ErrOrStderr(), report)
 }
 
 // runChild runs a command, passes signals on, and returns its status as an exitError.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -202,13 +201,13 @@ func (c *clientCache) verify() error {
 	return c.job.Verify()
 }
 
-func (c *clientCache) close(warnings io.Writer) {
+func (c *clientCache) close(cmd *cobra.Command) {
 	if c.usual != nil {
 		c.usual.Close()
 	}
 	if c.job != nil {
 		if err := c.job.Close(); err != nil {
-			printWarning(warnings, err)
+			warn(cmd, err)
 		}
 	}
 	if c.store != nil {

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/spf13/cobra"
 )
 
 // vLLM copies its variables to its Ray workers, on whatever host they are. Only
@@ -47,23 +48,23 @@ func isLoopback(endpoint string) bool {
 
 // keepFromRayWorkers returns the variables under which vLLM does not copy the named
 // ones to its workers. They lead to a temporary folder, which the caller removes.
-func keepFromRayWorkers(warnings io.Writer, names []string) (env []string, remove func()) {
+func keepFromRayWorkers(cmd *cobra.Command, names []string) (env []string, remove func()) {
 	if len(names) == 0 {
 		return nil, func() {}
 	}
 	folder, err := os.MkdirTemp("", "hfcache-vllm-")
 	remove = func() { _ = os.RemoveAll(folder) }
 	if err == nil {
-		env, err = writeVLLMConfig(warnings, folder, names)
+		env, err = writeVLLMConfig(cmd, folder, names)
 	}
 	if err != nil {
-		printWarning(warnings, fmt.Errorf("vLLM's Ray workers on other hosts would get this host's cache: %w", err))
+		warn(cmd, fmt.Errorf("vLLM's Ray workers on other hosts would get this host's cache: %w", err))
 	}
 	return env, remove
 }
 
 // writeVLLMConfig fills folder with links to the user's own config of vLLM, and adds names to its exclusions.
-func writeVLLMConfig(warnings io.Writer, folder string, names []string) ([]string, error) {
+func writeVLLMConfig(cmd *cobra.Command, folder string, names []string) ([]string, error) {
 	byDefault := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config"), "vllm")
 	own, err := filepath.Abs(expand(cmp.Or(os.Getenv(vllmConfigVariable), byDefault)))
 	if err != nil {
@@ -76,7 +77,7 @@ func writeVLLMConfig(warnings io.Writer, folder string, names []string) ([]strin
 		path := filepath.Join(own, entry.Name())
 		switch entry.Name() {
 		case rayExclusions:
-			excluded = readExclusions(warnings, path)
+			excluded = readExclusions(cmd, path)
 		case "do_not_track":
 			// The variable also reaches workers, and processes that outlive the folder.
 			env = append(env, "VLLM_DO_NOT_TRACK=1")
@@ -96,13 +97,13 @@ func writeVLLMConfig(warnings io.Writer, folder string, names []string) ([]strin
 }
 
 // readExclusions goes on without a list that cannot be read, as vLLM does.
-func readExclusions(warnings io.Writer, path string) (names []string) {
+func readExclusions(cmd *cobra.Command, path string) (names []string) {
 	data, err := os.ReadFile(path)
 	if err == nil {
 		err = json.Unmarshal(data, &names)
 	}
 	if err != nil {
-		printWarning(warnings, fmt.Errorf("%s is not a JSON list of names in plain UTF-8, and is ignored: %w", path, err))
+		warn(cmd, fmt.Errorf("%s is not a JSON list of names in plain UTF-8, and is ignored: %w", path, err))
 		return nil
 	}
 	return names

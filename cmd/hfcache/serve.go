@@ -121,7 +121,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if publicURL != nil {
 		endpoint = publicURL.String()
 	}
-	if err = writeEndpoint(f.endpointFile, endpoint, log); err == nil {
+	if err = writeEndpoint(cmd, f.endpointFile, endpoint); err == nil {
 		log.Info("serving", "address", ln.Addr().String(), "dir", c.Store.Dir.Path(), "upstream", c.Upstreams(), "version", currentVersion())
 		_, _ = fmt.Fprintf(cmd.OutOrStdout(), "export HF_ENDPOINT=%s\n", shellWord(endpoint))
 		select {

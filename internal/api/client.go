@@ -60,20 +60,6 @@ func NewClient(endpoint, token string) *Client {
 // Endpoint is the value of HF_ENDPOINT that reaches what this client reaches.
 func (c *Client) Endpoint() string { return c.endpoint }
 
-// Job is the id of the client's job scope, or "".
-func (c *Client) Job() string {
-	_, id, _ := strings.Cut(c.endpoint, JobPrefix)
-	return id
-}
-
-// InJob returns a client of the same cache inside the scope id.
-func (c *Client) InJob(id string) *Client {
-	scoped := *c
-	base, _, _ := strings.Cut(c.endpoint, JobPrefix)
-	scoped.endpoint = base + JobPrefix + id
-	return &scoped
-}
-
 // Close drops idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 

@@ -81,8 +81,14 @@ func (c *Client) in(s Scope) *Client {
 	return &other
 }
 
+// Job is the id of the client's job, or "".
+func (c *Client) Job() string { return c.scope().Job }
+
 // RunKey returns the key in the client's endpoint, or "".
 func (c *Client) RunKey() string { return c.scope().Run }
+
+// InJob returns a client of the same cache inside a job's scope.
+func (c *Client) InJob(id string) *Client { return c.in(Scope{c.RunKey(), c.scope().View, id}) }
 
 // InView returns a client of the same cache and job whose endpoint links into a view.
 func (c *Client) InView(name string) *Client { return c.in(Scope{c.RunKey(), name, c.Job()}) }
