@@ -32,8 +32,7 @@ type exchange struct {
 	path string // escaped, without the ingress's prefix and the job scope
 	job  *job.Job
 	// counted is unset for a prefetch, which is no part of a job's usage.
-	counted     bool
-	knownSender *string // see sender
+	counted bool
 
 	about     hub.Route // what was looked up
 	broken    error     // why the body ended early, unless the client left

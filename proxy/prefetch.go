@@ -118,7 +118,6 @@ func serveWarm(x *exchange, sel api.Selection) error {
 		}
 	}
 	x.catalog.KeepExtras(&x.req, sel)
-	x.sender() // the warming's goroutines must not read the headers
 	warming.OnFetch = func(f catalog.File) func() { return x.fileWait(f).list() }
 	out := x.stream("application/x-ndjson")
 	go streamEvents(x.ctx, warming, out, func(path string, err error) {

@@ -10,9 +10,6 @@ import (
 	"hfcache/internal/report"
 )
 
-// addressParameter tells other members the addressSender of who has asked for a report.
-const addressParameter = "address"
-
 // serveList sends the list that would warm the cache for the job.
 func serveList(x *exchange) error {
 	r, err := x.jobReport()
@@ -34,16 +31,12 @@ func serveReport(x *exchange) error {
 func (x *exchange) jobReport() (api.Report, error) {
 	x.set("Cache-Control", "no-store")
 	x.links.Settle()
-	viewer, address := x.viewer(), x.addressSender()
-	if x.fromPeer() {
-		address = string(x.wire.QueryArgs().Peek(addressParameter))
-	}
-	viewer.Senders = append(viewer.Senders, address)
+	viewer := x.viewer()
 	viewer.Given = func(repo hub.Repo, commit, path string) bool {
 		return x.catalog.Given(x.req.Caller.Token, repo, commit, path)
 	}
 	r, ok := x.usage.Jobs.Report(x.req.Job, viewer)
-	others, silent := askPeers[api.Report](x, api.ReportPath+"?"+addressParameter+"="+address)
+	others, silent := askPeers[api.Report](x, api.ReportPath)
 	if len(others) > 0 {
 		r, ok = api.MergeReports(append(slices.Collect(maps.Values(others)), r)...), true
 	}

@@ -41,10 +41,6 @@ func (x *exchange) noteFailure(about hub.Route, err error) {
 		return
 	}
 	failure := api.Failure{Subject: x.subject(about), Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
-	if failure.Refused() {
-		// The repo may well be private, and others may share the address.
-		failure.Sender = cmp.Or(x.senders()...)
-	}
 	x.usage.Failed(x.job, failure)
 }
 
@@ -138,46 +134,17 @@ func (x *exchange) noteSnapshot(q api.SnapshotRequest, snapshot api.Snapshot, er
 func (x *exchange) senders() (hashes []string) {
 	for _, secret := range []string{x.req.Caller.Token, x.req.Run} {
 		if secret != "" {
-			hashes = append(hashes, x.senderHash(secret))
+			mac := hmac.New(sha256.New, x.cfg.Secret)
+			mac.Write([]byte("report\x00" + secret))
+			hashes = append(hashes, hex.EncodeToString(mac.Sum(nil)[:16]))
 		}
 	}
 	return hashes
 }
 
-func (x *exchange) senderHash(secret string) string {
-	mac := hmac.New(sha256.New, x.cfg.Secret)
-	mac.Write([]byte("report\x00" + secret))
-	return hex.EncodeToString(mac.Sum(nil)[:16])
-}
-
-// sender is to whom the names in this request may be shown: its token or, without one, its run
-// and, in a job, its address. The first call may read the request's headers.
-func (x *exchange) sender() string {
-	if x.knownSender != nil {
-		return *x.knownSender
-	}
-	sender := cmp.Or(x.senders()...)
-	if x.req.Caller.Token == "" && x.req.Job != "" {
-		sender = strings.TrimSpace(sender + " " + x.addressSender())
-	}
-	x.knownSender = &sender
-	return sender
-}
-
-// addressSender stands for the caller's address, as an ingress has passed it on. It
-// is "" for another cache, whose address is that of all its clients.
-func (x *exchange) addressSender() string {
-	if x.fromPeer() || x.req.Caller.Via != "" {
-		return ""
-	}
-	address := []string{x.req.Client}
-	for _, name := range []string{"X-Forwarded-For", "Forwarded", "X-Real-Ip"} {
-		for _, value := range x.wire.Request.Header.PeekAll(name) {
-			address = append(address, string(value))
-		}
-	}
-	return job.ByAddress + x.senderHash(strings.Join(address, "\x00"))
-}
+// sender is to whom the names in this request may be shown: its token or, without one, its run.
+// Its address is not enough, since other jobs share that.
+func (x *exchange) sender() string { return cmp.Or(x.senders()...) }
 
 // viewer says whose names and files the caller may be shown.
 func (x *exchange) viewer() job.Viewer {

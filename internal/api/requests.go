@@ -16,7 +16,7 @@ type Subject struct {
 	Repo     hub.Repo `json:"repo,omitzero"`
 	Revision string   `json:"revision,omitempty"`
 	Path     string   `json:"path,omitempty"` // a file of Repo; without Repo, the URL's path
-	// Sender holds keyed hashes of the request's token, or of its run and address. It is stored, and never sent.
+	// Sender is a keyed hash of the request's token, or else of its run's key. It is stored, and never sent.
 	Sender string `json:"token,omitempty"`
 }
 

@@ -185,16 +185,13 @@ func TestAFailureNamesItsRepoOnlyToReadersAndItsSender(t *testing.T) {
 	secret := hub.Repo{Kind: hub.Model, ID: "org/secret"}
 	viewer := Viewer{Senders: []string{"me", ""}, Visible: func(repo hub.Repo) bool { return repo == model }}
 	for subject, named := range map[api.Subject]bool{
-		{Repo: model}:                                         true,
-		{Repo: model, Sender: "other"}:                        true,
-		{Repo: secret, Sender: "me"}:                          true,
-		{Path: "/api/whoami-v2"}:                              true,
-		{Repo: secret}:                                        false,
-		{Repo: secret, Sender: "other me"}:                    true,
-		{Path: "/api/whoami-v2", Sender: ByAddress + "other"}: true,
-		{Repo: secret, Sender: ByAddress + "other"}:           false,
-		{Repo: secret, Sender: "other"}:                       false,
-		{Path: "/api/collections", Sender: "other"}:           false,
+		{Repo: model}:                               true,
+		{Repo: model, Sender: "other"}:              true,
+		{Repo: secret, Sender: "me"}:                true,
+		{Path: "/api/whoami-v2"}:                    true,
+		{Repo: secret}:                              false,
+		{Repo: secret, Sender: "other"}:             false,
+		{Path: "/api/collections", Sender: "other"}: false,
 	} {
 		failure := api.Failure{Subject: subject, Code: hub.CodeGatedRepo, Message: "why"}
 		shown := viewer.Failures([]api.Failure{failure})[0]

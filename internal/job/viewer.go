@@ -2,14 +2,10 @@ package job
 
 import (
 	"slices"
-	"strings"
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
 )
-
-// ByAddress starts the hash of a sender's address. It comes last in api.Subject.Sender.
-const ByAddress = "address-"
 
 // Viewer is who reads a report or the status.
 type Viewer struct {
@@ -89,9 +85,8 @@ func only[T any](list []T, keep func(T) bool) []T {
 // answers for a private repo as for a missing one, and in an outage it does not answer
 // at all. Such a name goes back only to who has sent it.
 func (v Viewer) subject(s api.Subject) api.Subject {
-	own := slices.ContainsFunc(strings.Fields(s.Sender), func(hash string) bool { return slices.Contains(v.Senders, hash) })
-	anonymous := s.Sender == "" || strings.HasPrefix(s.Sender, ByAddress)
-	open := s.Repo.ID != "" && v.Visible(s.Repo) || s.Repo.ID == "" && anonymous
+	own := s.Sender != "" && slices.Contains(v.Senders, s.Sender)
+	open := s.Repo.ID != "" && v.Visible(s.Repo) || s.Repo.ID == "" && s.Sender == ""
 	if !own && !open && !v.seesAll {
 		return api.Subject{}
 	}

@@ -53,6 +53,8 @@ function verdict(report) {
     report.misses > 0 && `${count(report.misses, "download")} missed the cache${missed > 0 && report.hidden_files === 0 ? ` (${size(missed)})` : ""}.`,
     report.stale_answers > 0 && `${count(report.stale_answers, "answer")} could not be confirmed by upstream.`,
     report.waiting.length + report.failures + report.misses === 0 && "Nothing missed the cache or failed.",
+    [...report.waiting, ...report.failed].some(({ repo, path }) => !repo && !path) &&
+      "“hfcache report --dir” on the cache's host gives the names that are not shown.",
     (report.silent_peers ?? []).length > 0 && `No answer from ${report.silent_peers?.join(", ")}, so this may not be all.`,
     ...report.locked.slice(0, PAGE_ROWS).map(lockSentence),
     ...report.not_linked.map((reason) => unlinkedSentence(report, reason)));

@@ -96,8 +96,7 @@ func TestAskingWithoutATokenShowsNoNameToOthers(t *testing.T) {
 		runWith(t, []string{"HF_TOKEN=" + token}, "prefetch", "--endpoint", scope(cache, "job"), "--lock", lock, private.Name()).OK(t)
 	}
 	outage(hub)
-	// What has failed in an outage is named to the address that has asked for it.
-	send(t, http.MethodGet, scope(cache, "job")+unseen.ResolvePath("main", "weights.bin"), elsewhere...)
+	send(t, http.MethodGet, scope(cache, "job")+unseen.ResolvePath("main", "weights.bin"))
 
 	for _, viewer := range []string{"", "hf_bob"} {
 		for _, path := range []string{api.ReportPath, api.ListPath, api.StatusPath, api.StatusPath + "?q=sec", api.ReposPath, "/metrics"} {

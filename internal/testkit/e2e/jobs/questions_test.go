@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/job"
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/hubtest"
 )
@@ -41,8 +41,10 @@ func awaitReport(t *testing.T, endpoint, what string, holds func(api.Report) boo
 	return r
 }
 
-// elsewhere is the header of a request from another machine, through an ingress.
-var elsewhere = []string{"X-Forwarded-For", "192.0.2.7"}
+// inRun is a job's endpoint as `run` gives it, whose key shows the job its own requests.
+func inRun(cache *harness.Server, id string) string {
+	return cache.URL + api.RunPrefix + job.NewRunKey() + api.JobPrefix + id
+}
 
 func TestAReportShowsWhatWaitsOnASilentHub(t *testing.T) {
 	t.Parallel()
@@ -50,7 +52,7 @@ func TestAReportShowsWhatWaitsOnASilentHub(t *testing.T) {
 	repo := hub.AddRepo("org/unseen", version("one"))
 	hub.Inject(hubtest.Match{}, hubtest.Silence())
 	cache := harness.Serve(t, "--upstream", hub.URL)
-	job := scope(cache, "job")
+	job := inRun(cache, "job")
 	stops := []func(){
 		leaveRunning(t, http.MethodHead, job+repo.ResolvePath("main", "config.json")),
 		leaveRunning(t, http.MethodHead, job+repo.ResolvePath("main", "config.json")),
@@ -65,7 +67,7 @@ func TestAReportShowsWhatWaitsOnASilentHub(t *testing.T) {
 	contains(t, text, "waiting for org/unseen/config.json: ", "waiting for org/unseen: ", "waiting for /api/whoami-v2: ",
 		"s on upstream, no answer yet", "s, summed over requests", "time on the clock")
 	equal(t, "waits in the status", decode[api.Status](t, get(t, cache.URL+api.StatusPath).body).Jobs[0].Waiting, 3)
-	stranger := string(get(t, job+api.ReportPath, elsewhere...).body)
+	stranger := string(get(t, scope(cache, "job")+api.ReportPath).body)
 	contains(t, stranger, `"source":"upstream"`)
 	lacks(t, stranger, "unseen", "config.json", `"token"`)
 	for _, stop := range stops {
@@ -103,18 +105,19 @@ func TestEveryFailedFileIsListedUnderItsJob(t *testing.T) {
 	cache := harness.Serve(t, "--upstream", hub.URL)
 	outage(hub)
 	const files = 600
+	many := inRun(cache, "many")
 	for i := range files {
-		send(t, http.MethodHead, fmt.Sprint(scope(cache, "many"), "/org/unseen/resolve/main/file-", i))
+		send(t, http.MethodHead, fmt.Sprint(many, "/org/unseen/resolve/main/file-", i))
 	}
 	for _, job := range []string{"first", "second"} {
 		send(t, http.MethodHead, scope(cache, job)+"/org/unseen/resolve/main/shared", as(token)...)
 	}
-	equal(t, "failures in the JSON", len(reportOf(t, scope(cache, "many")).Failed), files)
+	equal(t, "failures in the JSON", len(reportOf(t, many).Failed), files)
 	list := filepath.Join(t.TempDir(), "list.yaml")
-	short := harness.Run(t, "report", "--endpoint", scope(cache, "many"), "--write-list", list).OK(t).Stdout
+	short := harness.Run(t, "report", "--endpoint", many, "--write-list", list).OK(t).Stdout
 	contains(t, short, "And 550 more: see `hfcache report --all`")
 	equal(t, "files in the list", strings.Count(string(must(os.ReadFile(list))), `      - "file-`), files)
-	all := harness.Run(t, "report", "--endpoint", scope(cache, "many"), "--all").OK(t).Stdout
+	all := harness.Run(t, "report", "--endpoint", many, "--all").OK(t).Stdout
 	equal(t, "failures with --all", strings.Count(all, "failed org/unseen/file-"), files)
 	lacks(t, all, "more")
 
@@ -124,26 +127,19 @@ func TestEveryFailedFileIsListedUnderItsJob(t *testing.T) {
 	}
 }
 
-func TestATokenlessJobsFailuresAreNamedOnlyToItsAddress(t *testing.T) {
+func TestATokenlessJobsFailuresAreNamedInTheDirectory(t *testing.T) {
 	t.Parallel()
-	hub := hubtest.Start(t)
-	cache := harness.Serve(t, "--upstream", hub.URL)
+	hub, dir := hubtest.Start(t), t.TempDir()
+	cache := harness.Serve(t, "--upstream", hub.URL, "--dir", dir)
 	job := scope(cache, "job")
 	outage(hub)
 	send(t, http.MethodHead, job+"/org/unseen/resolve/main/config.json")
-	contains(t, string(get(t, job+api.ListPath).body), `repo: "org/unseen"`)
-	for _, r := range []response{get(t, job+api.ReportPath, elsewhere...), get(t, job+api.ListPath, elsewhere...), get(t, job+api.StatusPath)} {
-		lacks(t, string(r.body), "unseen")
-	}
-
-	other := &http.Transport{DialContext: (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).DialContext}
-	defer other.CloseIdleConnections()
-	resp, err := other.RoundTrip(must(http.NewRequest(http.MethodGet, job+api.ReportPath, nil)))
-	if err != nil {
-		t.Skip("this system has only one loopback address: ", err)
-	}
-	defer resp.Body.Close()
-	equal(t, "hidden from another address", decode[api.Report](t, must(io.ReadAll(resp.Body))).Failed[0].Hidden(), true)
+	remote := harness.Run(t, "report", "--endpoint", job).OK(t).Stdout
+	contains(t, remote, "a repo that is not known to be public", "hfcache report --dir")
+	lacks(t, remote, "unseen")
+	harness.Eventually(t, "the name in the directory's report", func() bool {
+		return strings.Contains(harness.Run(t, "report", "--dir", dir, "--job", "job").Stdout, "failed org/unseen/config.json")
+	})
 }
 
 func TestEachMissHasItsReason(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 func TestAJobsPageSaysWhyItIsWaiting(t *testing.T) {
 	hub := hubtest.Start(t)
 	model := hub.AddRepo("org/model", hubtest.Files{"weights.bin": hubtest.Generated(1, 3<<20)})
-	hub.Inject(hubtest.Match{Path: "org/silent"}, hubtest.Silence())
+	known := hub.AddRepo("org/silent", hubtest.Files{"README.md": hubtest.Text("public")})
 	held := hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(2<<20))
 	cache := harness.Serve(t, "--upstream", hub.URL)
 	b := newTab(t)
@@ -32,12 +32,18 @@ func TestAJobsPageSaysWhyItIsWaiting(t *testing.T) {
 	b.waitText("#served", "3 MiB")
 	b.want(`document.getElementById("waiting-card").checkVisibility()`, "false")
 
-	startDownload(t, cache.URL+"/-/jobs/stuck/org/silent/resolve/main/config.json", "")
+	download(t, cache.URL+known.ResolvePath("main", "README.md"), "")
+	hub.Inject(hubtest.Match{}, hubtest.Silence())
+	startDownload(t, cache.URL+"/-/jobs/stuck/org/silent/resolve/dev/config.json", "")
+	startDownload(t, cache.URL+"/-/jobs/stuck/org/unseen/resolve/main/config.json", "")
 	b.open(cache.URL + "/-/jobs/stuck/")
 	b.waitText("#subtitle", "It has been waiting on upstream for ")
 	b.waitText("#waiting", "org/silent/config.json")
 	b.waitText("#waiting", "no answer yet")
+	b.waitText("#waiting", "A repo that is not known to be public")
+	b.waitText("#subtitle", "hfcache report --dir")
 	b.lacks("Nothing missed")
+	b.lacks("unseen")
 	b.checkLooks("waiting")
 }
 
