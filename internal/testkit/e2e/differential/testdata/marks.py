@@ -22,7 +22,7 @@ def digest(path):
 
 
 def digests(folder):
-    files = (path for path in Path(folder).rglob("*") if not path.is_dir())
+    files = sorted(path for path in Path(folder).rglob("*") if not path.is_dir())
     return {str(path.relative_to(folder)): digest(path) for path in files}
 
 
