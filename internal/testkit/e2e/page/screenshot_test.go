@@ -43,6 +43,7 @@ func TestScreenshots(t *testing.T) {
 		scope := fmt.Sprintf("%s/-/jobs/%s-%d", cache.URL, []string{"nightly-serving", "unit-tests", "latency"}[i/7%3], 4170+i/7)
 		inUse := repos[:min(len(repos), 2+i/10)]
 		for _, repo := range append([]*hubtest.Repo{inUse[len(inUse)-1]}, inUse[:random.IntN(len(inUse))]...) {
+			download(t, scope+repo.APIPath(), token)
 			for file := range repo.Files("main") {
 				download(t, scope+repo.ResolvePath("main", file), token)
 			}
@@ -51,9 +52,12 @@ func TestScreenshots(t *testing.T) {
 	}
 	b := newTab(t)
 	large := hub.AddRepo("example/chat-large", hubtest.Files{
+		"config.json":                      hubtest.Text("{}"),
 		"model-00001-of-00002.safetensors": hubtest.Generated(10, 160<<20),
 		"model-00002-of-00002.safetensors": hubtest.Generated(11, 120<<20),
 	})
+	download(t, cache.URL+large.ResolvePath("main", "config.json"), "")
+	download(t, cache.URL+large.APIPath(), "")
 	for file, speed := range map[string]int64{"model-00001-of-00002.safetensors": 900e3, "model-00002-of-00002.safetensors": 350e3} {
 		hub.Inject(hubtest.Match{Class: hubtest.CDN, Path: file}, hubtest.Throttle(speed))
 		startDownload(t, cache.URL+large.ResolvePath("main", file), "")
