@@ -28,7 +28,7 @@ func TestStatusGivesThePagesAnswers(t *testing.T) {
 	get(t, cache.URL+private.ResolvePath("main", "config.json"), as(token)...)
 	harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/later").OK(t)
 	equal(t, "a prefetch of no repo", harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/typo").Code, 1)
-	hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(2<<20))
+	hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(100e3)) // a standstill would count as down
 	defer open(t, http.MethodGet, cache.URL+model.ResolvePath("main", "slow.bin")).Body.Close()
 
 	text := words(harness.Run(t, "status", "--endpoint", cache.URL).OK(t).Stdout)

@@ -141,7 +141,7 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 	b.waitText("#repos-note", "1 private or gated repo, 2 MiB")
 	b.waitText("#jobs", "nightly-1 just now 3 1")
 	b.waitText("#jobs", longJob)
-	b.waitText("#upstreams", "ago Healthy")
+	b.waitText("#alerts", "downloads fail") // the CDN is being held
 	b.waitText("#readout", "Hit rate 43% Served 14 MiB")
 	b.want(`document.title + document.images.length + document.scripts.length`, "hfcache01")
 	b.want(`document.documentElement.outerHTML.includes("secret")`, "false")
@@ -149,6 +149,7 @@ func TestShowsTrafficWithNamesAsTextAndPrivateOnesHidden(t *testing.T) {
 
 	gate.Remove()
 	b.waitText("#downloads-note", "Nothing is being fetched")
+	b.waitText("#upstreams", "ago Healthy")
 	for _, asked := range b.requests {
 		if asked != cache.URL+"/" && asked != cache.URL+api.StatusPath && !strings.HasPrefix(asked, "data:") {
 			t.Errorf("the page asked for %s", asked)
