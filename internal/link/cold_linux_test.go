@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -91,6 +92,24 @@ func TestColdFileCountsAsLinkedIfTheJobRemovesItAtOnce(t *testing.T) {
 			must(t, os.RemoveAll(j.path(removed)))
 			j.Settle()
 			j.wantTally("", "wanted.bin missed:true")
+		})
+	}
+}
+
+func TestWarmFileCountsAsLinkedIfTheJobRemovesItAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, removed := range []string{"models--org--model", ".locks", "."} {
+		t.Run(removed, func(t *testing.T) {
+			j := newCache(t).asSidecar()
+			asked, taken := j.cache(newFile("asked.bin", large)), j.cache(newFile("taken.bin", large))
+			j.ask(asked)
+			must(t, os.RemoveAll(j.path(".locks"))) // a watch of this folder ends with it
+			j.ask(taken)
+			j.write(filepath.Join(locksFolder, repoFolder(taken.Repo), taken.ETag+".lock"), nil)
+			must(t, os.RemoveAll(j.path(repoFolder(taken.Repo))))
+			must(t, os.RemoveAll(j.path(removed)))
+			j.Settle()
+			j.wantTally("", "taken.bin missed:false")
 		})
 	}
 }

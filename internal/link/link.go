@@ -68,6 +68,7 @@ func (s *Linkers) newLinker(v *view.View, hubCache string, open opener) *Linker 
 	l := &Linker{
 		Linkers: s, view: v, open: open, linkPrefix: v.LinksSeenAt(),
 		offers: map[api.UsedFile]*offer{}, waits: map[string]*wait{}, logged: map[string]bool{},
+		lockWatches: map[string]func(){}, cameFor: map[string]bool{},
 		graphs: graphs{byData: map[api.UsedFile]*graph{}, small: map[api.UsedFile]*offer{}, downloaded: map[api.UsedFile]bool{}},
 	}
 	if within, ok := strings.CutPrefix(l.linkPrefix, hubCache+"/"); ok {

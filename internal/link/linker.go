@@ -70,6 +70,9 @@ type Linker struct {
 	waits  map[string]*wait // by blobPath
 	timer  *time.Timer      // set while a Settle is due
 	logged map[string]bool
+
+	lockWatches map[string]func() // what stops each, by repoFolder
+	cameFor     map[string]bool   // by blobPath: whether the client has opened the lock
 }
 
 // offer is a file that the client has asked about, and may yet take or download.
@@ -81,6 +84,7 @@ type offer struct {
 	given       bool // it has been put into the client's cache
 	fetched     bool // for this job
 	downloading bool
+	wanted      bool // the client has come for more than the metadata; set only by openOffers
 	until       time.Time
 }
 
@@ -157,6 +161,7 @@ func (l *Linker) offer(o *offer) error {
 	if errors.Is(err, errNotCached) {
 		return l.giveWhenWanted(d, o)
 	}
+	l.watchLock(d, o)
 	return err
 }
 
@@ -212,24 +217,26 @@ func (l *Linker) Settle() {
 		defer d.Close()
 	}
 	exists := func(name string) bool { return err == nil && d.exists(name) }
+	l.opens.CatchUp()
 
-	var over []api.UsedFile
+	var over []File
 	for _, o := range l.openOffers() {
 		switch {
 		case exists(o.snapshotPath()):
 			l.settle(d, &o)
-		case o.fetched && o.given && !o.downloading && !exists(o.blobPath()):
+		case o.wanted && o.given && !o.downloading && !exists(o.blobPath()):
 			// The client came for the file, and the job has removed it since.
-			o.request.Linked(true)
+			o.request.Linked(o.fetched)
 		case err == nil && time.Now().Before(o.until):
 			continue
 		}
-		over = append(over, o.UsedFile)
+		over = append(over, o.File)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, f := range over {
-		delete(l.offers, f)
+		delete(l.offers, f.UsedFile)
+		delete(l.cameFor, f.blobPath())
 	}
 	if l.timer != nil {
 		l.timer.Stop()
@@ -237,6 +244,8 @@ func (l *Linker) Settle() {
 	}
 	if len(l.offers) > 0 {
 		l.timer = time.AfterFunc(settleEvery, l.Settle)
+	} else {
+		l.stopWatchingLocks()
 	}
 }
 
@@ -252,6 +261,7 @@ func (l *Linker) openOffers() []offer {
 		if l.waits[o.blobPath()] != nil {
 			o.until = time.Now().Add(takenWithin)
 		}
+		o.wanted = o.wanted || o.fetched || l.cameFor[o.blobPath()]
 		offers = append(offers, *o)
 	}
 	return offers

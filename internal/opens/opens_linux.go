@@ -67,17 +67,24 @@ func (o *Watcher) read() {
 
 // CatchUp handles all events that have happened so far.
 func (o *Watcher) CatchUp() {
+	o.reading.Lock() // first, so that Close cannot take the descriptor away after the check
+	defer o.reading.Unlock()
 	o.mu.Lock()
 	watching := o.events != nil && !o.closed
 	o.mu.Unlock()
 	if watching {
-		o.catchUp()
+		o.readEvents()
 	}
 }
 
 func (o *Watcher) catchUp() {
 	o.reading.Lock()
 	defer o.reading.Unlock()
+	o.readEvents()
+}
+
+// readEvents needs o.reading.
+func (o *Watcher) readEvents() {
 	buffer := make([]byte, 16<<10)
 	for {
 		n, err := unix.Read(o.fd, buffer)
@@ -102,6 +109,8 @@ func (o *Watcher) handle(id int32, mask uint32, name string) {
 		for _, each := range o.handlers {
 			handlers = append(handlers, each.Opened)
 		}
+	case mask&unix.IN_IGNORED != 0:
+		delete(o.handlers, id) // the file is gone
 	case !watched || mask&unix.IN_ISDIR != 0:
 	case mask&unix.IN_OPEN != 0:
 		handlers = append(handlers, tell.Opened)
