@@ -1,6 +1,7 @@
 package prefetch
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -207,5 +208,20 @@ func BenchmarkPlan(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/file")
 		})
+	}
+}
+
+func TestInterruptedFlushSaysNothingOfTheBucket(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cache := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		_, _ = io.Copy(io.Discard, req.Body)
+		cancel()
+		<-req.Context().Done()
+	}))
+	defer cache.Close()
+	r := newRun(Input{}, Options{Client: api.NewClient(cache.URL, "")})
+	r.flush(ctx)
+	if len(r.warnings) > 0 {
+		t.Errorf("warnings: %q", r.warnings)
 	}
 }

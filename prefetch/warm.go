@@ -78,7 +78,8 @@ func (r *run) warm(ctx context.Context) {
 
 // flush waits for the cache's uploads, and warns of those that have failed during this run.
 func (r *run) flush(ctx context.Context) {
-	if err := r.Client.Flush(ctx, r.started); err != nil {
+	err := r.Client.Flush(ctx, r.started)
+	if err != nil && ctx.Err() == nil { // an interruption says nothing of the uploads, and there may be no bucket
 		r.warnf("the files are cached, but not all of them reached the bucket: %v", err)
 	}
 }
