@@ -192,6 +192,16 @@ func (s *Store) drop(k digest.Key, bad fs.FileInfo) error {
 	return errors.Join(digest.ErrCorrupt, s.Remove(k))
 }
 
+// DropWritten drops a blob if it is the given file, which a job has written to.
+// Hashing it would not do: the job may have put the right bytes back after others read wrong ones.
+func (s *Store) DropWritten(k digest.Key, file fs.FileInfo) {
+	k = s.Blobs.Resolve(k)
+	blob, err := os.Stat(s.Blobs.Path(k))
+	if err == nil && os.SameFile(blob, file) {
+		_ = s.drop(k, file) // the jobs have been told, even if the blob cannot be removed
+	}
+}
+
 // ErrBadHead is digest.ErrCorrupt for the kept header of a blob that is itself good.
 var ErrBadHead = fmt.Errorf("its kept header: %w", digest.ErrCorrupt)
 

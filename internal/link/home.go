@@ -117,12 +117,16 @@ func (j *Job) watchPart(repo, part string) error {
 	}
 	defer folder.Close()
 	seen := map[string]bool{}
-	_, err = j.opens.Watch(folder, opens.Handlers{Opened: func(name string) {
+	tell := opens.Handlers{Opened: func(name string) {
 		if !seen[name] {
 			seen[name] = true
 			_ = j.Note(j.useOf(repo, part, name)) // nothing can be done about a full disk here
 		}
-	}})
+	}}
+	if part == "blobs" {
+		tell.Written = func(name string) { j.written(view.Use{Repo: repo, Blob: name}) }
+	}
+	_, err = j.opens.Watch(folder, tell)
 	return err
 }
 

@@ -60,6 +60,7 @@ func StartJob(store *storage.Store, cfg JobConfig) (*Job, error) {
 	if err := cfg.Check(j.Name()); err != nil {
 		return nil, errors.Join(err, j.Close())
 	}
+	j.watchLinks()
 	return j, nil
 }
 

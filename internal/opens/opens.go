@@ -1,4 +1,4 @@
-// Package opens tells when files are opened and closed.
+// Package opens tells when files are opened, written and closed.
 package opens
 
 // Lost is no file's name. Opened gets it after a flood of events that the kernel could not keep.
@@ -10,4 +10,6 @@ type Handlers struct {
 	Opened func(name string)
 	// Closed is optional. A file that is mapped into memory is closed when the mapping ends.
 	Closed func(name string)
+	// Written is optional, and may be the only one. It misses writes to mapped memory.
+	Written func(name string)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,7 +36,13 @@ func (o *Watcher) Watch(f *os.File, tell Handlers) (stop func(), err error) {
 		o.events, o.handlers = os.NewFile(uintptr(o.fd), "inotify"), map[int32]Handlers{}
 		o.reader.Go(o.read)
 	}
-	mask := uint32(unix.IN_OPEN)
+	var mask uint32
+	if tell.Opened != nil {
+		mask |= unix.IN_OPEN
+	}
+	if tell.Written != nil {
+		mask |= unix.IN_MODIFY
+	}
 	if tell.Closed != nil {
 		mask |= unix.IN_CLOSE
 	}
@@ -114,12 +121,16 @@ func (o *Watcher) handle(id int32, mask uint32, name string) {
 	case !watched || mask&unix.IN_ISDIR != 0:
 	case mask&unix.IN_OPEN != 0:
 		handlers = append(handlers, tell.Opened)
-	case mask&unix.IN_CLOSE != 0 && tell.Closed != nil:
+	case mask&unix.IN_MODIFY != 0:
+		handlers = append(handlers, tell.Written)
+	case mask&unix.IN_CLOSE != 0:
 		handlers = append(handlers, tell.Closed)
 	}
 	o.mu.Unlock()
 	for _, handler := range handlers {
-		handler(name)
+		if handler != nil {
+			handler(name)
+		}
 	}
 }
 
@@ -131,7 +142,8 @@ func (o *Watcher) Close() {
 	o.mu.Unlock()
 	if started {
 		o.catchUp()
-		_ = o.events.Close()
+		_ = o.events.SetReadDeadline(time.Now()) // ends the reader
 		o.reader.Wait()
+		go o.events.Close() // the kernel takes about 10 ms, which a job's end need not wait for
 	}
 }

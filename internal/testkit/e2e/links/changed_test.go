@@ -14,8 +14,12 @@ var changes = map[string]func(t *testing.T, path string){
 	"mode": func(t *testing.T, path string) { must(t, os.Chmod(path, 0o644)) },
 	"content": func(t *testing.T, path string) {
 		must(t, os.Chmod(path, 0o644))
-		must(t, os.WriteFile(path, make([]byte, 2*mib), 0o644))
-		must(t, os.Chmod(path, 0o444))
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		must(t, err)
+		defer file.Close()
+		must(t, file.Chmod(0o444))
+		_, err = file.Write(make([]byte, 2*mib)) // last, since the link may be gone right after it
+		must(t, err)
 	},
 }
 
