@@ -21,8 +21,8 @@ import (
 const (
 	// wantedWithin is how long after its HEAD a client may come for the lock.
 	wantedWithin = 10 * time.Second
-	// maxWaits bounds the descriptors that a job's HEADs for metadata can tie up.
-	maxWaits = 256
+	// maxWaits bounds the descriptors that a job's HEADs for metadata can tie up: two for each.
+	maxWaits = 128
 	// duringHead bounds what is waited for before a HEAD is answered. Clients give up at 10 s.
 	duringHead = 3 * time.Second
 )
@@ -45,7 +45,7 @@ func (l *Linker) giveWhenWanted(d folder, o *offer) error {
 		earlier.timeout.Reset(wantedWithin)
 		return nil
 	}
-	lock, err := d.lock(o.File, 0)
+	lock, release, err := d.lockForWait(o.File)
 	if errors.Is(err, dir.ErrLocked) {
 		return nil // another job of the home brings it
 	} else if err != nil {
@@ -54,12 +54,12 @@ func (l *Linker) giveWhenWanted(d folder, o *offer) error {
 	wanted := make(chan struct{})
 	unwatch, err := l.opens.Watch(lock, opens.Handlers{Opened: onlyOnce(func() { close(wanted) })})
 	if err != nil {
-		defer lock.Close()
+		defer release()
 		return l.giveGraphNow(o, err)
 	}
 	w := l.beginWait(o)
 	l.background(func() {
-		defer l.endWait(o, lock)
+		defer l.endWait(o, release)
 		comes := l.comes(w, wanted)
 		unwatch()
 		if comes {
@@ -67,6 +67,19 @@ func (l *Linker) giveWhenWanted(d folder, o *offer) error {
 		}
 	})
 	return nil
+}
+
+// lockForWait takes the claim on a file, and then the client's lock. release lets go of both.
+func (d folder) lockForWait(f File) (lock *os.File, release func(), err error) {
+	claim, err := d.claim(f)
+	if err != nil {
+		return nil, nil, err
+	}
+	lock, err = d.lock(f, 0)
+	if err != nil {
+		return nil, nil, errors.Join(err, claim.Close())
+	}
+	return lock, func() { _, _ = lock.Close(), claim.Close() }, nil
 }
 
 func onlyOnce(do func()) func(string) {
@@ -99,11 +112,11 @@ func (l *Linker) comes(w *wait, wanted <-chan struct{}) bool {
 	return false
 }
 
-func (l *Linker) endWait(o *offer, lock *os.File) {
+func (l *Linker) endWait(o *offer, release func()) {
 	l.mu.Lock()
 	delete(l.waits, o.blobPath())
 	l.mu.Unlock()
-	_ = lock.Close()
+	release()
 }
 
 // fetchAndGive needs the client's lock on the file.

@@ -113,3 +113,19 @@ func TestWarmFileCountsAsLinkedIfTheJobRemovesItAtOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestJobsOfOneHomeFetchNothingForMetadata(t *testing.T) {
+	cache, home := newCache(t), t.TempDir()
+	first, _ := cache.startRun(home)
+	second, _ := cache.startRun(home)
+	asked, wanted := newFile("asked.bin", large), newFile("wanted.bin", large)
+	for _, f := range []File{asked, wanted} {
+		first.ask(f)
+		second.ask(f)
+	}
+	second.awaitLock(wanted)
+	cache.all.Close()
+	if fetched := slices.Concat(first.fetched, second.fetched); !slices.Equal(fetched, []string{"wanted.bin"}) {
+		t.Errorf("fetched %v", fetched)
+	}
+}

@@ -152,12 +152,20 @@ func (d folder) enter(parent, name string) (*os.Root, error) {
 
 // lock takes the lock that the client holds while it downloads f. Closing the file lets go.
 func (d folder) lock(f File, patience time.Duration) (*os.File, error) {
+	return d.lockNamed(f, ".lock", patience)
+}
+
+// claim takes a lock that only caches use. It settles which of them waits for the client of a
+// cold file, since a cache that tried the client's lock would be taken for that client.
+func (d folder) claim(f File) (*os.File, error) { return d.lockNamed(f, ".claim", 0) }
+
+func (d folder) lockNamed(f File, suffix string, patience time.Duration) (*os.File, error) {
 	locks, err := d.enter(locksFolder, repoFolder(f.Repo))
 	if err != nil {
 		return nil, err
 	}
 	defer locks.Close()
-	name := f.ETag + ".lock"
+	name := f.ETag + suffix
 	lock, err := d.create(locks, name)
 	if errors.Is(err, fs.ErrExist) {
 		lock, err = locks.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe must not hang us
