@@ -9,8 +9,8 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/hub"
-	"hfcache/internal/report"
 	"hfcache/internal/plain"
+	"hfcache/internal/report"
 	"hfcache/prefetch/pick"
 )
 
