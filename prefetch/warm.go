@@ -169,7 +169,7 @@ func (w *warming) try(ctx context.Context, client *api.Client) error {
 	case passing != nil:
 		return passing
 	}
-	return fmt.Errorf("%s answered for other files than were asked for", client.Endpoint())
+	return fmt.Errorf("%s answered for other files than were asked for", client.Root())
 }
 
 func (w *warming) show(e api.WarmEvent) {

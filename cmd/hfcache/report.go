@@ -109,7 +109,7 @@ func fetchReport(client *api.Client, tokens ...string) (api.Report, error) {
 	defer cancel()
 	report, err := client.Report(ctx)
 	if err != nil {
-		return report, fmt.Errorf("no report from %s: %w", client.Endpoint(), err)
+		return report, fmt.Errorf("no report from %s: %w", client.Root(), err)
 	}
 	return client.Reveal(ctx, report, tokens), nil
 }

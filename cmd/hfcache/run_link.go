@@ -19,6 +19,7 @@ import (
 	"hfcache/internal/api"
 	"hfcache/internal/link"
 	"hfcache/internal/mount"
+	"hfcache/internal/plain"
 	"hfcache/prefetch"
 	"hfcache/storage"
 	"hfcache/storage/dir"
@@ -70,7 +71,7 @@ func (f *linkFlags) open(cmd *cobra.Command, where *targetFlags, t *target, list
 		err = c.job.NotLinked
 	}
 	if err != nil {
-		c.notLinked = []string{err.Error()}
+		c.notLinked = []string{plain.Error(err.Error())}
 	}
 	return c
 }
@@ -91,7 +92,7 @@ func (c *clientCache) startLinking(cmd *cobra.Command, where *targetFlags, t *ta
 		return err
 	}
 	elsewhere := fmt.Errorf("%w: the one at %s does not use %s; run the job on its host, with its directory as --dir",
-		link.ErrOtherDirectory, t.client.Endpoint(), config.Dir)
+		link.ErrOtherDirectory, t.client.Root(), config.Dir)
 	if _, err := os.Stat(config.Dir); errors.Is(err, os.ErrNotExist) {
 		return elsewhere
 	} else if err := dir.Recognize(config.Dir); err != nil {

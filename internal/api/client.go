@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -58,6 +59,7 @@ func NewClient(endpoint, token string) *Client {
 }
 
 // Endpoint is the value of HF_ENDPOINT that reaches what this client reaches.
+// It may hold a run's key, which is a secret, so messages use Root.
 func (c *Client) Endpoint() string { return c.endpoint }
 
 // Close drops idle connections.
@@ -131,7 +133,7 @@ func (c *Client) Warm(ctx context.Context, sel Selection, event func(WarmEvent))
 	for left := len(sel.Files) + len(sel.Headers); left > 0; {
 		var e WarmEvent
 		if err := lines.Decode(&e); err != nil {
-			return fmt.Errorf("%s broke off with %d files to go: %w", c.endpoint, left, timer.Explain(err))
+			return fmt.Errorf("%s broke off with %d files to go: %w", c.Root(), left, timer.Explain(err))
 		}
 		timer.Restart()
 		if e.Done {
@@ -190,7 +192,7 @@ func (c *Client) do(ctx context.Context, path string, body any) (*http.Response,
 	if token := c.token(); token != "" && path != InfoPath {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := c.http.Do(req)
+	resp, err := c.send(req)
 	if err != nil {
 		return nil, err
 	}
@@ -204,4 +206,13 @@ func (c *Client) do(ctx context.Context, path string, body any) (*http.Response,
 	refusal.Code = resp.Header.Get(hub.HeaderErrorCode)
 	refusal.RetryAfter, _ = strconv.Atoi(resp.Header.Get("Retry-After"))
 	return nil, refusal
+}
+
+// send keeps a run's key out of its error, which may end up in a report.
+func (c *Client) send(req *http.Request) (*http.Response, error) {
+	resp, err := c.http.Do(req)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		failure.URL = c.Root()
+	}
+	return resp, err
 }

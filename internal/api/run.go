@@ -41,7 +41,7 @@ func (c *Client) AskAsJob(ctx context.Context, repo hub.Repo, commit, path strin
 	if token := c.token(); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := c.http.Do(req)
+	resp, err := c.send(req)
 	if err != nil {
 		return err
 	}

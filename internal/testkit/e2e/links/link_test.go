@@ -161,7 +161,7 @@ func TestJobDownloadsWhereLinksCannotBeMade(t *testing.T) {
 		for range 2 { // with no directory here, and then with one
 			j := startJob(t, s, "--endpoint", server.URL)
 			j.wantDownloaded(m)
-			wantReason(t, j.end(), "does not use "+s.Dir)
+			wantReason(t, j.end(), server.URL+" does not use "+s.Dir) // without the run's key
 			wantNoViews(t, s)
 			warm(t, s, m)
 		}
