@@ -16,7 +16,7 @@ var rules = []struct {
 	with    string
 }{
 	// Requests. The URL may be signed, and the message has named the server already.
-	{regexp.MustCompile(`\b(Get|Head|Post|Put|Delete) "[^"]*": EOF\b`), "the connection was closed without an answer"},
+	{regexp.MustCompile(`\b(Get|Head|Post|Put|Delete) "[^"]*": EOF\b|^EOF$`), "the connection was closed without an answer"},
 	{regexp.MustCompile(`\b(Get|Head|Post|Put|Delete) "[^"]*": `), ""},
 	{regexp.MustCompile(`(net/http: HTTP/1.x transport connection broken: )?malformed HTTP [a-z ]+ "`), `the answer is not HTTP, and starts with "`},
 	{regexp.MustCompile(`http: server gave HTTP response to HTTPS client`), "the server does not speak HTTPS: write http://"},

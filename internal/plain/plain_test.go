@@ -53,3 +53,10 @@ func TestOtherTextStays(t *testing.T) {
 		}
 	}
 }
+
+// A transport that is called without a client gives the error bare.
+func TestConnectionClosedWithoutAnAnswer(t *testing.T) {
+	if got := Error(io.EOF.Error()); got != "the connection was closed without an answer" {
+		t.Errorf("got %q", got)
+	}
+}
