@@ -30,7 +30,7 @@ type Status struct {
 	Offline   bool       `json:"offline"`
 	Upstreams []Upstream `json:"upstreams"`
 	Downloads []Download `json:"downloads"`
-	Failed    []Failure  `json:"failed"` // in the last hour, the latest first
+	Failed    []Failure  `json:"failed"` // in the last hour, the latest of each job first
 
 	// Repos are the largest that the caller may read, and Jobs the latest, of
 	// ReposFound and JobsFound whose names match the search.

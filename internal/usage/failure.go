@@ -9,6 +9,7 @@ import (
 )
 
 // A failure shows on the status page for recentFor, while it is among the latest maxRecent.
+// Beyond that, the job with the most loses its oldest.
 const (
 	recentFor = time.Hour
 	maxRecent = 500
@@ -27,9 +28,20 @@ func (t *Tracker) Failed(j *job.Job, f api.Failure) {
 		f.Requests += t.failed[i].Requests
 		t.failed = slices.Delete(t.failed, i, i+1)
 	} else if len(t.failed) == maxRecent {
-		t.failed = slices.Delete(t.failed, 0, 1)
+		i = oldestOfMostFailed(t.failed)
+		t.failed = slices.Delete(t.failed, i, i+1)
 	}
 	t.failed = append(t.failed, f)
+}
+
+// oldestOfMostFailed returns the position of the first failure of the job that has the most.
+func oldestOfMostFailed(failed []api.Failure) int {
+	counts, most := map[string]int{}, 0
+	for _, f := range failed {
+		counts[f.Job]++
+		most = max(most, counts[f.Job])
+	}
+	return slices.IndexFunc(failed, func(f api.Failure) bool { return counts[f.Job] == most })
 }
 
 // forgetOldFailures needs t.failedMu.
@@ -37,11 +49,27 @@ func (t *Tracker) forgetOldFailures() {
 	t.failed = slices.DeleteFunc(t.failed, func(f api.Failure) bool { return time.Since(f.Last) > recentFor })
 }
 
-// RecentFailures returns the process's failures that have occurred in the last hour, the latest first.
+// RecentFailures returns the process's failures that have occurred in the last hour. Every job's latest
+// comes before any job's second latest, and so on, so that a short list shows each job that has failed.
 func (t *Tracker) RecentFailures(v job.Viewer) []api.Failure {
 	t.failedMu.Lock()
 	t.forgetOldFailures()
 	failed := slices.Clone(t.failed)
 	t.failedMu.Unlock()
-	return api.MergeFailures(v.Failures(failed))
+
+	var rounds [][]api.Failure
+	listed := map[string]int{}
+	for _, f := range api.MergeFailures(v.Failures(failed)) {
+		round := listed[f.Job]
+		listed[f.Job]++
+		if round == len(rounds) {
+			rounds = append(rounds, nil)
+		}
+		rounds[round] = append(rounds[round], f)
+	}
+	ordered := []api.Failure{}
+	for _, round := range rounds {
+		ordered = append(ordered, round...)
+	}
+	return ordered
 }
