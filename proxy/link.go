@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"hfcache/internal/catalog"
 	"hfcache/internal/hub"
 	"hfcache/internal/link"
+	"hfcache/internal/retry"
 	"hfcache/internal/usage"
 	"hfcache/storage/dir"
 	"hfcache/storage/fill"
@@ -75,7 +77,7 @@ func (x *exchange) offerLink(f catalog.File) {
 		return
 	}
 	tally := usage.Transfer{Job: x.job, Client: x.req.Client, File: usedFile(f), Key: f.Key, Len: f.Size, Cold: true}
-	l.Offer(link.File{UsedFile: tally.File, Blob: f.Blob, ETag: f.ETag}, &linkRequest{x.Server, f, tally, x.fileWait(f)})
+	l.Offer(link.File{UsedFile: tally.File, Blob: f.Blob, ETag: f.ETag}, &linkRequest{x.Server, l, f, tally, x.fileWait(f)})
 }
 
 // noteDownload tells the job's Linker of a GET of n bytes.
@@ -88,17 +90,17 @@ func (x *exchange) noteDownload(f catalog.File, n int64) {
 // linkRequest is a link.Request. It outlives its exchange.
 type linkRequest struct {
 	*Server
-	file  catalog.File
-	tally usage.Transfer
-	wait  fileWait
+	linker *link.Linker
+	file   catalog.File
+	tally  usage.Transfer
+	wait   fileWait
 }
 
 // Fetch counts as a cold download that sends nothing. If the client downloads the file
 // after all, that belongs to the same miss.
 func (r *linkRequest) Fetch(ctx context.Context) error {
-	start := time.Now()
 	r.transfers.Add(1)
-	tally, unlist := r.tally, r.wait.list()
+	tally, endWait := r.tally, r.beginWait(ctx)
 	r.explainMiss(&tally, r.file)
 	r.usage.Begin(tally)
 	shown := r.downloads.begin(r.file, r.store.Disk.Fits)
@@ -107,12 +109,42 @@ func (r *linkRequest) Fetch(ctx context.Context) error {
 		r.borrowBlob(ctx, r.file)
 	}
 	r.downloads.end(shown)
-	unlist()
+	endWait(err)
 	r.noteSource(tally, r.file)
 	r.usage.End(tally, 0)
-	r.usage.Request(r.tally.Job, time.Since(start))
 	r.transfers.Add(-1)
 	return err
+}
+
+// beginWait lists the job as waiting for the file, until end is called with the fetch's error. The
+// client waits on a lock, with no connection whose end would show that it has left. So the
+// wait also ends with the job, while the fetch goes on.
+func (r *linkRequest) beginWait(ctx context.Context) (end func(error)) {
+	start, unlist := time.Now(), r.wait.list()
+	var once sync.Once
+	finish := func(err error) {
+		once.Do(func() {
+			// Without room, or if the fetch was cut short, the client downloads the file.
+			if err != nil && ctx.Err() == nil && !errors.Is(err, dir.ErrNoSpace) {
+				r.usage.Failed(r.tally.Job, failureOf(r.wait.wait.Subject, err))
+			}
+			unlist()
+			r.usage.Request(r.tally.Job, time.Since(start))
+		})
+	}
+	stopWatching := retry.Every(leaveCheckEvery, func() {
+		switch {
+		case !r.linker.JobEnded():
+		case time.Since(start) < catalog.RetryFor:
+			finish(nil) // it was stopped, rather than timed out
+		default:
+			finish(errClientLeft)
+		}
+	})
+	return func(err error) {
+		stopWatching()
+		finish(err)
+	}
 }
 
 func (r *linkRequest) Linked(fetched bool) { r.usage.Linked(r.tally.Job, r.tally.File, fetched) }

@@ -40,8 +40,12 @@ func (x *exchange) noteFailure(about hub.Route, err error) {
 	if isAbsent(e) || x.isTelemetry() {
 		return
 	}
-	failure := api.Failure{Subject: x.subject(about), Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
-	x.usage.Failed(x.job, failure)
+	x.usage.Failed(x.job, failureOf(x.subject(about), err))
+}
+
+func failureOf(subject api.Subject, err error) api.Failure {
+	e, _ := describe(err)
+	return api.Failure{Subject: subject, Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
 }
 
 // subject names what the request has asked for.

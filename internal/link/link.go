@@ -93,6 +93,12 @@ func (s *Linkers) OfView(name string) *Linker {
 	return s.byView.Ensure(name, func() *Linker { return s.newLinker(v, filepath.Dir(v.SeenAt()), v.OpenHubCache) })
 }
 
+// JobEnded reports whether the view of a `run` has been removed. A sidecar's job ends with its cache.
+func (l *Linker) JobEnded() bool {
+	_, err := view.Open(l.store.Dir, l.view.Name())
+	return l != l.sidecar && errors.Is(err, os.ErrNotExist)
+}
+
 // Check fails if hard links cannot be made in the job's home.
 func (l *Linker) Check() error {
 	if l.home == nil {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"hfcache/internal/api"
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
@@ -55,4 +56,39 @@ func TestKilledCacheLetsTheClientGo(t *testing.T) {
 	}
 	server.Kill()
 	must(t, j.lock(m).Close())
+}
+
+// waitForColdFile starts a job whose client has come for a file that the CDN does not give.
+func waitForColdFile(t *testing.T, fault hubtest.Effect) (j *job, report func() api.Report) {
+	s := site.New(t)
+	m, server := s.Model("org/model", 2*mib), s.Serve()
+	s.Hub.Inject(hubtest.Match{Class: hubtest.CDN}, fault)
+	j = startJob(t, s, "--endpoint", server.URL, "--job", "cold")
+	j.head(m)
+	lock, err := os.Open(s.Glob("views/*/hub/.locks/*/*.lock")[0])
+	must(t, err)
+	t.Cleanup(func() { lock.Close() })
+	client := api.NewClient(server.URL, "").InJob("cold")
+	t.Cleanup(client.Close)
+	return j, func() api.Report {
+		r, err := client.Report(t.Context())
+		must(t, err)
+		return r
+	}
+}
+
+func TestEndedJobWaitsForNoLink(t *testing.T) {
+	j, report := waitForColdFile(t, hubtest.Throttle(1<<10))
+	harness.Eventually(t, "the wait to be listed", func() bool { return len(report().Waiting) == 1 })
+	j.end()
+	harness.Eventually(t, "the wait to end with its job", func() bool { return len(report().Waiting) == 0 })
+}
+
+func TestFailedFetchForALinkIsReported(t *testing.T) {
+	j, report := waitForColdFile(t, hubtest.CorruptAt(mib))
+	harness.Eventually(t, "the failure to be listed", func() bool {
+		failed := report().Failed
+		return len(failed) == 1 && failed[0].Path == site.Weights
+	})
+	j.end()
 }
