@@ -5,6 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"hfcache/internal/retry"
 )
 
 // How long to look at a connection follows from the source's latency, which is the
@@ -147,15 +151,16 @@ const (
 	// More connections help if twice as many are this much faster.
 	helpfulGain = 1.3
 	minSample   = 80 * time.Millisecond
-	firstRetry  = time.Second
+	// After a trial that has not helped, the next waits for this long.
+	firstPause, longestPause = time.Second, 10 * time.Minute
 )
 
 // width is how many connections a fill, or the pool, may use. It doubles while that helps, and
 // tries again now and then, less often each time.
 type width struct {
 	n, most int
-	before  float64 // bytes a second at half of n, while n is on trial
-	retry   time.Duration
+	before  float64         // bytes a second at half of n, while n is on trial
+	pauses  backoff.BackOff // nil until a trial has failed, so that a copy of a new width shares nothing
 
 	from, began time.Time // a sample may begin, and has begun
 	bytes       int64     // when it did
@@ -171,8 +176,10 @@ func (w *width) observe(now time.Time, bytes int64, full bool, latency time.Dura
 	switch rate := float64(bytes-w.bytes) / took.Seconds(); {
 	case !sampling:
 	case rate < helpfulGain*w.before:
-		w.retry = max(firstRetry, 2*w.retry)
-		w.n, w.before, w.from = w.n/2, 0, now.Add(w.retry)
+		if w.pauses == nil {
+			w.pauses = retry.Delays(firstPause, longestPause)
+		}
+		w.n, w.before, w.from = w.n/2, 0, now.Add(w.pauses.NextBackOff())
 	case rate > 0 && 2*w.n <= w.most:
 		w.n, w.before, w.from = 2*w.n, rate, now.Add(min(warmUpTrips*latency, maxWindow))
 	default:
