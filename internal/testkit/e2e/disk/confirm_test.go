@@ -68,7 +68,7 @@ func TestImportTakesNoNameFromTheSource(t *testing.T) {
 	site.Must(t, errors.Join(os.Remove(name), os.Symlink(blobs[1], name), os.WriteFile(snapshotFile(source, m, "mine.py"), nil, 0o644)))
 
 	s.Run("import", "--offline", source).OK(t)
-	site.Must(t, m.Get(s.Serve().URL).Finish())
+	s.Fill(s.Serve(), m)
 	s.Run("rm", "org/model").OK(t)
 	ran := s.Run("import", source)
 	if ran.Code != 1 || strings.Count(ran.Stdout+ran.Stderr, "org/model/model.bin") != 1 || !strings.Contains(ran.Stderr, "mine.py") || !strings.Contains(ran.Stdout, "org/forked@main") {

@@ -7,14 +7,15 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/job"
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/hubtest"
 )
 
-func TestAnyMembersReportNamesAPeerAsTheSourceAndATokenlessFailure(t *testing.T) {
+func TestAnyMembersReportNamesAPeerAsTheSourceAndTheFailureOfATokenlessRun(t *testing.T) {
 	f := startFleet(t, 2)
 	path, file := f.model(1, 6<<20)
-	scope := api.JobPrefix + "job"
+	scope := api.Scope{Run: job.NewRunKey(), Job: "job"}.Path()
 	check(t, f.members[0].fetch(path, "", file))
 	check(t, f.members[1].fetch(scope+path, "", file))
 	f.hub.Inject(hubtest.Match{}, hubtest.RateLimited(4*time.Minute))
