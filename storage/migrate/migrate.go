@@ -28,10 +28,10 @@ const (
 	format1 = "hfcache format 1"
 	format2 = "hfcache format 2"
 
-	// The records of repos move from oldFolder to stagingFolder, where they are
+	// The records of repos move from oldFolder to a staging folder, where they are
 	// out of an old process's reach. They are converted there and then moved on.
 	oldFolder     = "repos"
-	stagingFolder = "converting"
+	stagingPrefix = "converting-"
 
 	// lockPatience is above the time that a million records take.
 	lockPatience = 5 * time.Minute
@@ -74,7 +74,7 @@ func (c converter) isFormat1() bool {
 
 // needed also finds what an old process has written since the format rose.
 func (c converter) needed() bool {
-	return c.isFormat1() || exists(c.records(oldFolder)) || exists(c.records(stagingFolder)) || len(c.badgerDirs()) > 0
+	return c.isFormat1() || exists(c.records(oldFolder)) || len(c.stagingFolders()) > 0 || len(c.badgerDirs()) > 0
 }
 
 // lock only saves work. Where locks fail, two processes take the same steps, and

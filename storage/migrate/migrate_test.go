@@ -68,6 +68,12 @@ var oldRecords = []struct{ name, content, becomes string }{
 }
 
 func TestRecordsAreConvertedAlikeWithoutALock(t *testing.T) {
+	for range 30 { // the processes take their steps in another order each time
+		convertSideBySide(t)
+	}
+}
+
+func convertSideBySide(t *testing.T) {
 	store := open(t, t.TempDir())
 	wanted := map[string]bool{"models@o@mirrored/" + item(records.UnconfirmedItem("a")): true}
 	put(t, store, oldFolder+"/models@o@mirrored", map[string]string{item("a"): `{}`, item("never stored"): `{}`})
@@ -122,7 +128,7 @@ func TestLaterRecordsOfAnOldProcessAddNoAccess(t *testing.T) {
 }
 
 func TestAConversionGoesOnWhereItWasKilled(t *testing.T) {
-	const count = 2*checkpointEvery + 100
+	const count, stagingFolder = 2*checkpointEvery + 100, stagingPrefix + "1"
 	store, files := open(t, t.TempDir()), "/models@o@large/commits/c/files"
 	c, pages := converter{store.Dir, store.Disk}, map[string]string{}
 	for i := range count {

@@ -2,31 +2,48 @@ package migrate
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"hfcache/internal/catalog/access"
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
 )
 
-// convertRepos first finishes what a killed process has left in the staging folder.
+// convertRepos also finishes what other processes have staged, whether they still run or not.
 func (c converter) convertRepos() error {
-	if err := c.convertStaged(); err != nil {
+	// No name is used twice. Otherwise a process that has checked one folder could move on
+	// another, which a second process has just put in its place.
+	staging := c.records(fmt.Sprint(stagingPrefix, time.Now().UnixNano()))
+	if err := unlessGone(os.Rename(c.records(oldFolder), staging)); err != nil {
 		return err
 	}
-	err := os.Rename(c.records(oldFolder), c.records(stagingFolder))
-	if err != nil {
-		return unlessGone(err)
+	for _, folder := range c.stagingFolders() {
+		if err := c.convertStaged(folder); err != nil {
+			return err
+		}
 	}
-	return c.convertStaged()
+	return nil
+}
+
+// stagingFolders lists the oldest first, since that one alone keeps its grants: see mergeRepo.
+func (c converter) stagingFolders() (paths []string) {
+	entries, _ := os.ReadDir(c.records("")) // without records there is nothing to convert
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), stagingPrefix) {
+			paths = append(paths, c.records(entry.Name()))
+		}
+	}
+	return paths
 }
 
 // convertStaged needs no room on the disk. Listings that find none move on as they are.
-func (c converter) convertStaged() error {
-	staging, current := c.records(stagingFolder), c.records(records.ReposFolder)
+func (c converter) convertStaged(staging string) error {
+	current := c.records(records.ReposFolder)
 	r := c.resume(staging)
 	if err := r.inOrder(staging, fs.ModeDir, r.removeSpoiled); err != nil {
 		return err
