@@ -86,8 +86,9 @@ func serveReconstruction(x *exchange, version int) error {
 	if err != nil {
 		return err
 	}
+	x.about = t.route() // the URL names no repo, and a report must name what waits
 	f, err := x.catalog.FileByXetHash(&x.req, t.Repo, t.Commit, x.param("hash"))
-	x.lookedUp(t.route())
+	x.lookedUp(x.about)
 	if err != nil {
 		return err
 	}
@@ -115,8 +116,9 @@ func serveXorb(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	x.about = hub.Route{Op: hub.OpResolve, Repo: t.Repo, Revision: t.Commit, Path: t.Path}
 	f, err := x.catalog.File(&x.req, t.Repo, t.Commit, t.Path, catalog.Continue)
-	x.lookedUp(t.route())
+	x.lookedUp(x.about)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"hfcache/internal/api"
 	"hfcache/internal/hub"
 	"hfcache/internal/testkit/hubtest"
 	"hfcache/proxy/xet"
@@ -195,5 +196,21 @@ func TestLaterWindowOfABadXetDownloadIsRefusedHoweverLate(t *testing.T) {
 	}
 	if !window(token, "0-1048575") || !window(token, "1048576-") {
 		t.Error("a new download with the same token has failed")
+	}
+}
+
+func TestAFailedXetDownloadNamesItsFile(t *testing.T) {
+	f := hubtest.Generated(1, 2*mib)
+	upstream, repo, c := setup(t, options{}, one(f))
+	const job = api.JobPrefix + "job"
+	token := decoded[xetToken](c.get(job + repo.APIPath() + "/xet-read-token/main"))
+	r := decoded[xet.Reconstruction](reconstruct(c, token, f.XetHash()))
+	upstream.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.EgressLimited())
+	if _, ok := assemble(c, r); ok {
+		t.Fatal("the download has succeeded")
+	}
+	failed := decoded[api.Report](c.get(job + api.ReportPath)).Failed
+	if len(failed) != 1 || failed[0].Name() != "org/model/w.bin" {
+		t.Errorf("failed: %+v", failed)
 	}
 }
