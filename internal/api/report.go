@@ -228,10 +228,16 @@ func (r *Report) completeRepos() {
 	for i := range r.Stale {
 		rename(r.Stale[i].Repo, &r.Stale[i].Revision, r.Stale[i].Commit)
 	}
-	for i, f := range r.Failed {
-		if hub.IsCommit(f.Revision) {
-			rename(f.Repo, &r.Failed[i].Revision, f.Revision)
+	renameSubject := func(s *Subject) {
+		if hub.IsCommit(s.Revision) {
+			rename(s.Repo, &s.Revision, s.Revision)
 		}
+	}
+	for i := range r.Failed {
+		renameSubject(&r.Failed[i].Subject)
+	}
+	for i := range r.Waiting {
+		renameSubject(&r.Waiting[i].Subject)
 	}
 	for i := range r.Queries {
 		rename(r.Queries[i].Repo, &r.Queries[i].Revision, r.Queries[i].Commit)

@@ -119,14 +119,22 @@ func entriesOf(r api.Report, own OwnCopies) (entries map[api.Ref]*entry, unseen 
 			e.queries = append(e.queries, used.Query)
 		}
 	}
-	for _, f := range r.Failed {
-		if !canBeListed(f) {
-			continue
+	unanswered := func(s api.Subject, what string) {
+		e := entryOf(s.Repo, s.Revision, "")
+		e.doubt = "A request " + what + ", so what the job would have asked for next is not known."
+		if s.Path != "" {
+			e.add(s.Path, false)
 		}
-		e := entryOf(f.Repo, f.Revision, "")
-		e.doubt = "A request failed, so what the job would have asked for next is not known."
-		if f.Path != "" {
-			e.add(f.Path, false)
+	}
+	// A job that is killed while it waits ends before its request is known to have failed.
+	for _, w := range r.Waiting {
+		if w.Repo.ID != "" && w.Revision != "" && !w.Prefetch {
+			unanswered(w.Subject, "was still waiting")
+		}
+	}
+	for _, f := range r.Failed {
+		if canBeListed(f) {
+			unanswered(f.Subject, "failed")
 		}
 	}
 	return entries, unseen
