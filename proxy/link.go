@@ -124,15 +124,14 @@ func (r *linkRequest) beginWait(ctx context.Context) (end func(error)) {
 	var once sync.Once
 	finish := func(err error) {
 		once.Do(func() {
-			// Without room, or if the fetch was cut short, the client downloads the file.
-			if err != nil && ctx.Err() == nil && !errors.Is(err, dir.ErrNoSpace) {
+			if err != nil {
 				r.usage.Failed(r.tally.Job, failureOf(r.wait.wait.Subject, err))
 			}
 			unlist()
 			r.usage.Request(r.tally.Job, time.Since(start))
 		})
 	}
-	stopWatching := retry.Every(leaveCheckEvery, func() {
+	checkJob := func() {
 		switch {
 		case !r.linker.JobEnded():
 		case time.Since(start) < catalog.RetryFor:
@@ -140,9 +139,16 @@ func (r *linkRequest) beginWait(ctx context.Context) (end func(error)) {
 		default:
 			finish(errClientLeft)
 		}
-	})
+	}
+	stopWatching := retry.Every(leaveCheckEvery, checkJob)
 	return func(err error) {
 		stopWatching()
+		// Without room, or if the fetch was cut short, the client downloads the file, unless
+		// its job has just ended: a run's own cache closes right after that.
+		if ctx.Err() != nil || errors.Is(err, dir.ErrNoSpace) {
+			checkJob()
+			err = nil
+		}
 		finish(err)
 	}
 }

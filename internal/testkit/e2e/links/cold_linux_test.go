@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog"
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
@@ -82,6 +83,30 @@ func TestEndedJobWaitsForNoLink(t *testing.T) {
 	harness.Eventually(t, "the wait to be listed", func() bool { return len(report().Waiting) == 1 })
 	j.end()
 	harness.Eventually(t, "the wait to end with its job", func() bool { return len(report().Waiting) == 0 })
+}
+
+// The run's own cache closes right after its job, sooner than it would notice that by itself.
+func TestRunThatGivesUpOnALinkLeavesTheFailureInTheDirectory(t *testing.T) {
+	s := site.New(t)
+	m := s.Model("org/model", 2*mib)
+	s.Hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(1<<10))
+	j := startJob(t, s, "--job", "cold")
+	j.head(m)
+	lock, err := os.Open(s.Glob("views/*/hub/.locks/*/*.lock")[0])
+	must(t, err)
+	defer lock.Close()
+	client := api.NewClient(j.endpoint, "")
+	defer client.Close()
+	harness.Eventually(t, "a long wait", func() bool {
+		r, err := client.Report(t.Context())
+		must(t, err)
+		return len(r.Waiting) == 1 && r.Waiting[0].Seconds > catalog.RetryFor.Seconds()
+	})
+	j.end()
+	r := site.JSON[api.Report](s, 0, "report", "--job", "cold")
+	if len(r.Failed) != 1 || r.Failed[0].Path != site.Weights || len(r.Waiting) > 0 {
+		t.Errorf("failed: %+v; waiting: %+v", r.Failed, r.Waiting)
+	}
 }
 
 func TestFailedFetchForALinkIsReported(t *testing.T) {
