@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"hfcache/internal/api"
+	"hfcache/internal/catalog"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -124,4 +125,21 @@ func TestRefusalIsNotMarkedAsAHit(t *testing.T) {
 	c.get("/org/model/resolve/main/"+strings.Repeat("a", 5000)).is(414).has("X-Hfcache", "refused")
 	c.get("/org/model/resolve/main/absent").is(404)
 	c.get("/org/model/resolve/main/absent").is(404).has("X-Hfcache", "hit")
+}
+
+func TestClientThatGivesUpInsideABodyHasFailed(t *testing.T) {
+	upstream, _, c := setup(t, options{}, one(hubtest.Generated(1, 2*mib)))
+	upstream.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(mib))
+	const job = api.JobPrefix + "job"
+	report := func() api.Report { return decoded[api.Report](c.get(job + api.ReportPath)) }
+	body := c.open("GET", job+weights, "").Body
+	go func() { _, _ = io.Copy(io.Discard, body) }()
+	eventually(t, "it has waited long", func() bool { return report().UpstreamWaitSeconds > catalog.RetryFor.Seconds()+1 })
+	_ = body.Close()
+	if !c.drains(30 * time.Second) {
+		t.Fatal("the request outlives its client")
+	}
+	if failed := report().Failed; len(failed) != 1 || failed[0].Name() != "org/model/w.bin" {
+		t.Errorf("failed: %+v", failed)
+	}
 }

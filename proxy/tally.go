@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -20,7 +21,8 @@ func (x *exchange) tally(status int, err error) {
 	switch {
 	case x.broken != nil:
 		x.noteFailure(x.about, x.broken)
-	case !x.streaming && err != nil:
+	case !x.streaming && err != nil, errors.Is(err, errClientLeft) && x.waited >= catalog.RetryFor:
+		// A client that leaves during a body has failed only if upstream has kept it waiting.
 		x.noteFailure(x.about, err)
 	case status >= http.StatusBadRequest && hub.IsOutage(&hub.Error{Status: status}):
 		// Of what passes through, only an outage: other errors may be what the caller wanted to learn.
