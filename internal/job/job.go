@@ -27,6 +27,9 @@ type fileKey struct {
 
 func keyOf(f api.UsedFile) fileKey { return fileKey{f.Repo, f.Commit, f.Path} }
 
+// anySpelling is the key under which all spellings of a repo's name meet.
+func (k fileKey) anySpelling() fileKey { return fileKey{k.repo.Key(), k.commit, k.path} }
+
 // Job records this process's part of a job's report. It is safe for concurrent
 // use, and its methods do nothing on nil.
 type Job struct {
@@ -42,6 +45,7 @@ type Job struct {
 	mu     sync.Mutex
 	report api.Report          // without what Meter has counted
 	files  map[fileKey]int     // positions in report.Used
+	linked map[fileKey]bool    // of those, by anySpelling
 	repos  map[api.Ref]int     // positions in report.Repos
 	failed map[api.Failure]int // positions in report.Failed, by Kind
 	waits  map[api.Wait]*wait
@@ -53,13 +57,15 @@ func newJob(jobs *Jobs, report api.Report) *Job {
 	report.Waiting = nil // they have ended with the process that stored them
 	j := &Job{
 		id: report.Job, jobs: jobs, report: report,
-		files: map[fileKey]int{}, repos: map[api.Ref]int{}, failed: map[api.Failure]int{}, waits: map[api.Wait]*wait{},
+		files: map[fileKey]int{}, linked: map[fileKey]bool{},
+		repos: map[api.Ref]int{}, failed: map[api.Failure]int{}, waits: map[api.Wait]*wait{},
 	}
 	for i, f := range report.Failed {
 		j.failed[f.Kind()] = i
 	}
 	for i, f := range report.Used {
 		j.files[keyOf(f)] = i
+		j.noteLink(f)
 	}
 	for i, used := range report.Repos {
 		j.repos[used.Ref] = i
@@ -129,7 +135,7 @@ func (j *Job) Asked(f api.UsedFile) {
 	j.Used(f)
 }
 
-// Used notes one use of a file, and reports whether it had been linked before.
+// Used notes one use of a file, and reports whether that is a link to a file that had one before.
 func (j *Job) Used(f api.UsedFile) (wasLinked bool) {
 	// An LFS object that git fetches has no name that a list could hold.
 	if f.Commit == "" {
@@ -140,16 +146,28 @@ func (j *Job) Used(f api.UsedFile) (wasLinked bool) {
 		i, known := j.files[keyOf(f)]
 		switch {
 		case known:
-			wasLinked = r.Used[i].Linked
 			r.Used[i].Join(f)
 		case len(r.Used) < maxFiles:
 			j.files[keyOf(f)] = len(r.Used)
 			r.Used = append(r.Used, f)
 		default:
 			r.Truncated = true
+			return
 		}
+		wasLinked = j.noteLink(f)
 	})
 	return wasLinked
+}
+
+// noteLink reports whether f is a second link to one file. A model of a benchmark
+// config is laid out under two spellings of its name. It needs j.mu.
+func (j *Job) noteLink(f api.UsedFile) (again bool) {
+	if !f.Linked {
+		return false
+	}
+	key := keyOf(f).anySpelling()
+	again, j.linked[key] = j.linked[key], true
+	return again
 }
 
 // Queried notes a query that has been answered.

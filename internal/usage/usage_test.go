@@ -132,6 +132,17 @@ func TestHistoryAddsUpAcrossRestarts(t *testing.T) {
 	}
 }
 
+func TestAFileLinkedUnderTwoSpellingsCountsOnce(t *testing.T) {
+	tracker := newTracker(t)
+	j, respelled := tracker.Jobs.Get("linked"), file("f")
+	respelled.Repo.ID = "Org/Model"
+	tracker.Linked(j, file("f"), false)
+	tracker.Linked(j, respelled, false)
+	if r := reportOf(t, tracker, "linked"); r.Hits != 1 || r.BytesLinked != fileSize || len(r.Used) != 2 {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestALinkedFileIsOneHitAndNoServedByte(t *testing.T) {
 	tracker := newTracker(t)
 	j := tracker.Jobs.Get("linked")
