@@ -18,11 +18,12 @@ dist:
 	VERSION='$(VERSION)' deploy/dist.sh
 
 # Needs only Go. Most tests wait more than they compute, so many run at once.
+# Go would reuse the results of end-to-end tests after a change, since it does not see that they build the binary.
 test:
-	go test -parallel 16 $(TESTFLAGS) ./...
+	go test -count=1 -parallel 16 $(TESTFLAGS) ./...
 
 test-race:
-	CGO_ENABLED=1 go test -race -vet=off -timeout 20m -parallel 4 $(TESTFLAGS) ./...
+	CGO_ENABLED=1 go test -count=1 -race -vet=off -timeout 20m -parallel 4 $(TESTFLAGS) ./...
 
 # The detector makes tests several times slower, so this leaves out the packages without concurrency, and the end-to-end tests.
 test-race-quick:
