@@ -18,7 +18,11 @@ func serveAPI(x *exchange, route hub.Route) error {
 		}
 		q.ContentType = x.header("Content-Type")
 	}
-	reply, err := withFallback(x, route, func() (catalog.Reply, error) { return x.catalog.API(&x.req, q) })
+	var reply catalog.Reply
+	err := x.withFallback(route, func() (err error) {
+		reply, err = x.catalog.API(&x.req, q)
+		return err
+	})
 	if errors.Is(err, catalog.ErrNoRepo) {
 		return passThrough(x)
 	}

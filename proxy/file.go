@@ -21,8 +21,10 @@ import (
 // serveFile answers HEAD and GET of resolve.
 func serveFile(x *exchange, route hub.Route) error {
 	wanted := x.header("Range")
-	f, err := withFallback(x, route, func() (catalog.File, error) {
-		return x.catalog.File(&x.req, route.Repo, route.Revision, route.Path, x.step(wanted))
+	var f catalog.File
+	err := x.withFallback(route, func() (err error) {
+		f, err = x.catalog.File(&x.req, route.Repo, route.Revision, route.Path, x.step(wanted))
+		return err
 	})
 	x.prepareLinks(route.Repo, err)
 	x.lookedUp(route)

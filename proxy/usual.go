@@ -83,14 +83,14 @@ func (f *fallback) hasMoreThan(commit string) bool {
 }
 
 // withFallback runs a lookup. If that fails, the client finds the usual cache's snapshot in its own.
-func withFallback[T any](x *exchange, route hub.Route, lookUp func() (T, error)) (T, error) {
+func (x *exchange) withFallback(route hub.Route, lookUp func() error) error {
 	f := x.fallbackFor(route)
 	if f == nil {
 		return lookUp()
 	}
 	borrow := sync.OnceValue(f.borrow)
 	timer := time.AfterFunc(borrowAfter, func() { borrow() })
-	result, err := lookUp()
+	err := lookUp()
 	timer.Stop()
 	guessed := x.req.Stale && x.req.Commit != "" && !hub.IsCommit(f.ref.Revision)
 	if guessed && x.upstreamIsDown() && f.hasMoreThan(x.req.Commit) && borrow() != nil {
@@ -98,13 +98,13 @@ func withFallback[T any](x *exchange, route hub.Route, lookUp func() (T, error))
 		err = hub.Errorf(http.StatusServiceUnavailable, "upstream is down, and the job's usual cache has more of this repo than hfcache has")
 	}
 	if err == nil || errors.Is(err, catalog.ErrNoRepo) || saysAbsent(err) {
-		return result, err
+		return err
 	}
 	// Older clients would retry an outage for 23 s, for each file, before they look in their cache.
 	if slices.Contains(borrow(), route.Path) && x.method == http.MethodHead && hub.IsOutage(err) {
 		err = hub.Errorf(http.StatusFailedDependency, "%v; the job has the copy from its usual cache", err)
 	}
-	return result, err
+	return err
 }
 
 func saysAbsent(err error) bool {

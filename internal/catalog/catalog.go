@@ -157,29 +157,42 @@ type attempt struct {
 	imported *records.Listing
 }
 
-// answer runs op, again after an outage, and
+// answer is run for an op that has a result.
+func answer[T any](a attempt, op func(*attempt) (T, error)) (result T, err error) {
+	err = a.run(func(a *attempt) (err error) {
+		result, err = op(a)
+		return err
+	})
+	return result, err
+}
+
+// run calls op with a copy of the attempt, again after an outage, and
 // again if the job has meanwhile bound the revision to another commit.
-func answer[T any](a attempt, op func(*attempt) (T, error)) (T, error) {
+func (a *attempt) run(op func(*attempt) error) error {
 	deadline := a.req.Start.Add(RetryFor)
 	if a.req.Caller.Via != "" {
 		deadline = a.req.Start // another cache retries by itself, and may have a fallback
 	}
-	before := a.req.Outcome
-	return hub.Retry(a.req.Ctx, a.hub, deadline, func() (result T, err error) {
-		a := a
-		a.req.Stale = before.Stale
-		if err := a.admit(); err != nil {
-			return result, err
-		}
-		a.req.Asked, a.req.Stale = a.req.Asked || a.pass.Asked, a.req.Stale || a.pass.Stale
-		a.locate()
-		result, err = orImported(&a, op)
-		if a.bind() {
-			result, err = orImported(&a, op)
-		}
-		a.req.Commit, a.req.Admitted = a.commit, cmp.Or(a.pass.Admitted, a.req.Admitted)
-		return result, err
+	wasStale := a.req.Stale
+	_, err := hub.Retry(a.req.Ctx, a.hub, deadline, func() (struct{}, error) {
+		a.req.Stale = wasStale
+		return struct{}{}, new(*a).runOnce(op)
 	})
+	return err
+}
+
+func (a *attempt) runOnce(op func(*attempt) error) error {
+	if err := a.admit(); err != nil {
+		return err
+	}
+	a.req.Asked, a.req.Stale = a.req.Asked || a.pass.Asked, a.req.Stale || a.pass.Stale
+	a.locate()
+	err := a.orImported(op)
+	if a.bind() {
+		err = a.orImported(op)
+	}
+	a.req.Commit, a.req.Admitted = a.commit, cmp.Or(a.pass.Admitted, a.req.Admitted)
+	return err
 }
 
 func (c *Catalog) attempt(req *Request, repo hub.Repo, revision string) attempt {

@@ -75,15 +75,19 @@ func newFile(name Name, e records.Entry, caller hub.Caller) File {
 }
 
 // File looks up a file, without fetching any of it.
-func (c *Catalog) File(req *Request, repo hub.Repo, revision, path string, step Step) (File, error) {
+func (c *Catalog) File(req *Request, repo hub.Repo, revision, path string, step Step) (file File, err error) {
 	a := c.attempt(req, repo, revision)
 	byBranch := req.Job == "" && !hub.IsCommit(revision)
 	if byBranch {
 		a.commit, a.fixed = c.promised(req, repo, revision, path, step)
 	}
-	file, err := answer(a, func(a *attempt) (File, error) { return a.file(path) })
+	// Every hit comes this way, so the large result is not handed up through each call.
+	err = a.run(func(a *attempt) (err error) {
+		file, err = a.file(path)
+		return err
+	})
 	if byBranch && err == nil {
-		c.promise(req, revision, file, promise{made: time.Now(), step: step})
+		c.promise(req, revision, file.Name, promise{made: time.Now(), step: step})
 	}
 	return file, err
 }

@@ -41,42 +41,42 @@ func (c *Catalog) knowsFiles(key hub.Repo, commit string) bool {
 
 // orImported runs op. Where upstream refuses, lacks the revision or cannot be asked,
 // it answers from an import that the operator trusts, if there is one.
-func orImported[T any](a *attempt, op func(*attempt) (T, error)) (result T, err error) {
+func (a *attempt) orImported(op func(*attempt) error) (err error) {
 	// An upstream that has refused need not be asked again, and a silent one would be waited for.
 	early := a.pass.Refusal() != nil || a.pass.Silent
 	if !early {
-		result, err = op(a)
+		err = op(a)
 		if !hub.IsOutage(err) && !hub.IsRefusal(err) && hub.CodeOf(err) != hub.CodeRevisionNotFound {
-			return result, err
+			return err
 		}
 	}
-	if trusted, ok := a.trustedImport(); ok {
-		if answer, trustedErr := op(&trusted); !errors.Is(trustedErr, errNotImported) {
+	if trusted := a.trustedImport(); trusted != nil {
+		if trustedErr := op(trusted); !errors.Is(trustedErr, errNotImported) {
 			a.req.Stale = true
 			if a.revision != "" {
 				a.commit = trusted.commit
 			}
-			return answer, trustedErr
+			return trustedErr
 		}
 	}
 	if early {
 		return op(a)
 	}
-	return result, err
+	return err
 }
 
 // errNotImported is the answer to a question that an import cannot settle.
 var errNotImported = hub.Errorf(http.StatusNotFound, "an imported repo has only its files")
 
 // trustedImport returns an attempt that sees one imported commit, and nothing that upstream has given anyone.
-func (a *attempt) trustedImport() (attempt, bool) {
+func (a *attempt) trustedImport() *attempt {
 	// A peer would take the repo for a public one.
 	if a.req.Caller.Member || a.req.UpstreamOnly || a.mustAsk {
-		return attempt{}, false
+		return nil
 	}
 	record, ok := a.records.Imports.Read(a.key)
 	if !ok || !record.Trusted {
-		return attempt{}, false
+		return nil
 	}
 	commit := record.Refs[a.revision]
 	if a.fixed {
@@ -93,8 +93,8 @@ func (a *attempt) trustedImport() (attempt, bool) {
 			trusted.key.ID += "+imported" // no repo has such a name, so no record answers for it
 			trusted.pass, trusted.imported = a.pass.Trusted(), listing
 			trusted.commit, trusted.fixed = commit, true
-			return trusted, true
+			return &trusted
 		}
 	}
-	return attempt{}, false
+	return nil
 }

@@ -108,11 +108,11 @@ func (c *Catalog) Told(req *Request, repo hub.Repo, revision string) {
 
 // Promise notes that a transfer by branch or tag has broken off, so that its resume gets the same commit.
 func (c *Catalog) Promise(req *Request, revision string, f File) {
-	c.promise(req, revision, f, promise{made: time.Now(), step: Continue, broken: true})
+	c.promise(req, revision, f.Name, promise{made: time.Now(), step: Continue, broken: true})
 }
 
 // promise notes a step of a download by branch or tag.
-func (c *Catalog) promise(req *Request, revision string, f File, given promise) {
+func (c *Catalog) promise(req *Request, revision string, f Name, given promise) {
 	if req.Caller.Member {
 		return // it downloads by commit, and a client on its host would take the promise
 	}
