@@ -143,9 +143,12 @@ func (b *bench) links() {
 		python = filepath.Join(must(harness.Venv(name, append([]string{"huggingface_hub==" + version}, client[1:]...)...)), "python")
 		snapshot(call(repoName, "HF_ENDPOINT="+sidecar.url, "HF_HUB_CACHE="+full), files)
 		var calls, wholes [2][]float64
+		var quietCalls []float64
 		for range 3 * b.rounds {
 			_, linkedWhole := linked(call(repoName), files)
 			linkedCall, _ := linked(call(repoName), files, "--from", list)
+			quietCall, _ := linked(call(repoName), files, "--from", list, "--preload", "off")
+			quietCalls = append(quietCalls, quietCall)
 			fullCall, fullWhole, _ := snapshot(call(repoName, "HF_HUB_CACHE="+full), files)
 			calls[0], calls[1] = append(calls[0], linkedCall), append(calls[1], fullCall)
 			wholes[0], wholes[1] = append(wholes[0], linkedWhole), append(wholes[1], fullWhole)
@@ -154,6 +157,7 @@ func (b *bench) links() {
 			medianRatio(wholes[0], wholes[1]), "×", atMost(1.25), "%.0f ms against %.0f ms; 5 sparse shards and 10 small files", median(wholes[0])*1000, median(wholes[1])*1000)
 		b.record("The call alone, after `--from`",
 			medianRatio(calls[0], calls[1]), "×", atMost(1.2), "%.1f ms against %.1f ms; without the start of Python and hfcache", median(calls[0])*1000, median(calls[1])*1000)
+		b.record("The same with `--preload off`", medianRatio(quietCalls, calls[1]), "×", atMost(1.2), "%.1f ms", median(quietCalls)*1000)
 	}
 
 	url, received := b.relay(s)
