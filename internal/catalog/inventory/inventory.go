@@ -164,18 +164,22 @@ func (inv *Inventory) keys(c api.Commit) (keys []digest.Key) {
 // count fills in a commit's figures from all names of its repo, and returns its cached content, each blob once.
 func (inv *Inventory) count(c *api.Commit) (blobs []digest.Blob) {
 	seen := map[digest.Key]bool{}
-	cached := map[string]bool{} // by the path of each known file
-	listed, stated := false, 0
-	for _, name := range c.Names() {
-		named := api.Commit{Repo: name, Commit: c.Commit}
+	// A commit may have a million files, so paths are kept only where a later name would count them again.
+	counted := map[string]bool{}
+	names, total := c.Names(), 0
+	for i, name := range names {
+		named, known := api.Commit{Repo: name, Commit: c.Commit}, 0
 		all := inv.eachFile(named, func(e records.Entry) bool {
-			if cached[e.Path] {
+			known++
+			if counted[e.Path] {
 				return true
 			}
 			info, whole := inv.cachedOf(named, e)
-			cached[e.Path] = whole || e.Size == 0 // clients never download an empty file
-			if cached[e.Path] {
+			if whole || e.Size == 0 { // clients never download an empty file
 				c.Files++
+				if i < len(names)-1 {
+					counted[e.Path] = true
+				}
 			}
 			if whole && info.Linked {
 				c.LinkedFiles++
@@ -190,16 +194,13 @@ func (inv *Inventory) count(c *api.Commit) (blobs []digest.Blob) {
 			}
 			return true
 		})
-		if all {
-			listed = true
+		if all || c.Trusted {
+			total = max(total, known, c.Files)
 		} else if info, ok := inv.tables.Infos.Read(records.RevisionKey{Repo: name.Key(), Revision: c.Commit}); ok {
-			stated = max(stated, info.FileCount())
+			total = max(total, info.FileCount())
 		}
 	}
-	c.TotalFiles = stated
-	if listed || c.Trusted {
-		c.TotalFiles = len(cached)
-	}
+	c.TotalFiles = total
 	c.State = api.StateOf(c.Files, c.TotalFiles)
 	c.Complete = c.State == api.Complete
 	return blobs

@@ -2,7 +2,9 @@ package inventory
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -28,6 +30,33 @@ func TestACommitCountsSharedContentOnce(t *testing.T) {
 		if h := s.one("org/m", "main"); h.Complete != complete {
 			t.Errorf("with %s: %+v", body, h)
 		}
+	}
+}
+
+// The status page counts every commit, also in a server with little memory.
+func TestCountingKeepsNoFileInMemory(t *testing.T) {
+	s := newShelf(t)
+	c, entries := api.Commit{Repo: model("org/large"), Commit: commit("a")}, make([]records.Entry, 30_000)
+	for i := range entries {
+		entries[i] = records.Entry{Type: records.TypeFile, Path: fmt.Sprintf("%06d", i), Size: 1, OID: commit("b")}
+	}
+	s.tables.Listings.Put(records.RevisionKey{Repo: c.Repo, Revision: c.Commit}, records.NewListing(entries))
+	allocated := func(work func()) int {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		work()
+		runtime.ReadMemStats(&after)
+		return int(after.TotalAlloc - before.TotalAlloc)
+	}
+	looking := allocated(func() {
+		s.eachFile(c, func(e records.Entry) bool {
+			s.cachedOf(c, e)
+			return true
+		})
+	})
+	counting := allocated(func() { s.count(&c) })
+	if perFile := (counting - looking) / len(entries); perFile > 16 || c.TotalFiles != len(entries) {
+		t.Errorf("counted %d files, with %d bytes for each", c.TotalFiles, perFile)
 	}
 }
 
