@@ -157,7 +157,7 @@ type attempt struct {
 	imported *records.Listing
 }
 
-// answer is run for an op that has a result.
+// answer is like attempt.run, for an op that has a result.
 func answer[T any](a attempt, op func(*attempt) (T, error)) (result T, err error) {
 	err = a.run(func(a *attempt) (err error) {
 		result, err = op(a)

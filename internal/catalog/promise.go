@@ -112,12 +112,12 @@ func (c *Catalog) Promise(req *Request, revision string, f File) {
 }
 
 // promise notes a step of a download by branch or tag.
-func (c *Catalog) promise(req *Request, revision string, f Name, given promise) {
+func (c *Catalog) promise(req *Request, revision string, file Name, given promise) {
 	if req.Caller.Member {
 		return // it downloads by commit, and a client on its host would take the promise
 	}
-	given.commit, given.python = f.Commit, isPython(req)
-	key := promiseKey{req.Client, revision, f.Path, f.Repo}
+	given.commit, given.python = file.Commit, isPython(req)
+	key := promiseKey{req.Client, revision, file.Path, file.Repo}
 	p := c.promises.Ensure(key, func() *promises { return &promises{byConn: map[uint64]promise{}} })
 	p.mu.Lock()
 	defer p.mu.Unlock()
