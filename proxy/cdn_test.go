@@ -74,12 +74,13 @@ func TestACrawlingRangeIsReplaced(t *testing.T) {
 	}
 }
 
-func TestAFileGetsMoreConnectionsWhileTheyHelp(t *testing.T) {
+// Whether it keeps them depends on measured speeds: package fill tests that with a clock of its own.
+func TestAFileTriesMoreConnections(t *testing.T) {
 	f := hubtest.Stated(1, 1024*mib, strings.Repeat("0", 64))
 	upstream, _, c := setup(t, options{}, one(f))
 	upstream.Inject(cdn, hubtest.Throttle(20_000))
 	_ = c.open("GET", weights, "").Body.Close()
-	eventually(t, "64 ranges are running", func() bool { return upstream.Active() >= 64 })
+	eventually(t, "twice the first 16 ranges are running", func() bool { return upstream.Active() >= 32 })
 }
 
 func TestOnlyTheRevokedCallerIsRefused(t *testing.T) {

@@ -3,8 +3,10 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,12 +63,33 @@ func churn(t *testing.T, s *site.Site, sample func(), flags ...string) {
 	}
 }
 
+// usedAtOnce is disk use that the directory has really had. One pass, as by du, may see both an
+// evicted file and the one that took its place. So this counts what two passes have both seen.
+func usedAtOnce(s *site.Site) (used int64) {
+	type file struct {
+		path  string
+		inode uint64
+	}
+	pass := func() map[file]int64 {
+		sizes := map[file]int64{}
+		site.Walk(s.Dir, func(path string, info fs.FileInfo) {
+			stat := info.Sys().(*syscall.Stat_t)
+			sizes[file{path, stat.Ino}] = stat.Blocks * 512
+		})
+		return sizes
+	}
+	first, second := pass(), pass()
+	for f, size := range first {
+		used += min(size, second[f])
+	}
+	return used
+}
+
 func TestMaxSizeHoldsAcrossProcesses(t *testing.T) {
 	s := site.New(t)
 	churn(t, s, func() {
-		// One pass of du may see both an evicted file and the one that took its place.
-		if used := min(s.DiskUse(), s.DiskUse(), s.DiskUse()); used > 24*mib {
-			t.Errorf("du says %d bytes", used)
+		if used := usedAtOnce(s); used > 24*mib {
+			t.Errorf("%d bytes were in use", used)
 		}
 	}, "--max-size", "24MiB")
 	if said, used := site.JSON[listing](s, 0, "ls").Used, s.DiskUse(); said < used || said > used+mib {

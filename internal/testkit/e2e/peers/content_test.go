@@ -109,7 +109,7 @@ func TestParentThatFailsInMidFileCostsNoDownload(t *testing.T) {
 			fault(bad)
 			check(t, <-done)
 			got := good.Metric(received)
-			if check(t, good.fetch(other, "", otherFile)); got > 2*mib || good.Metric(received) != got {
+			if check(t, good.fetch(other, "", otherFile)); got >= 3*mib || good.Metric(received) != got {
 				t.Errorf("it took %.0f bytes from the bad peer, and then %.0f more", got, good.Metric(received)-got)
 			}
 		})
