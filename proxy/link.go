@@ -125,7 +125,8 @@ func (r *linkRequest) beginWait(ctx context.Context) (end func(error)) {
 	finish := func(err error) {
 		once.Do(func() {
 			if err != nil {
-				r.usage.Failed(r.tally.Job, failureOf(r.wait.wait.Subject, err))
+				e, _ := describe(err)
+				r.usage.Failed(r.tally.Job, failureOf(r.wait.wait.Subject, e))
 			}
 			unlist()
 			r.usage.Request(r.tally.Job, time.Since(start))

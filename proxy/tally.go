@@ -42,11 +42,10 @@ func (x *exchange) noteFailure(about hub.Route, err error) {
 	if isAbsent(e) || x.isTelemetry() {
 		return
 	}
-	x.usage.Failed(x.job, failureOf(x.subject(about), err))
+	x.usage.Failed(x.job, failureOf(x.subject(about), e))
 }
 
-func failureOf(subject api.Subject, err error) api.Failure {
-	e, _ := describe(err)
+func failureOf(subject api.Subject, e api.Error) api.Failure {
 	return api.Failure{Subject: subject, Status: e.Status, Code: e.Code, Message: cmp.Or(e.Message, http.StatusText(e.Status))}
 }
 

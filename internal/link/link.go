@@ -95,8 +95,11 @@ func (s *Linkers) OfView(name string) *Linker {
 
 // JobEnded reports whether the view of a `run` has been removed. A sidecar's job ends with its cache.
 func (l *Linker) JobEnded() bool {
+	if l == l.sidecar {
+		return false
+	}
 	_, err := view.Open(l.store.Dir, l.view.Name())
-	return l != l.sidecar && errors.Is(err, os.ErrNotExist)
+	return errors.Is(err, os.ErrNotExist)
 }
 
 // Check fails if hard links cannot be made in the job's home.
