@@ -32,10 +32,18 @@ type balance struct {
 	Scanned int64 // Unix nanoseconds; 0 until Used has been measured
 }
 
-// add and correct are the only changes to a balance.
+// add, remove and correct are the only changes to a balance.
 func (b *balance) add(bytes int64) {
 	b.Used += bytes
 	b.Added += max(0, bytes)
+}
+
+// remove credits a file whose removal began at a time. A scan that has ended since may have
+// missed the file, and so have credited it already. To count too much is the safe error.
+func (b *balance) remove(bytes int64, began time.Time) {
+	if b.Scanned < began.UnixNano() || b.Scanned > time.Now().UnixNano() { // the latter by another host's clock
+		b.add(-bytes)
+	}
 }
 
 // correct enters the result of a scan that began at the balance before. The scan may

@@ -5,6 +5,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"hfcache/storage/dir"
 )
@@ -48,5 +49,21 @@ func TestRemoveCreditsOnlyWhatItFrees(t *testing.T) {
 	must(t, s.Remove(s.dir.Path("records", "tree")))
 	if freed := before - s.Usage().Used; freed != 11*dir.BlockSize {
 		t.Errorf("%d blocks were credited for one file of 10 and its folder", freed/dir.BlockSize)
+	}
+}
+
+func TestARemovalIsCreditedOnce(t *testing.T) {
+	b, began := balance{Used: 10, Scanned: 1}, time.Now()
+	b.correct(7, b) // another process has scanned since the file of 3 bytes went
+	b.remove(3, began)
+	if b.Used != 7 {
+		t.Errorf("after a scan that missed the file: %d bytes, want 7", b.Used)
+	}
+	for _, scanned := range []time.Duration{-time.Minute, time.Minute} {
+		b = balance{Used: 10, Scanned: began.Add(scanned).UnixNano()}
+		b.remove(3, began)
+		if b.Used != 7 {
+			t.Errorf("with a scan at %v: %d bytes, want 7", scanned, b.Used)
+		}
 	}
 }

@@ -142,8 +142,10 @@ func (s *Space) Remove(path string) error {
 		err = dir.EachEntry(path, func(child fs.FileInfo) error { return s.Remove(filepath.Join(path, child.Name())) })
 	}
 	// Only what this call itself removes is credited, as others may be at it too.
+	began := time.Now()
 	if removeErr := s.dir.Remove(path); removeErr == nil {
-		s.Count(-s.dir.Charge(path, info))
+		bytes := s.dir.Charge(path, info)
+		s.ledger.update(func(b *balance) { b.remove(bytes, began) })
 	} else if !errors.Is(removeErr, fs.ErrNotExist) {
 		err = errors.Join(err, removeErr)
 	}
