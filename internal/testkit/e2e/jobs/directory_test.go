@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"fmt"
-	"net"
 	"path/filepath"
 	"testing"
 
@@ -11,12 +10,8 @@ import (
 	"hfcache/internal/testkit/hubtest"
 )
 
-// closedEndpoint is a loopback URL at which this test has just stopped listening.
-func closedEndpoint() string {
-	ln := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer ln.Close()
-	return "http://" + ln.Addr().String()
-}
+// closedEndpoint has a port that the kernel gives to nobody. One that was free a moment ago may be another test's by now.
+func closedEndpoint() string { return "http://127.0.0.1:1" }
 
 func TestStatusReadsADirectoryThatHasNoServer(t *testing.T) {
 	t.Parallel()
