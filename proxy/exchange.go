@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"runtime"
 	"strings"
 	"time"
 
@@ -72,6 +73,9 @@ func (s *Server) handle(c fiber.Ctx) error {
 			sent = int64(len(x.wire.Response.Body()))
 		}
 		x.finish(sent, err)
+		// Other requests that have arrived go first, so that a busy server sends its replies in
+		// bursts. A client then wakes once for many, and waking it is the dearest part of a write.
+		runtime.Gosched()
 	}
 	handled = true
 	return nil

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -139,22 +138,12 @@ func New(cfg Config) *Server {
 	})
 	s.app.Server().CloseOnShutdown = true
 	s.app.Server().SecureErrorLogMessage = true // a malformed request may hold a token
-	s.app.Server().ConnState = yieldBetweenRequests
 	s.app.Server().ErrorHandler = refuseUnreadable
 	s.app.Use(recover.New(recover.Config{EnableStackTrace: true, StackTraceHandler: func(_ fiber.Ctx, cause any) {
 		s.log.Error("a request made hfcache panic", "cause", cause, "stack", string(debug.Stack()))
 	}}), s.holdDrain, s.handle)
 	s.addRoutes()
 	return s
-}
-
-// yieldBetweenRequests lets other connections run before this one reads its next request.
-// Right after a response there never is one, so a busy server saves the read that finds
-// nothing and the trip through the poller.
-func yieldBetweenRequests(_ net.Conn, state fasthttp.ConnState) {
-	if state == fasthttp.StateIdle {
-		runtime.Gosched()
-	}
 }
 
 // refuseUnreadable answers what never became a request. Fiber's own handler
