@@ -91,7 +91,7 @@ func (l socketListener) Accept() (net.Conn, error) {
 	var tcp *net.TCPConn
 	switch c := conn.(type) {
 	case *net.TCPConn:
-		tcp, conn = c, plainSocket{c, l.sockets}
+		tcp, conn = c, plainSocket{&timedConn{TCPConn: c}, l.sockets}
 	case *tls.Conn:
 		if tcp, _ = c.NetConn().(*net.TCPConn); tcp != nil {
 			conn = tlsSocket{c, tcp, l.sockets}
@@ -123,7 +123,7 @@ func tcpOf(conn net.Conn) *net.TCPConn {
 // that it can use sendfile, and Fiber that the scheme is https.
 type (
 	plainSocket struct {
-		*net.TCPConn
+		*timedConn
 		sockets *sockets
 	}
 	tlsSocket struct {

@@ -10,24 +10,13 @@ import (
 )
 
 // backedUp returns both ends of a connection whose send queue is full.
-func backedUp(t *testing.T, s *sockets) (server, client net.Conn) {
+func backedUp(t *testing.T, s *sockets) (server plainSocket, client net.Conn) {
 	t.Helper()
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer ln.Close()
-	if client, err = net.Dial("tcp", ln.Addr().String()); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = client.Close() })
-	if server, err = (socketListener{ln, s}).Accept(); err != nil {
-		t.Fatal(err)
-	}
+	server, client = connected(t, s)
 	for block := make([]byte, 1<<20); ; {
-		_ = server.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
+		_ = server.TCPConn.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 		if n, err := server.Write(block); n == 0 && err != nil {
-			if queued, _ := sendQueue(server.(plainSocket).TCPConn); queued {
+			if queued, _ := sendQueue(server.TCPConn); queued {
 				return server, client
 			}
 		}
