@@ -28,7 +28,8 @@ func (x *exchange) linker() (l *link.Linker, reason string) {
 		return nil, ""
 	}
 	if x.req.View != "" {
-		if l = x.links.OfView(x.req.View); l == nil {
+		l = x.links.OfView(x.req.View)
+		if l == nil {
 			reason = "the cache that answered does not have the job's view in its directory"
 		}
 		return l, reason

@@ -43,7 +43,8 @@ func (s *sender) once(call func(socket int) (int, error)) (n int, err error) {
 	waitErr := s.raw.Write(func(socket uintptr) bool {
 		for {
 			// On macOS a call may move some bytes and still report that it would block.
-			if n, err = call(int(socket)); n > 0 {
+			n, err = call(int(socket))
+			if n > 0 {
 				err = nil
 			}
 			if !errors.Is(err, unix.EINTR) {
@@ -80,7 +81,8 @@ func (s *sender) sendFile(f *os.File, off, n int64) (sent int64, err error) {
 			at := off + sent
 			return unix.Sendfile(socket, source, &at, int(n-sent))
 		})
-		switch sent += int64(moved); {
+		sent += int64(moved)
+		switch {
 		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EOPNOTSUPP):
 			s.raw = nil // this file system cannot
 		case err != nil:

@@ -93,7 +93,8 @@ func (l socketListener) Accept() (net.Conn, error) {
 	case *net.TCPConn:
 		tcp, conn = c, plainSocket{&timedConn{TCPConn: c}, l.sockets}
 	case *tls.Conn:
-		if tcp, _ = c.NetConn().(*net.TCPConn); tcp != nil {
+		tcp, _ = c.NetConn().(*net.TCPConn)
+		if tcp != nil {
 			conn = tlsSocket{c, tcp, l.sockets}
 		}
 	}

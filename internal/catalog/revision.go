@@ -17,7 +17,8 @@ func (a *attempt) locate() {
 	case hub.IsCommit(a.revision):
 		a.commit, a.fixed = a.revision, true
 	default:
-		if a.commit, a.fixed = a.boundTo(a.revision); a.fixed {
+		a.commit, a.fixed = a.boundTo(a.revision)
+		if a.fixed {
 			return
 		}
 		isCurrent := func(r records.Ref) bool { return a.fresh(r.Checked) && (!a.mustAsk || r.Checked.After(a.req.Start)) }

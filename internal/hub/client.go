@@ -258,7 +258,8 @@ func (c *Client) walk(ctx context.Context, up *upstream, req request) (_ *answer
 		if a.StatusCode < http.StatusMultipleChoices || a.StatusCode >= http.StatusBadRequest {
 			return a, nil
 		}
-		if next, err = c.nextHop(up, a); err == nil && req.enough != nil && req.enough(a) {
+		next, err = c.nextHop(up, a)
+		if err == nil && req.enough != nil && req.enough(a) {
 			return a, nil
 		}
 		discard(a.Response)

@@ -143,7 +143,8 @@ func (d *Download) measure(off int64) error {
 	first, last, size := int64(0), f.Size-1, a.ContentLength
 	if a.StatusCode == http.StatusPartialContent {
 		var ok bool
-		if first, last, size, ok = parseContentRange(a.Header.Get("Content-Range")); !ok || first > off || last < off {
+		first, last, size, ok = parseContentRange(a.Header.Get("Content-Range"))
+		if !ok || first > off || last < off {
 			return Errorf(http.StatusBadGateway, "upstream answered a range from byte %d with %q", off, a.Header.Get("Content-Range"))
 		}
 	}

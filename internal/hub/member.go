@@ -100,7 +100,8 @@ func (c *Client) askMember(ctx context.Context, req request) *answer {
 	case resp.StatusCode != http.StatusOK || resp.Header.Get(HeaderResult) == "pass-through": // which it has not judged
 		return nil
 	}
-	if a.body, err = io.ReadAll(resp.Body); err != nil || len(a.body) > MaxReply {
+	a.body, err = io.ReadAll(resp.Body)
+	if err != nil || len(a.body) > MaxReply {
 		return nil
 	}
 	if next := nextLink(resp.Header.Get("Link")); strings.Contains(next, "cursor=hfcache-") {

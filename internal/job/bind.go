@@ -81,7 +81,8 @@ func (s *Scopes) Lock(ctx context.Context, b Branch, commit string, confirmed bo
 	// A run's own lock counts for more than what it would inherit from anyone.
 	if b.Caller.Run == "" || b.Caller.Token != "" {
 		earlier, _ := s.Find(ctx, b)
-		if own = earlier.Commit; own != "" && own != commit {
+		own = earlier.Commit
+		if own != "" && own != commit {
 			return own, ""
 		}
 	}

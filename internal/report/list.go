@@ -65,7 +65,8 @@ func List(r api.Report, own OwnCopies) (list string, doubts []string) {
 		return cmp.Or(cmp.Compare(a.Repo.String(), b.Repo.String()), cmp.Compare(a.Revision, b.Revision))
 	}) {
 		e := entries[ref]
-		if e.write(&out, ref); e.doubt != "" {
+		e.write(&out, ref)
+		if e.doubt != "" {
 			doubts = append(doubts, ref.Repo.String()+": "+e.doubt)
 		}
 	}
@@ -106,7 +107,8 @@ func entriesOf(r api.Report, own OwnCopies) (entries map[api.Ref]*entry, unseen 
 			continue
 		}
 		const doubt = "The job asked for a snapshot and downloaded nothing, so its HF_HOME may have had the files. "
-		if e.guess = used.Repo.Kind == hub.Model; e.guess {
+		e.guess = used.Repo.Kind == hub.Model
+		if e.guess {
 			e.doubt = doubt + "load_format stands in for them."
 		} else {
 			e.doubt = doubt + "Name them with include, or subset and split."

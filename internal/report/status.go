@@ -93,7 +93,8 @@ func downloadCells(d api.Download) []string {
 // firstRows says how many rows it leaves out of a table that has, in all, found.
 func firstRows(t Table, rows, found int) string {
 	more := max(found, len(t.Rows)) - min(rows, len(t.Rows))
-	if t.Rows = First(t.Rows, rows); more > 0 {
+	t.Rows = First(t.Rows, rows)
+	if more > 0 {
 		return fmt.Sprintf("%sAnd %d more.\n", t.Text(), more)
 	}
 	return t.Text()

@@ -125,7 +125,8 @@ func (t *Tracker) End(tr Transfer, sent int64) {
 func (d *download) completeMiss() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.forgetIfGivenUp(); d.running > 0 {
+	d.forgetIfGivenUp()
+	if d.running > 0 {
 		return false
 	}
 	missed := d.missed
@@ -139,8 +140,11 @@ func (d *download) end(tr Transfer, sent int64) (isHit bool) {
 	// The counts start at zero if the download was crowded out meanwhile.
 	if tr.plain() {
 		d.forgetIfGivenUp()
-	} else if d.running = max(0, d.running-1); tr.whole() {
-		d.coldWhole = max(0, d.coldWhole-1)
+	} else {
+		d.running = max(0, d.running-1)
+		if tr.whole() {
+			d.coldWhole = max(0, d.coldWhole-1)
+		}
 	}
 	d.lastEnd, d.bytes = time.Now(), d.bytes+sent
 	if sent > 0 && tr.Off == 0 {
@@ -154,7 +158,8 @@ func (d *download) end(tr Transfer, sent int64) (isHit bool) {
 		d.progress = progress{bytes: d.bytes - tr.File.Size, heads: d.heads - 1, tails: d.tails - 1, surplus: true}
 	}
 	if d.running == 0 && d.surplus {
-		if d.surplus = false; d.heads == 0 || tr.whole() {
+		d.surplus = false
+		if d.heads == 0 || tr.whole() {
 			d.progress = progress{missed: d.missed} // the rest was overlap, or a probe
 		}
 	}

@@ -160,7 +160,8 @@ func (g *gatherer) add(kind hub.Kind, role pick.Role, id string, need pick.Need)
 		return
 	}
 	var err error
-	if need.Repo, err = pick.ParseID(kind, id); err == nil && need.Revision != "" && !hub.ValidPath(need.Revision) {
+	need.Repo, err = pick.ParseID(kind, id)
+	if err == nil && need.Revision != "" && !hub.ValidPath(need.Revision) {
 		err = fmt.Errorf("%q is not a branch, a tag or a commit", need.Revision)
 	}
 	if err == nil {

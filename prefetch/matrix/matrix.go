@@ -44,7 +44,8 @@ func (f Filter) hasModel(model string) bool {
 func splitList(lists ...string) []string {
 	var items []string
 	for item := range strings.SplitSeq(strings.ToLower(strings.Join(lists, ",")), ",") {
-		if item = strings.TrimSpace(item); item != "" && !slices.Contains(items, item) {
+		item = strings.TrimSpace(item)
+		if item != "" && !slices.Contains(items, item) {
 			items = append(items, item)
 		}
 	}
@@ -178,7 +179,8 @@ func (c *Configs) warnUnscheduled(filter Filter, jobs []Job) {
 func (c *Configs) candidates(t test, server flags) (labels []string, ok bool) {
 	size := defaultSize
 	if text := server.text(tensorParallelSize); text != "" {
-		if size, ok = textfile.Count(text); !ok {
+		size, ok = textfile.Count(text)
+		if !ok {
 			c.Problems = append(c.Problems, t.errorf("the tensor-parallel size %q is not a whole number above 0", text))
 			return nil, false
 		}

@@ -85,7 +85,8 @@ func (t *task) UnmarshalYAML(n *yaml.Node) error {
 func (g *gatherer) task(t task) {
 	if first, rest, several := strings.Cut(t.name, ","); several { // as on lm-eval's command line
 		for _, name := range []string{first, rest} {
-			if name = strings.TrimSpace(name); name != "" {
+			name = strings.TrimSpace(name)
+			if name != "" {
 				t.name = name
 				g.task(t)
 			}

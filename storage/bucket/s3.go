@@ -83,7 +83,8 @@ func (s *s3Store) currentClient(ctx context.Context) (*regionalClient, error) {
 		return client, nil
 	}
 	region, err := client.GetBucketLocation(ctx, s.name)
-	if err = translate(err); err != nil && isTransient(err) {
+	err = translate(err)
+	if err != nil && isTransient(err) {
 		return nil, err
 	}
 	client = s.client.Load()
