@@ -16,6 +16,7 @@ import (
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/layout"
+	"hfcache/storage/migrate"
 	"hfcache/storage/space"
 )
 
@@ -37,7 +38,7 @@ are evicted too, once no ref points to them. A running cache does this by itself
 			return d.printNothing(collected(dryRun, space.Collected{}, 0))
 		}
 		if claim != "" {
-			files, err := d.store.Disk.ClaimHome(expand(claim))
+			files, err := migrate.ClaimHome(d.store, expand(claim))
 			if err != nil {
 				return fmt.Errorf("--claim-home takes an HF_HOME with a hub folder: %w", err)
 			}

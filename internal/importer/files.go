@@ -19,6 +19,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
+	"hfcache/storage/migrate"
 	"hfcache/storage/space"
 )
 
@@ -132,7 +133,7 @@ func (r *run) storeFile(f file, trusted bool) (blob digest.Blob, how storage.Ado
 		}
 	}
 	if !r.DryRun {
-		r.dropHardLinked(blob, f.Source)
+		migrate.UntieImport(r.Store, blob.Key, f.Source)
 	}
 	switch cached := r.Store.Has(blob); {
 	case !cached && blob.Size != f.Size:
@@ -152,18 +153,6 @@ func (r *run) storeFile(f file, trusted bool) (blob digest.Blob, how storage.Ado
 	}
 	how, err = r.Store.Adopt(f.Source, blob, reflink)
 	return blob, how, err
-}
-
-// dropHardLinked drops a blob that an earlier release has imported as a hard link to source.
-// hfcache's own links, as in a home, are read-only, and stay.
-func (r *run) dropHardLinked(blob digest.Blob, source string) {
-	ours, cached := r.Store.Blobs.Stat(blob.Key)
-	if !cached || ours.Mode()&0o222 == 0 {
-		return
-	}
-	if theirs, err := os.Stat(source); err == nil && os.SameFile(ours, theirs) {
-		_ = r.Store.Remove(blob.Key) // else it stays as it was
-	}
 }
 
 // reflink shares a file's blocks where the file system can. Unlike with a hard link, no write to one reaches the other.

@@ -12,9 +12,8 @@ import (
 	"hfcache/storage/dir"
 )
 
-// Claim takes the files that an older hfcache linked into the home, which have
-// no receipts, for its own. They are the read-only blobs for which keyOf knows a
-// key, and the links to them.
+// Claim writes receipts for files that have none, which makes them hfcache's. It takes
+// the read-only blobs for which keyOf knows a key, and the links to them.
 func (h *Home) Claim(keyOf func(etag string, info fs.FileInfo) string) (files int, err error) {
 	defer h.BarRemoval()()
 	err = h.eachFolder(func(_ Snapshot, f *folder, root *os.Root) (err error) {

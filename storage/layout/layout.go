@@ -109,6 +109,13 @@ type Blobs struct {
 // Path is where a key that is no alias is stored.
 func (b Blobs) Path(k digest.Key) string { return BlobPath(b.Dir.Path(), k) }
 
+// IsHardLink reports whether a file is a hard link of the intact blob with a key.
+func (b Blobs) IsHardLink(k digest.Key, info fs.FileInfo) bool {
+	path, ok := Intact(b.Dir.Path(), string(k))
+	blob, err := os.Stat(path)
+	return ok && err == nil && dir.IsLinked(blob) && os.SameFile(blob, info)
+}
+
 // Resolve returns the key that k's content is or would be stored under, or ""
 // if that is not known yet.
 func (b Blobs) Resolve(k digest.Key) digest.Key {

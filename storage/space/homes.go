@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"hfcache/storage/digest"
-	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
 	"hfcache/storage/layout"
 )
@@ -158,36 +157,13 @@ func (s *Space) RemoveFromHomes(chosen func(hfhome.Snapshot) bool) (freed int64,
 	return freed, err
 }
 
-// ClaimHome is AddHome, and also takes the files that an older hfcache linked into
-// the home for its own. It returns how many those were.
-func (s *Space) ClaimHome(hfHome string) (files int, err error) {
-	if err := s.AddHome(hfHome); err != nil {
-		return 0, err
-	}
-	return hfhome.At(hfHome).Claim(func(etag string, info fs.FileInfo) string {
-		for _, key := range []digest.Key{digest.SHA256(etag), digest.GitBlob(etag)} {
-			if s.isBlob(key, info) {
-				return string(key)
-			}
-		}
-		return ""
-	})
-}
-
-// isBlob reports whether a file is a hard link of the intact blob with a key.
-func (s *Space) isBlob(key digest.Key, info fs.FileInfo) bool {
-	path, ok := layout.Intact(s.dir.Path(), string(key))
-	blob, err := os.Stat(path)
-	return ok && err == nil && dir.IsLinked(blob) && os.SameFile(blob, info)
-}
-
 // MendHomes checks files that hfcache placed in homes, replaces a bad one from the
 // store, and removes it if the store lacks it. With keys, only files of those that
 // have been written to are hashed. With nil, all are, but for links to blobs.
 func (s *Space) MendHomes(keys map[string]bool) (damage []hfhome.Damage, err error) {
 	for _, record := range s.homes() {
 		found, mendErr := hfhome.At(record.Path).Mend(func(c hfhome.Content, changed bool) bool {
-			return (keys == nil || changed && keys[c.Key]) && !s.isBlob(digest.Key(c.Key), c.Info)
+			return (keys == nil || changed && keys[c.Key]) && !s.blobs.IsHardLink(digest.Key(c.Key), c.Info)
 		}, func(key string) (string, bool) { return layout.Intact(s.dir.Path(), key) })
 		damage = append(damage, found...)
 		if !errors.Is(mendErr, fs.ErrNotExist) {

@@ -113,7 +113,7 @@ func (l *linkedScan) add(file hfhome.Content) *extent {
 // isImported reports whether a file is a blob that came by hard link from a client, which makes writable files.
 func (s *Space) isImported(key digest.Key, info fs.FileInfo) bool {
 	mode := cmp.Or(layout.ReadNote(s.blobs.Path(key)).SealedFrom, info.Mode().Perm())
-	return mode != dir.BlobMode && s.isBlob(key, info)
+	return mode != dir.BlobMode && s.blobs.IsHardLink(key, info)
 }
 
 // offer makes candidates of the snapshots whose removal helps. What several share
