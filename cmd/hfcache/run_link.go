@@ -111,7 +111,7 @@ func (c *clientCache) startLinking(cmd *cobra.Command, where *targetFlags, t *ta
 		return err
 	}})
 	if err == nil {
-		c.offerUsualCache(cmd, t.runKey)
+		c.offerUsualCache(cmd, t.client.RunKey())
 	}
 	return err
 }
@@ -119,7 +119,7 @@ func (c *clientCache) startLinking(cmd *cobra.Command, where *targetFlags, t *ta
 // offerUsualCache lets the cache fill from the one that the command would have had without links.
 func (c *clientCache) offerUsualCache(cmd *cobra.Command, runKey string) {
 	usual, err := filepath.Abs(hubCache())
-	if err == nil && usual != c.hub() && runKey != "" {
+	if err == nil && usual != c.hub() {
 		config := mount.Config{Cache: hfhome.Cache{Dir: usual, Own: true}}
 		// A home is for other jobs too, so nothing unchecked may be linked into it.
 		if c.home == "" {

@@ -30,6 +30,9 @@ type Host struct {
 
 // Listen starts a Host, for Dial. command is as for Open. The caller must call Close, and removes the socket.
 func Listen(socket, key string, cfg Config, command []string) (*Host, error) {
+	if key == "" {
+		return nil, errors.New("the job has no key, so anyone could read its files")
+	}
 	h := &Host{key: key, reader: newReader(cfg, command)}
 	err := withShortPath(socket, func(path string) (err error) {
 		h.socket, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})

@@ -50,6 +50,14 @@ func usual(t *testing.T, hub, jobHub string) *Mount {
 	return Dial(socket, "key", quiet)
 }
 
+func TestNothingIsOfferedWithoutAKey(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "source.sock")
+	if host, err := Listen(socket, "", Config{Cache: hfhome.Cache{Dir: t.TempDir()}}, nil); err == nil {
+		host.Close()
+		t.Error("a socket that anyone may use is listening")
+	}
+}
+
 func TestAMountKeepsTheContractOfASource(t *testing.T) {
 	hub, content, f := cached(t, sourcetest.Size)
 	absent := f

@@ -232,3 +232,18 @@ func TestOnlyAJobsOwnRequestsReachItsUsualCache(t *testing.T) {
 	site.Must(t, other.Get(server.URL+api.RunPrefix+info.RunKey+api.ViewPrefix+view).Finish())
 	wantFromUpstream(t, s, other.Size())
 }
+
+// A CI step under `run` may start a script that has its own `run --link`.
+func TestARunInsideAnotherReachesItsUsualCache(t *testing.T) {
+	s, home := site.New(t), t.TempDir()
+	m := s.Model("org/model", mib)
+	put(t, home, m, mounttest.Links)
+	inner := s.Command("run", "--link", "--", "sh", "-c", `echo "$HF_ENDPOINT"; exec sleep 60`)
+	cmd := s.Command("run", append([]string{"--endpoint", s.Serve().URL, "--"}, inner.Args...)...)
+	cmd.Env = append(cmd.Env, "HF_HOME="+home)
+	job := harness.Start(t, cmd)
+	defer job.Stop()
+	harness.Eventually(t, "the job's endpoint", func() bool { return strings.HasSuffix(job.Stdout(), "\n") })
+	site.Must(t, m.Get(strings.TrimSpace(job.Stdout())).Finish())
+	wantFromUpstream(t, s, 0)
+}
