@@ -20,7 +20,6 @@ import (
 	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
 	"hfcache/storage/migrate"
-	"hfcache/storage/space"
 )
 
 // lfsThreshold is the size from which the Hub keeps every file in LFS.
@@ -61,8 +60,8 @@ func (r *run) roomFor(files []hfhome.File) (need int64) {
 		if isDigest(f.ETag) {
 			name = f.ETag
 		}
-		if !seen[name] && r.taken[blobNamed(f.ETag, f.Size)] == nil {
-			need += space.RoomFor(f.Size)
+		if blob := blobNamed(f.ETag, f.Size); !seen[name] && r.taken[blob] == nil {
+			need += r.room.Cost(blob)
 		}
 		seen[name] = true
 	}
@@ -112,7 +111,7 @@ func (r *run) take(repo hub.Repo, o *outcome) {
 	if t == nil {
 		t = &taken{how: o.how}
 		r.taken[o.blob] = t
-		r.room -= space.RoomFor(o.blob.Size)
+		r.room.Take(o.blob)
 	}
 	if !slices.Contains(t.repos, repo) {
 		t.repos = append(t.repos, repo)
@@ -185,7 +184,7 @@ func blobNamed(etag string, size int64) digest.Blob {
 	case hub.IsHex(etag, 40):
 		return digest.Blob{Key: digest.GitBlob(etag), Size: size}
 	}
-	return digest.Blob{}
+	return digest.Blob{Size: size}
 }
 
 // likelyBlob hashes a file in the way that the Hub does for its size.

@@ -19,6 +19,7 @@ import (
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/hfhome"
+	"hfcache/storage/space"
 )
 
 // Config configures an import.
@@ -67,13 +68,13 @@ type run struct {
 	inventory *inventory.Inventory
 	result    Result
 	taken     map[digest.Blob]*taken
-	room      int64 // what the cache can hold beside what has been taken
+	room      *space.Allowance
 }
 
 // Run imports repos, the most recently downloaded first. Its only error is the end of ctx.
 func Run(ctx context.Context, repos []hfhome.Repo, cfg Config) (Result, error) {
 	r := &run{
-		Config: cfg, inventory: inventory.New(cfg.Store, cfg.Log), taken: map[digest.Blob]*taken{}, room: cfg.Store.Disk.Usage().Capacity,
+		Config: cfg, inventory: inventory.New(cfg.Store, cfg.Log), taken: map[digest.Blob]*taken{}, room: cfg.Store.Disk.Allowance(),
 		result: Result{DryRun: cfg.DryRun, Failed: []string{}, Skipped: []string{}, Filtered: []hub.Repo{}, Unconfirmed: []Unconfirmed{}},
 	}
 	for _, source := range newestFirst(repos) {
@@ -115,9 +116,9 @@ func (r *run) importRepo(ctx context.Context, repo hub.Repo, source hfhome.Repo)
 		r.fail(repo.String(), problem)
 	}
 	// This comes first, so that no request is spent on a repo that cannot stay.
-	if need := r.roomFor(source.Files); need > r.room {
-		r.fail(repo.String(), fmt.Errorf("not enough room: it needs %s, and %s is left; raise --max-size, or choose repos with --allow and --deny",
-			report.Size(need), report.Size(max(r.room, 0))))
+	if need := r.roomFor(source.Files); need > r.room.Left() {
+		r.fail(repo.String(), fmt.Errorf("not enough room: it needs %s, and %s is left beside what is pinned, kept or in use; raise --max-size, or choose repos with --allow and --deny",
+			report.Size(need), report.Size(r.room.Left())))
 		return
 	}
 	r.Log.Info("importing", "repo", repo, "files", len(source.Files))

@@ -22,8 +22,10 @@ const (
 // budget is the capacity, and the parts of it that eviction cannot free.
 type budget struct{ capacity, pinned, kept, linked int64 }
 
-// fits is the one test of whether bytes can be cached.
-func (b budget) fits(bytes int64) bool { return bytes+b.pinned+b.kept+b.linked <= b.capacity }
+// left is the one measure of how much more can be cached.
+func (b budget) left() int64 { return b.capacity - b.pinned - b.kept - b.linked }
+
+func (b budget) fits(bytes int64) bool { return bytes <= b.left() }
 
 // budget leaves out the blobs in except. It works from cached totals.
 func (s *Space) budget(held *heldSet, except map[digest.Key]bool) budget {
@@ -49,11 +51,42 @@ func (s *Space) Fits(b digest.Blob) bool {
 	if s.blobs.Has(b) {
 		return true
 	}
-	if usage := s.Usage(); usage.Used+b.Size <= usage.Capacity {
+	need := RoomFor(b.Size)
+	if usage := s.Usage(); usage.Used+need <= usage.Capacity {
 		return true
 	}
-	return s.budget(s.heldRecords(), nil).fits(b.Size)
+	return s.budget(s.heldRecords(), nil).fits(need)
 }
+
+// Allowance is the room for one who adds blobs over a while, and wants none of them to
+// evict another. It goes by the holds at its start. It is not safe for concurrent use.
+type Allowance struct {
+	space  *Space
+	held   *heldSet
+	budget budget
+}
+
+// Allowance returns all the room that no hold has.
+func (s *Space) Allowance() *Allowance {
+	held := s.held()
+	s.scanLinked(held.has)
+	return &Allowance{space: s, held: held, budget: s.budget(held, nil)}
+}
+
+// Left is what has not been taken.
+func (a *Allowance) Left() int64 { return max(0, a.budget.left()) }
+
+// Cost is what Take would take: nothing for a blob whose room a hold has already.
+func (a *Allowance) Cost(b digest.Blob) int64 {
+	info, cached := a.space.blobs.Stat(b.Key)
+	if cached && (dir.IsLinked(info) || a.held.has(a.space.blobs.Resolve(b.Key))) {
+		return 0
+	}
+	return RoomFor(b.Size)
+}
+
+// Take counts a blob as added.
+func (a *Allowance) Take(b digest.Blob) { a.budget.kept += a.Cost(b) }
 
 // Plan is the size of a set of blobs.
 type Plan struct {

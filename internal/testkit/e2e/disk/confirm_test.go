@@ -191,6 +191,26 @@ func TestImportKeepsToTheServersLimitAndItsFilters(t *testing.T) {
 	}
 }
 
+func TestImportLeavesRoomForWhatIsPinned(t *testing.T) {
+	s := site.New(t)
+	pinned, old, recent := s.Model("org/pinned", 3*mib), s.Model("org/old", 3*mib), s.Model("org/recent", 3*mib)
+	server := s.Serve("--max-size", "8MiB")
+	s.Fill(server, pinned)
+	s.Run("pin", "org/pinned").OK(t)
+	server.Stop().OK(t)
+	source, blobs := clientCache(t, pinned, old, recent)
+	site.Must(t, os.Chtimes(blobs[2], time.Time{}, time.Now()))
+	// As on a mount without links, where no name gives the digest.
+	site.Must(t, os.Rename(blobs[1], filepath.Join(blobs[1], "../../snapshots", old.Repo.Head("main"), site.Weights)))
+	for _, dryRun := range []bool{true, false} {
+		r := site.JSON[imported](s, 1, "import", fmt.Sprint("--dry-run=", dryRun), source)
+		if r.Repos != 2 || r.AlreadyCached != 1 || len(r.Failed) != 1 || !strings.Contains(r.Failed[0], "org/old: not enough room: it needs") {
+			t.Errorf("%+v", r)
+		}
+	}
+	s.WantCached(true, pinned, recent)
+}
+
 func TestImportUntiesTheCacheFromItsSource(t *testing.T) {
 	s := site.New(t)
 	m := s.Model("org/model", mib)
