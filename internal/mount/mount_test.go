@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -156,5 +157,14 @@ func TestASnapshotIsBorrowedOnlyAtTheJobsCommitAndNeverIntoAHome(t *testing.T) {
 	}
 	if _, err := usual(t, hub, "").Borrow(t.Context(), main); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("for a job with a home: %v", err)
+	}
+}
+
+func TestAPipeInPlaceOfARefIsNoSnapshot(t *testing.T) {
+	hub, _, _ := cached(t, 10)
+	ref := filepath.Join(hub, "models--org--model", "refs", "main")
+	must(t, errors.Join(os.Remove(ref), syscall.Mkfifo(ref, 0o600)))
+	if _, err := usual(t, hub, t.TempDir()).Borrow(t.Context(), Snapshot{Kind: "models", ID: "org/model", Revision: "main"}); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
 	}
 }

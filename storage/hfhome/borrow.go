@@ -3,6 +3,7 @@ package hfhome
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -32,8 +33,7 @@ func (c Cache) Find(kind, id, revision string) (found Found, err error) {
 	for _, hub := range c.hubFolders() {
 		found = Found{Commit: revision, hub: hub, repo: FolderName(kind, id)}
 		if !isCommit(revision) {
-			ref, _ := os.ReadFile(filepath.Join(hub, found.repo, refsDir, revision)) // without one, there is no snapshot
-			found.Commit = strings.TrimSpace(string(ref))
+			found.Commit = c.readRef(hub, filepath.Join(found.repo, refsDir, revision))
 		}
 		if !isCommit(found.Commit) {
 			continue
@@ -44,6 +44,17 @@ func (c Cache) Find(kind, id, revision string) (found Found, err error) {
 		}
 	}
 	return Found{}, fs.ErrNotExist
+}
+
+// readRef returns what a ref holds, or "" if it cannot be read.
+func (c Cache) readRef(hub, name string) string {
+	f, err := c.open(hub, name)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	content, _ := io.ReadAll(io.LimitReader(f, maxRefSize)) // a part is no commit
+	return strings.TrimSpace(string(content))
 }
 
 // list names the files in the commit's folder under sub, as far as they can be read.
