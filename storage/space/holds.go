@@ -111,16 +111,15 @@ func (s *Space) homeHolds(held func(digest.Key) bool) (holds []Hold) {
 		}
 		placed, _ := hfhome.At(record.Path).Placed() // a process in a container may not see it
 		isSpare := map[hfhome.Snapshot]bool{}
-		for _, p := range spareSnapshots(placed, held) {
+		for _, p := range s.spareSnapshots(record.Path, placed, held) {
 			isSpare[p.Snapshot] = true
 		}
-		inUse := view.Held(s.dir, record.Path, placed)
 		for _, p := range placed {
 			if !s.onVolume(p.Files[0].Info) {
 				continue // its repo's folder is a link to another disk
 			}
 			h := Hold{Kind: Home, Owner: record.Path, files: p.Files, snapshot: p, neighbours: placed}
-			if isSpare[p.Snapshot] && !inUse(p.Snapshot) {
+			if isSpare[p.Snapshot] {
 				h.Until = cmp.Or(p.Used, time.Unix(0, 0))
 			}
 			holds = append(holds, h)

@@ -14,6 +14,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/hfhome"
 	"hfcache/storage/layout"
+	"hfcache/storage/view"
 )
 
 // A home that is not to be found is forgotten only so long after its last
@@ -97,9 +98,11 @@ func (s *Space) collectHomes() error {
 	return err
 }
 
-// spareSnapshots returns those that neither a ref nor a held key needs.
-func spareSnapshots(placed []hfhome.Placed, held func(digest.Key) bool) []hfhome.Placed {
-	return hfhome.Spare(placed, func(_ hfhome.Placed, c hfhome.Content) bool { return held(digest.Key(c.Key)) })
+// spareSnapshots returns those of a home that no ref, held key or running job needs.
+func (s *Space) spareSnapshots(home string, placed []hfhome.Placed, held func(digest.Key) bool) []hfhome.Placed {
+	spare := hfhome.Spare(placed, func(_ hfhome.Placed, c hfhome.Content) bool { return held(digest.Key(c.Key)) })
+	inUse := view.Held(s.dir, home, placed)
+	return slices.DeleteFunc(spare, func(p hfhome.Placed) bool { return inUse(p.Snapshot) })
 }
 
 // HomeInfo is what hfcache has placed in one HF_HOME.
@@ -109,7 +112,7 @@ type HomeInfo struct {
 	Snapshots []hfhome.Placed
 	Files     int
 	Bytes     int64
-	Spare     int64 // the bytes that only snapshots without a ref, pin or keep have
+	Spare     int64 // the bytes that only snapshots without a ref, pin, keep or job have
 }
 
 // Homes lists the homes that hold files of hfcache's, as far as this process sees them.
@@ -127,7 +130,7 @@ func (s *Space) Homes() (homes []HomeInfo) {
 				}
 			}
 		}
-		info.Spare = hfhome.Frees(placed, spareSnapshots(placed, held))
+		info.Spare = hfhome.Frees(placed, s.spareSnapshots(record.Path, placed, held))
 		if info.Files > 0 {
 			homes = append(homes, info)
 		}

@@ -104,6 +104,12 @@ func TestNothingIsEvictedUnderARunningJob(t *testing.T) {
 				journal, _ := os.Stat(s.Glob("views/*/uses.jsonl")[0])
 				return journal.Size() > 0
 			})
+			type home struct {
+				Spare int64 `json:"spare_bytes"`
+			}
+			if homes := site.JSON[struct{ Homes []home }](s, 0, "ls").Homes; len(homes) != 1 || homes[0].Spare > idle.Size()+mib {
+				t.Errorf("ls calls the job's files spare: %+v", homes)
+			}
 			squeeze(s)
 			s.WantCached(true, used)
 			s.WantCached(use == nil, idle)
