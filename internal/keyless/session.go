@@ -15,6 +15,7 @@ import (
 
 const (
 	loginTimeout = 20 * time.Second
+	triesAtStart = 2
 	// The pauses between failed logins grow from the first to the longest.
 	firstPause   = time.Second
 	longestPause = time.Minute
@@ -40,10 +41,11 @@ func Start(ctx context.Context, cfg Config, warn func(error)) (*Session, error) 
 		return nil, errors.New("there is no ID token: on GitHub Actions give the job `permissions: id-token: write`, and elsewhere set HF_OIDC_ID_TOKEN")
 	}
 	s := &Session{cfg: cfg, warn: warn, done: make(chan struct{})}
-	lifetime, err := s.renew(ctx)
-	if err != nil && !errors.Is(err, ErrRefused) && retry.Sleep(ctx, firstPause) == nil {
-		lifetime, err = s.renew(ctx)
-	}
+	failures := 0
+	lifetime, err := s.renewWhile(ctx, func(err error) bool {
+		failures++
+		return failures < triesAtStart && !errors.Is(err, ErrRefused)
+	})
 	if errors.Is(err, ErrRefused) {
 		return nil, err
 	}
@@ -59,21 +61,31 @@ func (s *Session) keepValid(ctx context.Context, lifetime time.Duration) {
 	defer close(s.done)
 	for retry.Sleep(ctx, max(lifetime/2, firstPause)) == nil {
 		warned := s.Token() == "" // by Start
-		for pauses := retry.Delays(firstPause, longestPause); ; {
-			var err error
-			if lifetime, err = s.renew(ctx); err == nil {
-				break
-			}
-			if !warned && ctx.Err() == nil {
+		var err error
+		lifetime, err = s.renewWhile(ctx, func(err error) bool {
+			if !warned {
 				warned = true
 				s.warn(fmt.Errorf("the token could not be renewed, and is used until it ends: %w", err))
 			}
 			// An ID token that was given to us does not become valid again.
-			if errors.Is(err, ErrRefused) && s.cfg.IDToken != "" || retry.Sleep(ctx, pauses.NextBackOff()) != nil {
-				return
-			}
+			return !errors.Is(err, ErrRefused) || s.cfg.IDToken == ""
+		})
+		if err != nil {
+			return
 		}
 	}
+}
+
+// renewWhile logs in, and repeats that for as long as again accepts the error.
+func (s *Session) renewWhile(ctx context.Context, again func(error) bool) (lifetime time.Duration, err error) {
+	allow := func(err error, _ time.Duration) bool { return again(err) }
+	return retry.Do(ctx, retry.Policy{First: firstPause, Longest: longestPause, Allow: allow}, func() (time.Duration, error) {
+		lifetime, err := s.renew(ctx)
+		if err != nil {
+			return 0, retry.After(0, err)
+		}
+		return lifetime, nil
+	})
 }
 
 func (s *Session) renew(ctx context.Context) (lifetime time.Duration, err error) {
