@@ -131,7 +131,8 @@ func TestAMirrorWithoutAuthCheckGrantsFileByFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	repo.Revoke(alice)
-	eventually(t, "the refusal arrives", func() bool { return c.get(config, as(alice)...).StatusCode == 403 })
+	c.untilAsked(config, as(alice)...)
+	c.get(config, as(alice)...).is(403)
 	c.stop()
 	start(t, upstream.URL, options{dir: c.dir, offline: true}).get(shard, as(alice)...).is(503)
 }

@@ -186,13 +186,15 @@ func TestReleasedVersionIsLeftOutAndStillServes(t *testing.T) {
 func TestWarmPathAsksNoPeer(t *testing.T) {
 	f, path, file := warmOne(t, mib)
 	warm, other := f.members[0], f.members[1]
-	harness.Eventually(t, "warm requests to leave the other member alone", func() bool { // once the fill has signed off
-		before := len(other.link.traffic())
-		for range 10 {
-			check(t, warm.fetch(path, "", file))
-		}
-		return len(other.link.traffic()) == before
-	})
+	// The fill may not have signed off yet, which is one message of about 500 bytes.
+	const requests, signOff = 100, 900
+	before := len(other.link.traffic())
+	for range requests {
+		check(t, warm.fetch(path, "", file))
+	}
+	if sent := len(other.link.traffic()) - before; sent > signOff {
+		t.Errorf("%d warm requests have caused %d bytes of traffic with the other member", requests, sent)
+	}
 }
 
 func TestColdMemberServesFromAPeerWhileTheHubIsDown(t *testing.T) {
