@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// rateWindow is the Hub's window of five minutes, with some slack.
-	rateWindow = 5*time.Minute + 15*time.Second
 	// The cache has already retried whatever it reports as a fault.
 	faultRetries = 2
 	firstPause   = 500 * time.Millisecond
@@ -27,14 +25,14 @@ func (r *run) retry(ctx context.Context, repo string, op func() error) error {
 	start := time.Now()
 	allow := func(err error, after time.Duration) bool {
 		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == hub.CodeCacheBusy {
-			return time.Since(start) < rateWindow
+			return time.Since(start) < hub.RateWindow
 		}
 		if status(err) != http.StatusTooManyRequests {
 			faults++
 			return faults <= faultRetries
 		}
 		limited += after
-		if limited > rateWindow {
+		if limited > hub.RateWindow {
 			return false
 		}
 		r.say(fmt.Sprintf("%s: the Hub's rate limit is reached, waiting %s", repo, after))

@@ -11,6 +11,7 @@ import (
 
 	"hfcache/internal/capacity"
 	"hfcache/internal/hub"
+	"hfcache/internal/retry"
 	"hfcache/storage/dir"
 )
 
@@ -30,7 +31,7 @@ type admission struct {
 	limits  capacity.Limits
 	sockets *sockets
 	log     *slog.Logger
-	warning logLimiter
+	warning retry.Throttle
 	// These count the requests that run, and those of them that wait for upstream.
 	running, waiting counter
 	// queued counts those that wait their turn to be among the latter.
@@ -120,7 +121,7 @@ func (a *admission) errTooManyRunning() error {
 }
 
 func (a *admission) warn(message string) {
-	if a.warning.due() {
+	if a.warning.Due(warnEvery) {
 		a.log.Warn(message, "limit", a.limits.Descriptors)
 	}
 }
@@ -158,7 +159,7 @@ func (l limitedListener) Accept() (net.Conn, error) {
 		if !dir.IsExhausted(err) {
 			return conn, err
 		}
-		if a.warning.due() {
+		if a.warning.Due(warnEvery) {
 			a.log.Warn("new connections have to wait", "err", err)
 		}
 	}

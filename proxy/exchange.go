@@ -252,7 +252,7 @@ func (x *exchange) finish(sent int64, err error) {
 	}
 	level := slog.LevelInfo
 	switch {
-	case x.result == stale && (x.cfg.AccessLog || x.staleWarning.due()):
+	case x.result == stale && (x.cfg.AccessLog || x.staleWarning.Due(warnEvery)):
 		level = slog.LevelWarn
 	case !x.cfg.AccessLog:
 		return

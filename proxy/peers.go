@@ -79,7 +79,7 @@ func serveConnect(x *exchange) error {
 		conn, err := s.cfg.Peers.Accept(raw)
 		if err == nil {
 			_ = s.app.Server().ServeConn(conn) // as for any client that goes away
-		} else if !errors.Is(err, peers.ErrOtherUpstream) && s.peerWarning.due() {
+		} else if !errors.Is(err, peers.ErrOtherUpstream) && s.peerWarning.Due(warnEvery) {
 			s.log.Warn("a peer did not prove the fleet's secret", "peer", raw.RemoteAddr().String(), "err", err)
 		}
 	})

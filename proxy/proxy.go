@@ -29,6 +29,7 @@ import (
 	"hfcache/internal/link"
 	"hfcache/internal/lru"
 	"hfcache/internal/peers"
+	"hfcache/internal/retry"
 	"hfcache/internal/usage"
 	"hfcache/storage"
 	"hfcache/storage/fill"
@@ -49,6 +50,9 @@ const (
 	// lingerTimeout is how long a client gets to finish a body that is not wanted.
 	lingerTimeout = 3 * time.Second
 )
+
+// warnEvery is how often a warning that any request may cause gets into the log.
+const warnEvery = time.Minute
 
 // Config configures a Server.
 type Config struct {
@@ -88,8 +92,8 @@ type Server struct {
 	largeBody *semaphore.Weighted // held while a large prefetch request is in memory
 	started   time.Time
 	// staleWarning keeps stale answers in the log when the access log is off.
-	staleWarning logLimiter
-	peerWarning  logLimiter
+	staleWarning retry.Throttle
+	peerWarning  retry.Throttle
 	// rootRoutes are the paths of our own routes outside ownPrefix, without a final slash.
 	rootRoutes []string
 
@@ -173,12 +177,4 @@ func (s *Server) Close() {
 	s.stop()
 	s.links.Close()
 	s.usage.Close()
-}
-
-// logLimiter lets a message into the log at most once a minute.
-type logLimiter struct{ last atomic.Int64 }
-
-func (l *logLimiter) due() bool {
-	last, now := l.last.Load(), time.Now().Unix()
-	return now-last >= 60 && l.last.CompareAndSwap(last, now)
 }

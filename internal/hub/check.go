@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -23,15 +22,6 @@ type healthBounds struct {
 var defaultHealthBounds = healthBounds{
 	recent: 5 * time.Minute, silent: resendAfter,
 	checkEvery: 15 * time.Second, checkDownEvery: 10 * time.Second, checkWait: 2 * time.Second,
-}
-
-// checkTimer limits how often a check starts.
-type checkTimer struct{ last atomic.Pointer[time.Time] }
-
-// due reports whether a check may start, and if so counts it as started.
-func (t *checkTimer) due(every time.Duration) bool {
-	last := t.last.Load()
-	return (last == nil || time.Since(*last) > every) && t.last.CompareAndSwap(last, new(time.Now()))
 }
 
 // Check brings Health up to date for someone who is looking, with an anonymous request to each
@@ -57,11 +47,11 @@ func (c *Client) check(ctx context.Context, wanted func(Health) bool) {
 		if health.State == StateDown {
 			every = c.bounds.checkDownEvery
 		}
-		if wanted(health) && up.checks.due(every) {
+		if wanted(health) && up.checks.Due(every) {
 			before[up] = up.health.Load()
 			checks.Go(func() { c.checkAnswers(ctx, up) })
 		}
-		if failure := c.recentDownloadFailure(up); failure != nil && up.downloadChecks.due(c.bounds.checkDownEvery) {
+		if failure := c.recentDownloadFailure(up); failure != nil && up.downloadChecks.Due(c.bounds.checkDownEvery) {
 			checks.Go(func() { c.checkDownloads(ctx, up, failure) })
 		}
 	}

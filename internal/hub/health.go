@@ -89,16 +89,6 @@ func (u *upstream) avoided() bool {
 	return h != nil && h.State == StateDown && time.Since(h.At) < avoidFor
 }
 
-func (u *upstream) warningDue() bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	due := time.Since(u.warned) > warnEvery
-	if due {
-		u.warned = time.Now()
-	}
-	return due
-}
-
 // observe records one exchange that has failed, with resp or else with err.
 func (c *Client) observe(up *upstream, req *http.Request, resp *http.Response, err error) {
 	cause, state, what := causeNetwork, StateDown, ""

@@ -278,7 +278,7 @@ func (c *Client) foreign(up *upstream, a *answer, how string) *Error {
 	what := strings.Join(strings.Fields(fmt.Sprintf("%d %s %.40s from %s, %s", a.StatusCode, http.StatusText(a.StatusCode), kind, a.Request.URL.Host, how)), " ")
 	c.failures[causeForeign].Add(1)
 	c.failed(up, StateDown, "something else answers in its place: "+what)
-	if up.warningDue() {
+	if up.warnings.Due(warnEvery) {
 		if a.body == nil {
 			a.body, _ = a.read(excerptSize, excerptStall, Caller{}) // whatever has come will do
 		}

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"hfcache/internal/retry"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -101,7 +102,7 @@ func TestAForeignAnswerIsAnOutageAlsoAfterARestart(t *testing.T) {
 			}
 			fault.Remove()
 			c.bounds.checkWait = time.Minute
-			c.upstreams[0].checks.last.Store(nil)
+			c.upstreams[0].checks = retry.Throttle{}
 			if c.Check(t.Context()); c.Health()[0].State != StateOK {
 				t.Errorf("%s before a %s: still down after a check", name, kind)
 			}

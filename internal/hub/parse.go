@@ -102,6 +102,9 @@ func nextLink(header string) string {
 	}
 }
 
+// RateWindow is the five minutes over which the Hub counts requests, with some slack.
+const RateWindow = 5*time.Minute + 15*time.Second
+
 // maxWindow bounds how long upstream can tell us to stay away.
 const maxWindow = 15 * time.Minute
 

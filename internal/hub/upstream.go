@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"hfcache/internal/retry"
 )
 
 const (
@@ -29,12 +31,13 @@ type upstream struct {
 
 	health                 atomic.Pointer[Health]
 	downloads              atomic.Pointer[downloadFailure]
-	checks, downloadChecks checkTimer
+	checks, downloadChecks retry.Throttle
+	warnings               retry.Throttle
 
-	mu            sync.Mutex // guards these three
-	known         capabilities
-	saved, warned time.Time
-	saving        sync.Mutex // orders the writes of known
+	mu     sync.Mutex // guards these two
+	known  capabilities
+	saved  time.Time
+	saving sync.Mutex // orders the writes of known
 }
 
 // url cannot lead to another host, whatever target holds.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 
@@ -150,18 +149,8 @@ func (r *run) storeFile(f file, trusted bool) (blob digest.Blob, how storage.Ado
 	if _, cached := r.Store.Find(blob); cached { // this marks it used, so that the import does not evict it
 		return blob, storage.AlreadyCached, nil
 	}
-	how, err = r.Store.Adopt(f.Source, blob, reflink)
+	how, err = r.Store.Adopt(f.Source, blob, dir.Reflink)
 	return blob, how, err
-}
-
-// reflink shares a file's blocks where the file system can. Unlike with a hard link, no write to one reaches the other.
-func reflink(src, dst string) (linked bool, err error) {
-	folder, err := os.OpenRoot(filepath.Dir(dst))
-	if err != nil {
-		return false, err
-	}
-	defer folder.Close()
-	return dir.Clone(src, folder, filepath.Base(dst), dir.BlobMode) == nil, nil
 }
 
 func verify(path string, blob digest.Blob) error {

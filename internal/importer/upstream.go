@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,8 +26,6 @@ const (
 	// A question that takes longer than questionTimeout goes on, and the next try joins it.
 	questionTimeout = 20 * time.Second
 	maxTries        = 6
-	// longestWait is the Hub's window of five minutes, with some slack.
-	longestWait = 5*time.Minute + 15*time.Second
 )
 
 // UpstreamConfig says whom to ask.
@@ -134,34 +133,36 @@ func (u *Upstream) list(ctx context.Context, repo hub.Repo, commit string, files
 }
 
 // ask waits out rate limits, and repeats a question after a fault for as long as upstream answers at all.
-func (u *Upstream) ask(ctx context.Context, repo hub.Repo, question func(*catalog.Request) error) (err error) {
-	for try := 0; try < maxTries; try++ {
-		if !u.probed || try > 0 {
-			u.probe(ctx, repo)
-		}
-		if u.down != nil {
-			return u.down
-		}
-		err = u.try(ctx, question)
-		_, transient := retry.Transient(err)
-		if !transient && !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			break
-		}
+func (u *Upstream) ask(ctx context.Context, repo hub.Repo, question func(*catalog.Request) error) error {
+	if !u.probed {
+		u.probe(ctx, repo)
 	}
-	return err
-}
-
-func (u *Upstream) try(ctx context.Context, question func(*catalog.Request) error) error {
-	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
-	defer cancel()
-	return question(&catalog.Request{Ctx: ctx, Caller: u.caller, Start: time.Now(), UpstreamOnly: true})
+	if u.down != nil {
+		return u.down
+	}
+	tries := 0
+	isUp := func(error, time.Duration) bool {
+		tries++
+		if tries == maxTries {
+			return false
+		}
+		u.probe(ctx, repo)
+		return u.down == nil
+	}
+	err := retry.Run(ctx, retry.Policy{First: 100 * time.Millisecond, Longest: time.Second, Allow: isUp}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, questionTimeout)
+		defer cancel()
+		err := question(&catalog.Request{Ctx: ctx, Caller: u.caller, Start: time.Now(), UpstreamOnly: true})
+		if _, transient := retry.Transient(err); transient || errors.Is(err, context.DeadlineExceeded) {
+			return retry.After(0, err) // the probe waits out a rate limit
+		}
+		return err
+	})
+	return cmp.Or(u.down, err)
 }
 
 // probe sets down unless upstream answers, be it with a refusal. It waits for one window of a rate limit.
 func (u *Upstream) probe(ctx context.Context, repo hub.Repo) {
-	if u.down != nil {
-		return
-	}
 	u.probed = true
 	wait := func(err error, after time.Duration) bool {
 		limited := hub.StatusOf(err) == http.StatusTooManyRequests
@@ -170,7 +171,7 @@ func (u *Upstream) probe(ctx context.Context, repo hub.Repo) {
 		}
 		return limited
 	}
-	policy := retry.Policy{First: time.Second, Longest: time.Minute, Deadline: time.Now().Add(longestWait), Allow: wait}
+	policy := retry.Policy{First: time.Second, Longest: time.Minute, Deadline: time.Now().Add(hub.RateWindow), Allow: wait}
 	err := retry.Run(ctx, policy, func() error {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()

@@ -128,18 +128,6 @@ func (d folder) create(in *os.Root, name string) (*os.File, error) {
 	return made, err
 }
 
-// wouldExpose reports whether a hard link among a repo's blobs, which all may read who
-// can reach it, would be open to users whom the umask keeps from a client's files.
-func (d folder) wouldExpose(f File) bool {
-	exposed := d.umask & 0o044
-	for _, name := range []string{".", repoFolder(f.Repo), path.Dir(f.blobPath())} {
-		if info, err := d.Lstat(name); err == nil {
-			exposed &= info.Mode() & 0o011 << 2
-		}
-	}
-	return exposed != 0
-}
-
 // enter opens parent/name, and follows no link on the way: one could lead into the view.
 func (d folder) enter(parent, name string) (*os.Root, error) {
 	above, err := dir.Enter(d.Root, parent)

@@ -83,13 +83,14 @@ func (l *Linker) link(d folder, f File) error {
 }
 
 func (l *Linker) linkInPlace(d folder, f File, blob *os.File) error {
-	if d.wouldExpose(f) {
-		return errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them")
+	// All who can reach a blob may read it, also those whom the umask keeps from a client's files.
+	if err := dir.CheckReaders(d.umask, d.Lstat, ".", repoFolder(f.Repo), path.Dir(f.blobPath())); err != nil {
+		return err
 	}
 	defer l.home.BarRemoval()()
 	var cloned bool
 	err := d.replace(f, func(blobs *os.Root, temp string) (err error) {
-		cloned, err = view.LinkOrClone(blob, blobs, temp)
+		cloned, err = dir.LinkOrClone(blob.Name(), blobs, temp)
 		if err != nil {
 			return err
 		}

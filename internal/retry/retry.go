@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -146,4 +147,13 @@ func Every(interval time.Duration, task func()) (stop func()) {
 		close(quit)
 		<-done
 	}
+}
+
+// Throttle limits how often something happens. It is safe for concurrent use.
+type Throttle struct{ last atomic.Pointer[time.Time] }
+
+// Due reports whether the last time was over interval ago, and if so counts this one.
+func (t *Throttle) Due(interval time.Duration) bool {
+	last := t.last.Load()
+	return (last == nil || time.Since(*last) > interval) && t.last.CompareAndSwap(last, new(time.Now()))
 }

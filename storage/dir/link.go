@@ -34,6 +34,44 @@ func Link(src, dst string) (linked bool, err error) {
 	return err == nil, nil
 }
 
+// Reflink is Link for a blob that must share no write with src, so it makes no hard link.
+func Reflink(src, dst string) (linked bool, err error) {
+	folder, err := os.OpenRoot(filepath.Dir(dst))
+	if err != nil {
+		return false, err
+	}
+	defer folder.Close()
+	return Clone(src, folder, filepath.Base(dst), BlobMode) == nil, nil
+}
+
+// LinkOrClone gives name the content of a blob. It prefers a hard link, since a reflink
+// shares no page cache with the blob.
+func LinkOrClone(blob string, in *os.Root, name string) (cloned bool, err error) {
+	err = HardLink(blob, in, name)
+	if err != nil && Clone(blob, in, name, BlobMode) == nil {
+		return true, in.Chmod(name, BlobMode)
+	}
+	return false, err
+}
+
+// ErrTooOpen is why a file is not hard-linked. A link has the mode of its source, which is not ours to change.
+var ErrTooOpen = errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them, or change the umask")
+
+// CheckReaders fails with ErrTooOpen if the group or others, as far as the mode unwanted lets
+// them read, can pass all of folders. One that stat cannot describe keeps nobody out.
+func CheckReaders(unwanted fs.FileMode, stat func(string) (fs.FileInfo, error), folders ...string) error {
+	unwanted &= 0o044
+	for _, folder := range folders {
+		if info, err := stat(folder); err == nil {
+			unwanted &= (info.Mode() & 0o011) << 2
+		}
+	}
+	if unwanted != 0 {
+		return ErrTooOpen
+	}
+	return nil
+}
+
 // HardLink makes name in root a hard link to src, which may be outside root.
 func HardLink(src string, root *os.Root, name string) error {
 	return inFolderOf(root, name, func(folder int, base string) error { return unix.Linkat(unix.AT_FDCWD, src, folder, base, 0) })

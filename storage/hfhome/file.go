@@ -146,11 +146,8 @@ func (w *writer) keepAside(name, label string) error {
 	return err
 }
 
-// Reasons for a copy. A hard link has the mode of its source, which is not ours to change.
-var (
-	errPrivate = errors.New("other users could not read the source")
-	errTooOpen = errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them, or change the umask")
-)
+// errPrivate is a reason for a copy: a hard link has the mode of its source.
+var errPrivate = errors.New("other users could not read the source")
 
 // linkOrCopy creates temp by reflink, else hard link, else copy. It is to be moved into folder.
 func (w *writer) linkOrCopy(src Source, temp, folder string) (Outcome, error) {
@@ -177,17 +174,7 @@ func (w *writer) checkLinkMode(mode fs.FileMode, folder string) error {
 	if w.mode&^mode&0o044 != 0 {
 		return errPrivate
 	}
-	extra := mode &^ w.mode & 0o044
-	// A folder on the way may keep those users out.
-	for _, path := range []string{w.path(folder), w.dir, filepath.Dir(w.dir)} {
-		if info, err := os.Stat(path); err == nil {
-			extra &= (info.Mode() & 0o011) << 2
-		}
-	}
-	if extra != 0 {
-		return errTooOpen
-	}
-	return nil
+	return dir.CheckReaders(mode&^w.mode, os.Stat, w.path(folder), w.dir, filepath.Dir(w.dir))
 }
 
 func (w *writer) copy(src Source, temp string, mode fs.FileMode) error {

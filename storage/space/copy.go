@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"hfcache/internal/lru"
+	"hfcache/internal/retry"
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/layout"
@@ -207,10 +208,7 @@ func (c *Copy) Allow(ctx context.Context, n int64) int64 {
 	if !c.waiting.Load() {
 		return n
 	}
-	select {
-	case <-time.After(copyPoll):
-	case <-ctx.Done():
-	}
+	_ = retry.Sleep(ctx, copyPoll) // the sender sees the end of ctx too
 	return 1
 }
 

@@ -97,23 +97,13 @@ func (v *View) Link(blob *os.File, key digest.Key) (name string, cloned bool, er
 	}
 	temp := dir.TempIn(".")
 	defer func() { _ = links.Remove(temp) }() // it is gone, unless it is a second link of one file
-	if cloned, err = LinkOrClone(blob, links, temp); err != nil {
+	if cloned, err = dir.LinkOrClone(blob.Name(), links, temp); err != nil {
 		return "", false, err
 	}
 	if cloned {
 		name += CloneSuffix
 	}
 	return name, cloned, links.Rename(temp, name)
-}
-
-// LinkOrClone gives name the content of a blob. It prefers a hard link, since a reflink
-// shares no page cache with the blob.
-func LinkOrClone(blob *os.File, in *os.Root, name string) (cloned bool, err error) {
-	err = dir.HardLink(blob.Name(), in, name)
-	if err != nil && dir.Clone(blob.Name(), in, name, dir.BlobMode) == nil {
-		return true, in.Chmod(name, dir.BlobMode)
-	}
-	return false, err
 }
 
 // TryLink fails unless this process can make hard links from the cache directory into a folder.

@@ -4,7 +4,6 @@ package view
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -15,11 +14,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"hfcache/internal/retry"
 	"hfcache/storage/dir"
 	"hfcache/storage/hfhome"
 )
@@ -270,8 +269,11 @@ func (v *View) takeLock() error {
 			return err
 		}
 		lock, err := dir.LockFile(path, dir.Moment)
-		if err != nil {
+		if errors.Is(err, dir.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
 			continue
+		}
+		if err != nil {
+			return err
 		}
 		if dir.IsAt(lock, path) {
 			v.lock = lock
@@ -369,20 +371,11 @@ func (v *View) beat() (stop func()) {
 	if v.cfg.Grace == 0 {
 		return func() {}
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var beating sync.WaitGroup
-	beating.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case <-time.After(min(v.cfg.Grace/10, time.Minute)):
-			case <-ctx.Done():
-			}
-			_ = dir.SetTime(v.path(viewLock), time.Now()) // at worst the grace is shorter
-		}
-	})
+	touch := func() { _ = dir.SetTime(v.path(viewLock), time.Now()) } // at worst the grace is shorter
+	stopTouching := retry.Every(min(max(v.cfg.Grace/10, time.Millisecond), time.Minute), touch)
 	return func() {
-		cancel()
-		beating.Wait()
+		stopTouching()
+		touch()
 	}
 }
 
