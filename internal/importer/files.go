@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -14,6 +15,7 @@ import (
 
 	"hfcache/internal/catalog/records"
 	"hfcache/internal/hub"
+	"hfcache/internal/report"
 	"hfcache/storage"
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
@@ -51,20 +53,26 @@ type outcome struct {
 	err  error
 }
 
-// roomFor estimates what files take beside those that have been taken.
-func (r *run) roomFor(files []hfhome.File) (need int64) {
+// checkRoom fails unless files fit beside those that have been taken.
+func (r *run) checkRoom(files []file) error {
+	var need int64
 	seen := map[string]bool{}
 	for _, f := range files {
-		name := f.Source
-		if isDigest(f.ETag) {
-			name = f.ETag
+		blob := f.blob
+		if !f.confirmed {
+			blob = blobNamed(f.ETag, f.Size)
 		}
-		if blob := blobNamed(f.ETag, f.Size); !seen[name] && r.taken[blob] == nil {
+		name := cmp.Or(string(blob.Key), f.Source)
+		if !seen[name] && r.taken[blob] == nil {
 			need += r.room.Cost(blob)
 		}
 		seen[name] = true
 	}
-	return need
+	if need > r.room.Left() {
+		return fmt.Errorf("not enough room: it needs %s, and %s is left beside what is pinned, kept or in use; raise --max-size, or choose repos with --allow and --deny",
+			report.Size(need), report.Size(r.room.Left()))
+	}
+	return nil
 }
 
 // store stores a repo's files. It returns, by commit, those that it has stored on the client's word.

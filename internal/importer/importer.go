@@ -115,14 +115,22 @@ func (r *run) importRepo(ctx context.Context, repo hub.Repo, source hfhome.Repo)
 	for _, problem := range source.Problems {
 		r.fail(repo.String(), problem)
 	}
+	var unconfirmed []file
+	for _, f := range source.Files {
+		unconfirmed = append(unconfirmed, file{File: f})
+	}
 	// This comes first, so that no request is spent on a repo that cannot stay.
-	if need := r.roomFor(source.Files); need > r.room.Left() {
-		r.fail(repo.String(), fmt.Errorf("not enough room: it needs %s, and %s is left beside what is pinned, kept or in use; raise --max-size, or choose repos with --allow and --deny",
-			report.Size(need), report.Size(r.room.Left())))
+	if err := r.checkRoom(unconfirmed); err != nil {
+		r.fail(repo.String(), err)
 		return
 	}
 	r.Log.Info("importing", "repo", repo, "files", len(source.Files))
 	files, doubts := r.confirm(ctx, repo, source)
+	// Only now are the digests known of files that the client has not named by them.
+	if err := r.checkRoom(files); err != nil {
+		r.fail(repo.String(), err)
+		return
+	}
 	trusted := slices.ContainsFunc(r.Trust, repo.Is)
 	for _, revision := range slices.Sorted(maps.Keys(doubts)) {
 		r.result.Unconfirmed = append(r.result.Unconfirmed, Unconfirmed{repo, revision, reasonOf(doubts[revision]), trusted && hub.IsCommit(revision)})

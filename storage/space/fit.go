@@ -58,36 +58,6 @@ func (s *Space) Fits(b digest.Blob) bool {
 	return s.budget(s.heldRecords(), nil).fits(need)
 }
 
-// Allowance is the room for one who adds blobs over a while, and wants none of them to
-// evict another. It goes by the holds at its start. It is not safe for concurrent use.
-type Allowance struct {
-	space  *Space
-	held   *heldSet
-	budget budget
-}
-
-// Allowance returns all the room that no hold has.
-func (s *Space) Allowance() *Allowance {
-	held := s.held()
-	s.scanLinked(held.has)
-	return &Allowance{space: s, held: held, budget: s.budget(held, nil)}
-}
-
-// Left is what has not been taken.
-func (a *Allowance) Left() int64 { return max(0, a.budget.left()) }
-
-// Cost is what Take would take: nothing for a blob whose room a hold has already.
-func (a *Allowance) Cost(b digest.Blob) int64 {
-	info, cached := a.space.blobs.Stat(b.Key)
-	if cached && (dir.IsLinked(info) || a.held.has(a.space.blobs.Resolve(b.Key))) {
-		return 0
-	}
-	return RoomFor(b.Size)
-}
-
-// Take counts a blob as added.
-func (a *Allowance) Take(b digest.Blob) { a.budget.kept += a.Cost(b) }
-
 // Plan is the size of a set of blobs.
 type Plan struct {
 	Bytes  int64

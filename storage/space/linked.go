@@ -23,6 +23,7 @@ import (
 type linkedUse struct {
 	bytes      int64               // that the scan of blobs does not count
 	fixed      int64               // that eviction cannot free, beyond pinned and kept blobs
+	fixedBlobs []digest.Blob       // whose room is part of fixed
 	hardLinked []digest.Key        // blobs that are counted here
 	cloned     map[digest.Key]bool // blobs with a reflink, whose removal alone frees nothing
 	spare      []candidate         // snapshots whose holds have ended
@@ -34,6 +35,8 @@ type extent struct {
 	key   digest.Key
 	bytes int64
 	fixed bool
+	// blob is the cached one that shares these bytes, if one does.
+	blob *digest.Blob
 	// last is the most recently used spare snapshot that has it.
 	last *spareSnapshot
 }
@@ -76,6 +79,9 @@ func (s *Space) scanLinked(held func(digest.Key) bool) linkedUse {
 		if e.fixed && !countedAsHeld {
 			l.fixed += e.bytes
 		}
+		if e.fixed && e.blob != nil && e.bytes > 0 {
+			l.fixedBlobs = append(l.fixedBlobs, *e.blob)
+		}
 	}
 	s.holds.noteLinks(l.linkedUse)
 	return l.linkedUse
@@ -95,6 +101,9 @@ func (l *linkedScan) add(file hfhome.Content) *extent {
 	blob, cached := l.blobs.Stat(key)
 	if cached && os.SameFile(blob, file.Info) {
 		l.hardLinked = append(l.hardLinked, key)
+	}
+	if cached && (file.Cloned || os.SameFile(blob, file.Info)) {
+		e.blob = &digest.Blob{Key: key, Size: blob.Size()}
 	}
 	switch {
 	case cached && file.Cloned:

@@ -201,7 +201,9 @@ func TestImportLeavesRoomForWhatIsPinned(t *testing.T) {
 	source, blobs := clientCache(t, pinned, old, recent)
 	site.Must(t, os.Chtimes(blobs[2], time.Time{}, time.Now()))
 	// As on a mount without links, where no name gives the digest.
-	site.Must(t, os.Rename(blobs[1], filepath.Join(blobs[1], "../../snapshots", old.Repo.Head("main"), site.Weights)))
+	for i, m := range []site.Model{pinned, old} {
+		site.Must(t, os.Rename(blobs[i], filepath.Join(blobs[i], "../../snapshots", m.Repo.Head("main"), site.Weights)))
+	}
 	for _, dryRun := range []bool{true, false} {
 		r := site.JSON[imported](s, 1, "import", fmt.Sprint("--dry-run=", dryRun), source)
 		if r.Repos != 2 || r.AlreadyCached != 1 || len(r.Failed) != 1 || !strings.Contains(r.Failed[0], "org/old: not enough room: it needs") {
