@@ -143,6 +143,10 @@ func New(cfg Config) *Server {
 	s.app.Server().CloseOnShutdown = true
 	s.app.Server().SecureErrorLogMessage = true // a malformed request may hold a token
 	s.app.Server().ErrorHandler = refuseUnreadable
+	s.app.Server().ExpectHandler = func(wire *fasthttp.RequestCtx) int {
+		renewWriteDeadline(wire)
+		return http.StatusContinue
+	}
 	s.app.Use(recover.New(recover.Config{EnableStackTrace: true, StackTraceHandler: func(_ fiber.Ctx, cause any) {
 		s.log.Error("a request made hfcache panic", "cause", cause, "stack", string(debug.Stack()))
 	}}), s.holdDrain, s.handle)
@@ -150,9 +154,16 @@ func New(cfg Config) *Server {
 	return s
 }
 
+// renewWriteDeadline is for what is written before any handler runs. Fiber has left the
+// last reply's deadline in place, which passes while the connection is idle.
+func renewWriteDeadline(wire *fasthttp.RequestCtx) {
+	_ = wire.Conn().SetWriteDeadline(time.Now().Add(stallTimeout)) // a closed connection fails the write
+}
+
 // refuseUnreadable answers what never became a request. Fiber's own handler
 // would run ours on the half that was read.
 func refuseUnreadable(wire *fasthttp.RequestCtx, err error) {
+	renewWriteDeadline(wire)
 	if _, tooLarge := errors.AsType[*fasthttp.ErrSmallBuffer](err); tooLarge {
 		wire.Error(fmt.Sprintf("the request's headers are larger than %d KiB\n", maxHeaderBytes>>10), http.StatusRequestHeaderFieldsTooLarge)
 	} else if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
