@@ -164,6 +164,9 @@ func TestAPipeInPlaceOfARefIsNoSnapshot(t *testing.T) {
 	hub, _, _ := cached(t, 10)
 	ref := filepath.Join(hub, "models--org--model", "refs", "main")
 	must(t, errors.Join(os.Remove(ref), syscall.Mkfifo(ref, 0o600)))
+	writer, err := os.OpenFile(ref, os.O_RDWR, 0)
+	must(t, err)
+	defer writer.Close()
 	if _, err := usual(t, hub, t.TempDir()).Borrow(t.Context(), Snapshot{Kind: "models", ID: "org/model", Revision: "main"}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}

@@ -53,6 +53,9 @@ func (c Cache) readRef(hub, name string) string {
 		return ""
 	}
 	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
 	content, _ := io.ReadAll(io.LimitReader(f, maxRefSize)) // a part is no commit
 	return strings.TrimSpace(string(content))
 }
