@@ -17,8 +17,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // provider is GitHub and the Hub in one. Its ID token is the audience that was asked for.
 type provider struct {
-	url                 string
-	exchanges, warnings atomic.Int64
+	url                           string
+	idTokens, exchanges, warnings atomic.Int64
 }
 
 // serve answers the exchanges with statuses in turn, and the rest with the last one. The nth gives the token "n".
@@ -26,6 +26,7 @@ func serve(t *testing.T, statuses ...int) *provider {
 	t.Parallel()
 	p, routes := &provider{}, http.NewServeMux()
 	routes.HandleFunc("/id", func(w http.ResponseWriter, r *http.Request) {
+		p.idTokens.Add(1)
 		fmt.Fprintf(w, `{"value": %q}`, r.FormValue("audience"))
 	})
 	routes.HandleFunc(ExchangePath, func(w http.ResponseWriter, _ *http.Request) {
@@ -97,6 +98,9 @@ func TestARefusedRenewalIsRepeatedWithANewIDToken(t *testing.T) {
 		t.Fatal(err)
 	}
 	awaitTokens(t, s, 2)
+	if n := p.idTokens.Load(); n < 4 {
+		t.Errorf("four exchanges have had %d ID tokens", n)
+	}
 	if shared, err := os.ReadFile(file); err != nil || string(shared) == "1" || p.warnings.Load() != 1 {
 		t.Errorf("the file has the token %q (%v), after %d warnings", shared, err, p.warnings.Load())
 	}

@@ -186,8 +186,8 @@ func TestReleasedVersionIsLeftOutAndStillServes(t *testing.T) {
 func TestWarmPathAsksNoPeer(t *testing.T) {
 	f, path, file := warmOne(t, mib)
 	warm, other := f.members[0], f.members[1]
-	// The fill may not have signed off yet, which is one message of about 500 bytes.
-	const requests, signOff = 100, 900
+	// The fill may not have signed off yet, which takes about 500 bytes, and a new connection 5,000.
+	const requests, signOff = 400, 16 << 10
 	before := len(other.link.traffic())
 	for range requests {
 		check(t, warm.fetch(path, "", file))
