@@ -62,7 +62,7 @@ type Catalog struct {
 	unlisted   *lru.Map[records.RevisionKey, time.Time]    // until when not to try for a listing again
 	unanswered *lru.Map[lookups.Question, *lookups.Lookup] // by branch; see await
 	promises   *lru.Map[promiseKey, *promises]
-	told       *lru.Map[promiseKey, promise] // by the API, so without a path
+	told       *lru.Map[promiseKey, promise] // the commit that the API last gave for a branch; keys have no path
 	writers    *lru.Map[uint64, time.Time]   // when each connection last wrote to a repo
 
 	stop context.CancelFunc // ends reads from the bucket

@@ -16,7 +16,7 @@ const (
 	silence, prefetchSilence = 2 * time.Second, 5 * time.Second
 	// briefSilence applies once upstream has been silent on what this request needs.
 	briefSilence = 100 * time.Millisecond
-	// maxPause is the longest time for which an outage answers a question.
+	// maxPause is the longest time for which a lookup's failure is reused, before upstream is asked again.
 	maxPause = 2 * time.Second
 )
 

@@ -91,7 +91,7 @@ func (c *Catalog) promised(req *Request, repo hub.Repo, revision, path string, s
 		return p.latest.commit, true
 	}
 	sure := p.latest.python && isPython(req) || p.latest.broken && step == Continue
-	// A client that has since been told of another commit reads by that one's sizes.
+	// If the API has since given this client another commit, it expects that one's file sizes.
 	told, _ := c.told.Get(promiseKey{req.Client, revision, "", repo})
 	if sure && age < lateFor && (told.made.Before(made) || told.commit == p.latest.commit) {
 		return p.latest.commit, true

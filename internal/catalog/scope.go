@@ -58,7 +58,8 @@ func (a *attempt) claim(revision, commit string) string {
 // holds only for the caller's own token or run, it says why.
 func (a *attempt) lockTo(revision string) (unshared string, err error) {
 	b := a.branch(revision)
-	// Without a job this only leaves the proof, for a job that comes during an outage.
+	// Without a job nothing is bound. confirmOn still records that the commit was on the branch,
+	// so that a later job can use the lock in an outage.
 	mustKnow := b.Job != "" && b.Caller.Anonymous()
 	doubt := a.confirmOn(revision, mustKnow)
 	if b.Job == "" {

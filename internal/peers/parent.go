@@ -87,7 +87,8 @@ type parent struct {
 	// waiting counts the ranges that wait for it. With none, this cache is the slow one.
 	waiting atomic.Int64
 	latest  atomic.Pointer[Progress] // its last answer
-	// pulse beats with each answer, so that the fill leaves it to watch to give up a parent that is alive.
+	// pulse beats at each answer, so that the fill's stall timer does not drop a parent that is
+	// alive. watch decides when to drop it.
 	pulse stall.Pulse
 	busy  atomic.Bool // this cache receives enough, from whichever sources
 }
@@ -167,7 +168,8 @@ func (d *download) watch(p *parent) (complaint Complaint, running bool) {
 		if !alive {
 			return failed, true
 		}
-		// A range that is being opened again does not wait for a moment.
+		// One tick may pass with no range waiting, as when one is reopened. After two, this cache
+		// is the slow side, so the samples say nothing about the parent.
 		idle++
 		if p.waiting.Load() > 0 {
 			idle = 0

@@ -26,7 +26,8 @@ type audit struct {
 	seed   maphash.Seed
 	// finishing is held by the one read that fetches what the hash still lacks.
 	finishing *semaphore.Weighted
-	// marked is set once the blob's mark of unverified bytes stands for those of this audit.
+	// marked is set once this audit has written, or taken over, the blob's note on the disk
+	// that unverified bytes were sent.
 	marked atomic.Bool
 
 	mu       sync.Mutex
@@ -164,7 +165,7 @@ func (a *audit) expose() error {
 	return a.err
 }
 
-// absorb notes n bytes of content from off, which clients may have had from there.
+// absorb adds n bytes of content, from off, to the audit, because clients may have received them.
 func (a *audit) absorb(content io.ReaderAt, off, n int64) error {
 	buf, err := getBuffer(), a.expose()
 	defer putBuffer(buf)
@@ -204,8 +205,8 @@ func (s *Filler) closeAudit(b digest.Blob, content io.ReaderAt) bool {
 	return good
 }
 
-// settle checks a range that has passed while its blob was being stored. The client
-// gets its other ranges from the disk, so no later check would come in time.
+// settle compares a range that has passed through with the blob, if that was stored meanwhile.
+// The client reads its other ranges from the disk, so this is the last chance to fail its download.
 func (a *audit) settle(off, end int64) error {
 	s := a.filler
 	a.mu.Lock()

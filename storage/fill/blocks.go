@@ -62,7 +62,7 @@ func (s *Filler) blocks(own *rangeReader, from, to int64) iter.Seq2[block, error
 				if ahead[i] != nil {
 					b = <-ahead[i]
 				}
-				if b.buf == nil { // what another connection has not brought, own does
+				if b.buf == nil { // no other connection has read this block ahead
 					own.seek(off, end)
 					b, err = readBlock(own)
 				}

@@ -12,7 +12,7 @@ import (
 const (
 	// flushAfter bounds how long arriving bytes gather before they are written.
 	flushAfter = 20 * time.Millisecond
-	// overdueAfter a client's wait, its chunk gets a connection beyond the usual number.
+	// Once a client has waited for overdueAfter, its chunk gets an extra connection.
 	overdueAfter = time.Second
 	lookEvery    = 25 * time.Millisecond
 )
@@ -149,7 +149,7 @@ func (l *leader) claim() int {
 	return l.claimChunk(chunk)
 }
 
-// claimForOwn is claim, but prefers what the own connection already has coming.
+// claimForOwn is like claim, but prefers a chunk that the leader's open response covers.
 func (l *leader) claimForOwn() int {
 	if part := l.own.part; l.own.from != nil {
 		for chunk := l.chunkAt(part.Off); chunk <= l.chunkAt(part.Off+part.Len-1); chunk++ {

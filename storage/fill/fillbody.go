@@ -128,7 +128,7 @@ func (b *fillBody) Next(limit int64) (storage.Piece, error) {
 			rest.Off, rest.Len = b.off, b.end-b.off
 			b.rest, err = b.fill.filler.pass(b.ctx, rest, b.sources, false), nil
 		case isBadContent(err) && b.off > b.req.Off && time.Since(store.TaintedAt(b.req.Key)) > renewTaintAfter:
-			store.Taint(b.req.Key) // this client has been slow to read, so its window starts only now
+			store.Taint(b.req.Key) // this client learns of the failure late, and its resume must still be refused
 		}
 		if err != nil {
 			return storage.Piece{}, err

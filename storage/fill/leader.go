@@ -63,7 +63,8 @@ func (l *leader) run() error {
 	key, err := l.digester.Verdict()
 	if err != nil {
 		l.filler.store.Counters.HashFailures.Add(1)
-		_ = l.journal.setPhase(rejected) // first, so that nobody exposes it after our look
+		// This comes before the read of the state, so that no process starts sending in between.
+		_ = l.journal.setPhase(rejected)
 		st, stateErr := l.journal.state()
 		l.sources.reject()
 		err = l.reject(st.exposed || stateErr != nil)
@@ -71,10 +72,10 @@ func (l *leader) run() error {
 		_ = l.journal.setPhase(verified)
 		_ = dir.Lock(l.file, syscall.LOCK_SH, 0) // from now on it only shields from eviction
 		l.accept(l.file)
-		// A missing file was collected or succeeded while this process was frozen.
 		began := time.Now()
 		err = l.filler.store.Publish(l.file, l.blob.Key, key)
 		l.diskTime.addSince(began)
+		// If the file is missing, gc or the next leader has removed it while this process was frozen.
 		if errors.Is(err, fs.ErrNotExist) {
 			l.removeFiles()
 			return nil

@@ -17,7 +17,7 @@ const (
 	warmUpTrips = 10 // that a new connection may need to reach its speed
 	windowTrips = 4
 	minWindow   = 30 * time.Millisecond
-	// Bytes that come in bursts say little, unless they do so for maxWindow.
+	// A connection whose bytes come in bursts is judged only after maxWindow.
 	maxWindow = 2 * time.Second
 
 	// A connection crawls if one in fastShare of its siblings is crawlRatio times as
@@ -36,8 +36,8 @@ const (
 	modestRate = 128 << 10
 )
 
-// link is the process's way to its sources. All downloads share it, since one that
-// starts on a full link takes the queue's delay for its latency.
+// link records whether this host's network is saturated. All downloads share it, since one
+// that starts then would mistake the queue's delay for its source's latency.
 type link struct{ fullUntil atomic.Int64 } // Unix nanoseconds
 
 func (l *link) full() bool { return time.Now().UnixNano() < l.fullUntil.Load() }

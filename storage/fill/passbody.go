@@ -11,7 +11,7 @@ import (
 	"hfcache/storage/digest"
 )
 
-// passBody reads a range past the disk, under its blob's audit.
+// passBody streams a range to the client without storing it. The blob's audit checks the bytes.
 type passBody struct {
 	audit  *audit
 	caller *caller
@@ -133,8 +133,8 @@ func (a *audit) beginPassing() error {
 	return a.absorb(file, 0, head.Size)
 }
 
-// mark leaves a note for the next process, since an audit ends with this one. A note
-// that is there already stands for bytes that this audit cannot check, unless a fill can.
+// mark notes on the disk that unverified bytes are going out, since the audit is lost if the process
+// dies. If a note is there already and no fill can check its bytes, the blob is tainted.
 func (a *audit) mark() {
 	s := a.filler
 	if a.blob.Size <= ProbeSize || !a.blob.Key.Checkable() || s.store.Stalled() || a.marked.Swap(true) {

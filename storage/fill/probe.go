@@ -46,8 +46,8 @@ func (s *Filler) isProbe(req storage.Request) bool {
 	return s.auditOf(req.Blob).admitProbe(req, tail)
 }
 
-// admitProbe notes a small range, unless it is part of reading the blob: as one of
-// very many, of a run, or as the end of a download that is passing through.
+// admitProbe records a small range, and reports whether it is a probe. It is none if there are very
+// many, if consecutive ones add up to a large read, or if it ends a download that is passing through.
 func (a *audit) admitProbe(req storage.Request, tail bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -16,8 +16,8 @@ var (
 	errFaulted = errors.New("the source is in trouble")
 )
 
-// rangeReader reads a range from a sourceList, on one connection at a time. It is
-// the one retry loop: it reopens at its offset after a fault, a stall or a crawl.
+// rangeReader reads a range from a sourceList, on one connection at a time. It
+// reopens at its offset after a fault, a stall or a crawl.
 type rangeReader struct {
 	ctx      context.Context
 	list     *sourceList

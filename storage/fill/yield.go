@@ -56,7 +56,8 @@ func (l *leader) mustYield() bool {
 	return time.Now().UnixNano() < l.filler.yieldUntil.Load() && l.urgency() == Yielding && l.sources.healthy() != nil
 }
 
-// inTurn reads a chunk for as long as its fill need not yield, and makes others yield if that is awaited.
+// inTurn stops reading when its fill must yield. If a client waits for this fill, each read makes
+// the fills that yield pause.
 type inTurn struct {
 	*rangeReader
 	leader *leader

@@ -200,9 +200,9 @@ func (c *check) conclude() verdict {
 	return result
 }
 
-// endAccess ends the caller's grant after a check that has not confirmed it. Single
-// items stay granted to one who never had more, unless the repo itself is hidden:
-// the README of a gated repo, or files from a mirror that cannot tell.
+// endAccess ends the caller's grant after a check that has not confirmed it. A caller who never
+// had full access keeps single files, such as a gated repo's README or a mirror's files,
+// unless upstream hides the whole repo.
 func (c *check) endAccess(refusal error) {
 	grant, _ := c.grant(lookups.LastKnown, nil)
 	if code := hub.CodeOf(refusal); code != hub.CodeNotServed && (!grant.Full.IsZero() || refusal != nil && code != hub.CodeGatedRepo) {

@@ -190,7 +190,8 @@ func (p *Pass) decide(r Request, again bool) {
 	if r.Ctx.Err() != nil {
 		return // the client has left, which is no outage
 	}
-	// A doubtful refusal may be true, so it is no outage for what is not public.
+	// A refusal that may not be upstream's own could still be true, so then only a public repo
+	// falls back on the last known verdict.
 	if old := *p; old.recall(lookups.LastKnown) && (p.doubt == nil || old.public) {
 		*p = old
 		p.pending, p.Stale = nil, true

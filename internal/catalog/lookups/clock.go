@@ -26,7 +26,7 @@ const (
 type Clock struct {
 	Now func() time.Time
 
-	// writes go by the last part of a repo's id, since some name no more of it.
+	// writes is keyed by a repo's name without its owner, because some write requests name no owner.
 	writes    *lru.Map[string, time.Time]
 	lastWrite atomic.Int64 // the latest of those, in Unix nanoseconds
 }

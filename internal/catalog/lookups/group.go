@@ -46,8 +46,8 @@ type Group struct {
 	running int
 }
 
-// NewGroup returns a Group whose lookups end with ctx or at Close. pause says for
-// how long an outage answers a question before upstream is asked again.
+// NewGroup returns a Group whose lookups end with ctx or at Close. pause says for how
+// long a lookup's failure in an outage is reused, before upstream is asked again.
 func NewGroup(ctx context.Context, clock *Clock, pause func() time.Duration) *Group {
 	g := &Group{clock: clock, pause: pause, limit: capacity.OfProcess().Lookups, lookups: map[Question]*Lookup{}}
 	g.ctx, g.stop = context.WithCancel(ctx)
@@ -91,7 +91,7 @@ type Start struct {
 	Since time.Time
 	// FailedSince, if set, also joins a lookup that has met an outage after that time.
 	FailedSince time.Time
-	// MaxPause bounds how long an outage answers this question.
+	// MaxPause bounds how long this lookup's failure in an outage is reused.
 	MaxPause time.Duration
 	// Ask makes the requests, and has them call heard for each answer.
 	Ask func(ctx context.Context, heard func()) Result

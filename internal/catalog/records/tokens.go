@@ -30,9 +30,9 @@ func (g Grant) kind() tokenKind {
 	return someItems
 }
 
-// limitTokens follows the first record of a token in a repo. For one token in 32 it
-// removes the records of those beyond maxTokens that upstream confirmed longest ago.
-// Going by the keyed hash needs no count, which short-lived processes would lose.
+// limitTokens runs after a token's first record in a repo. For one token in 32 it removes the
+// records of those beyond maxTokens that upstream confirmed longest ago. That token is
+// chosen by its hash, since short-lived processes would lose a counter.
 func (t *Tables) limitTokens(key GrantKey) {
 	if t.TokenName(key.Token) >= "08" {
 		return

@@ -10,7 +10,8 @@ import (
 // Processes with different upstreams may share a directory or a bucket. There the same name
 // may be another repo, open to other people. So a record says which upstreams its writer had.
 
-// stamp is the part of a record that says so. Records of earlier releases have none.
+// stamp is the part of a record that says so. A record without one is believed by all: an offline
+// process has written it, or it was converted.
 type stamp struct {
 	Upstreams []string `json:"upstreams,omitempty"`
 }
