@@ -15,7 +15,8 @@ const quietAfter = time.Second
 // download in ranges needs new requests.
 func (s *Server) Drain(ctx context.Context) bool {
 	s.draining.Store(true)
-	for s.transfers.Load() > 0 || time.Since(time.Unix(0, s.lastRange.Load())) < quietAfter || s.sockets.sending() {
+	// A handler begins its transfer before it ends, so in this order neither is missed.
+	for s.handlers.Load() > 0 || s.transfers.Load() > 0 || time.Since(time.Unix(0, s.lastRange.Load())) < quietAfter || s.sockets.sending() {
 		if ctx.Err() != nil {
 			return false
 		}
@@ -28,8 +29,8 @@ func (s *Server) Drain(ctx context.Context) bool {
 // its connection, so that the client's next request can go to the process that takes over.
 // So does one from a crowded server, to let a waiting client in.
 func (s *Server) holdDrain(c fiber.Ctx) error {
-	s.transfers.Add(1)
-	defer s.transfers.Add(-1)
+	s.handlers.Add(1)
+	defer s.handlers.Add(-1)
 	err := c.Next()
 	if s.draining.Load() || s.admission.crowded() {
 		c.RequestCtx().SetConnectionClose()

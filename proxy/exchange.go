@@ -73,13 +73,18 @@ func (s *Server) handle(c fiber.Ctx) error {
 			sent = int64(len(x.wire.Response.Body()))
 		}
 		x.finish(sent, err)
-		// Other requests that have arrived go first, so that a busy server sends its replies in
-		// bursts. A client then wakes once for many, and waking it is the dearest part of a write.
-		runtime.Gosched()
 	}
 	handled = true
+	if s.sendsInBursts() {
+		runtime.Gosched()
+	}
 	return nil
 }
+
+// sendsInBursts reports whether a reply lets the other requests that have arrived go first. Then
+// a client wakes once for many replies, and waking it is the dearest part of a small one. Beside
+// a transfer or a fill, the reply would also wait for its hashing or encryption.
+func (s *Server) sendsInBursts() bool { return s.transfers.Load() == 0 && s.cfg.Filler.Idle() }
 
 func (x *exchange) parse() error {
 	x.req = catalog.Request{Ctx: x.ctx, Start: x.wire.Time(), Conn: x.wire.ConnID()}

@@ -50,6 +50,23 @@ func TestColdClientsStreamFromOneParallelFill(t *testing.T) {
 	}
 }
 
+func TestNoReplyGivesWayToAFillOrATransfer(t *testing.T) {
+	f := hubtest.Generated(1, 32*mib)
+	upstream, _, c := setup(t, options{}, one(f))
+	gate := upstream.Inject(cdn, hubtest.HoldAt(2*mib))
+	c.open("GET", weights, "").Body.Close()
+	c.server.Drain(t.Context()) // it returns when the transfer has ended
+	if c.server.SendsInBursts() {
+		t.Error("replies give way beside a fill that has no client")
+	}
+	gate.Remove()
+	eventually(t, "replies go in bursts after the fill", c.server.SendsInBursts)
+	defer c.open("GET", weights, "").Body.Close()
+	if c.server.SendsInBursts() {
+		t.Error("replies give way beside a hit that is being sent")
+	}
+}
+
 func TestConnectionsAreCapped(t *testing.T) {
 	f := hubtest.Generated(1, 32*mib)
 	upstream, _, c := setup(t, options{connections: 2}, one(f))

@@ -103,7 +103,8 @@ type Server struct {
 	draining  atomic.Bool
 	sockets   *sockets
 	admission *admission
-	transfers atomic.Int64 // running handlers and bodies
+	handlers  atomic.Int64 // that are running
+	transfers atomic.Int64 // running bodies, and fetches for links
 	lastRange atomic.Int64 // when one last ended, in Unix nanoseconds
 }
 

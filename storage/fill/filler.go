@@ -256,6 +256,13 @@ func (s *Filler) Fills() []FillInfo {
 	return infos
 }
 
+// Idle reports whether no fill is running.
+func (s *Filler) Idle() bool {
+	s.fillsMu.Lock()
+	defer s.fillsMu.Unlock()
+	return len(s.fills) == 0
+}
+
 // Filling returns how many bytes of a blob have arrived, if this process has a fill of it.
 func (s *Filler) Filling(b digest.Blob) (bytes int64, ok bool) {
 	f := s.running(b)
