@@ -27,12 +27,12 @@ func serve(t *testing.T, statuses ...int) *provider {
 	p, routes := &provider{}, http.NewServeMux()
 	routes.HandleFunc("/id", func(w http.ResponseWriter, r *http.Request) {
 		p.idTokens.Add(1)
-		fmt.Fprintf(w, `{"value": %q}`, r.FormValue("audience"))
+		_, _ = fmt.Fprintf(w, `{"value": %q}`, r.FormValue("audience"))
 	})
 	routes.HandleFunc(ExchangePath, func(w http.ResponseWriter, _ *http.Request) {
 		n := int(p.exchanges.Add(1))
 		w.WriteHeader(statuses[min(n, len(statuses))-1])
-		fmt.Fprintf(w, `{"access_token": "%d", "expires_in": 1}`, n)
+		_, _ = fmt.Fprintf(w, `{"access_token": "%d", "expires_in": 1}`, n)
 	})
 	server := httptest.NewServer(routes)
 	t.Cleanup(server.Close)
