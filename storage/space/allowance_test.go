@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"hfcache/storage/digest"
-	"hfcache/storage/dir"
 	"hfcache/storage/view"
 )
 
@@ -21,12 +20,7 @@ func TestAnAllowanceCountsEachBlobOnce(t *testing.T) {
 	job, err := view.Create(s.dir, view.Config{})
 	must(t, err)
 	defer job.Close()
-	f, err := os.Open(s.blobs.Path(blob(inJob, mib).Key))
-	must(t, err)
-	defer f.Close()
-	must(t, f.Chmod(dir.BlobMode))
-	_, _, err = job.Link(f, blob(inJob, mib).Key)
-	must(t, err)
+	s.link(job, inJob)
 
 	a := s.Allowance()
 	if held := (s.Usage().Capacity - a.Left()) / mib; held != 2 {

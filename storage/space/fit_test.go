@@ -2,7 +2,6 @@ package space
 
 import (
 	"errors"
-	"os"
 	"testing"
 	"time"
 
@@ -60,18 +59,20 @@ func TestTotalsFollowTheHolds(t *testing.T) {
 
 	job, err := view.Create(s.dir, view.Config{})
 	must(t, err)
-	link := func(n int) {
-		f, err := os.Open(s.blobs.Path(blob(n, mib).Key))
-		must(t, err)
-		defer f.Close()
-		must(t, f.Chmod(dir.BlobMode))
-		_, _, err = job.Link(f, blob(n, mib).Key)
-		must(t, err)
-	}
-	link(0)
+	s.link(job, 0)
 	want(true, "a file that is pinned and linked counts once")
-	link(2)
+	s.link(job, 2)
 	want(false, "with a pin and a job")
 	must(t, job.Close())
 	want(true, "after the job")
+}
+
+func TestFitsAndPlanAgreeAtTheLimit(t *testing.T) {
+	s := open(t, 4*mib)
+	for blocks := range int64(3) {
+		b := blob(0, s.Usage().Capacity-blocks*dir.BlockSize)
+		if _, err := s.Plan([]digest.Blob{b}); s.Fits(b) != (err == nil) {
+			t.Errorf("%d blocks below the capacity: Fits is %v, and Plan says %v", blocks, s.Fits(b), err)
+		}
+	}
 }

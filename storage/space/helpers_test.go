@@ -14,6 +14,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/layout"
+	"hfcache/storage/view"
 	"hfcache/storage/writeback"
 )
 
@@ -112,4 +113,15 @@ func (f *fixture) keep(n int, opts KeepOptions) {
 	plan, err := f.Plan([]digest.Blob{blob(n, mib)})
 	must(f.t, err)
 	must(f.t, f.Keep(&plan, opts))
+}
+
+// link gives a job a cached blob of 1 MiB.
+func (f *fixture) link(job *view.View, n int) {
+	f.t.Helper()
+	file, err := os.Open(f.blobs.Path(blob(n, mib).Key))
+	must(f.t, err)
+	defer file.Close()
+	must(f.t, file.Chmod(dir.BlobMode))
+	_, _, err = job.Link(file, blob(n, mib).Key)
+	must(f.t, err)
 }
