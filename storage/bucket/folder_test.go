@@ -57,6 +57,9 @@ func TestParseFolderURL(t *testing.T) {
 func walk(t *testing.T, path string) map[string]fs.FileMode {
 	modes := map[string]fs.FileMode{}
 	must(t, filepath.Walk(path, func(name string, info fs.FileInfo, err error) error {
+		if name != path && errors.Is(err, fs.ErrNotExist) {
+			return nil // the folder's process has just removed it
+		}
 		if err == nil && name != path {
 			modes[name] = info.Mode()
 		}
