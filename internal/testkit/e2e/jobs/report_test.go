@@ -14,6 +14,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -195,6 +196,7 @@ func TestPrivateNamesAreShownOnlyWithAccess(t *testing.T) {
 	endpoint := scope(cache, "mixed")
 	get(t, endpoint+public.ResolvePath("main", "config.json"), as(token)...)
 	get(t, endpoint+private.ResolvePath("main", "secret-done"), as(token)...)
+	site.Idle(t, cache)
 	hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(2<<20))
 	running := open(t, http.MethodGet, cache.URL+private.ResolvePath("main", "secret-running"), as(token)...)
 	defer running.Body.Close()

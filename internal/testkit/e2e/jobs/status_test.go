@@ -9,6 +9,7 @@ import (
 
 	"hfcache/internal/api"
 	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -28,6 +29,7 @@ func TestStatusGivesThePagesAnswers(t *testing.T) {
 	get(t, cache.URL+private.ResolvePath("main", "config.json"), as(token)...)
 	harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/later").OK(t)
 	equal(t, "a prefetch of no repo", harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/typo").Code, 1)
+	site.Idle(t, cache)
 	hub.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.Throttle(100e3)) // a standstill would count as down
 	defer open(t, http.MethodGet, cache.URL+model.ResolvePath("main", "slow.bin")).Body.Close()
 
@@ -70,6 +72,7 @@ func TestLsAsksARunningCache(t *testing.T) {
 	cache := harness.Serve(t, "--upstream", hub.URL, "--dir", dir, "--max-size", "64MiB")
 	harness.Run(t, "prefetch", "--endpoint", cache.URL, "org/model").OK(t)
 	get(t, cache.URL+private.ResolvePath("main", "config.json"), as(token)...)
+	site.Idle(t, cache)
 	listing := func(env []string, args ...string) api.Listing {
 		return decode[api.Listing](t, []byte(runWith(t, env, append([]string{"ls", "--json"}, args...)...).OK(t).Stdout))
 	}
