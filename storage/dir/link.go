@@ -54,10 +54,10 @@ func LinkOrClone(blob string, in *os.Root, name string) (cloned bool, err error)
 	return false, err
 }
 
-// ErrTooOpen is why a file is not hard-linked. A link has the mode of its source, which is not ours to change.
-var ErrTooOpen = errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them, or change the umask")
+// errTooOpen is why a file is not hard-linked. A link has the mode of its source, which is not ours to change.
+var errTooOpen = errors.New("a link would be readable by more users than the umask allows: close the home's hub folder to them, or change the umask")
 
-// CheckReaders fails with ErrTooOpen if the group or others, as far as the mode unwanted lets
+// CheckReaders fails with errTooOpen if the group or others, as far as the mode unwanted lets
 // them read, can pass all of folders. One that stat cannot describe keeps nobody out.
 func CheckReaders(unwanted fs.FileMode, stat func(string) (fs.FileInfo, error), folders ...string) error {
 	unwanted &= 0o044
@@ -67,7 +67,7 @@ func CheckReaders(unwanted fs.FileMode, stat func(string) (fs.FileInfo, error), 
 		}
 	}
 	if unwanted != 0 {
-		return ErrTooOpen
+		return errTooOpen
 	}
 	return nil
 }

@@ -9,9 +9,9 @@ import (
 // Allowance is the room for one who adds blobs over a while, and wants none of them to
 // evict another. It goes by the holds at its start. It is not safe for concurrent use.
 type Allowance struct {
-	space  *Space
-	budget budget
-	// These are the keys and sizes of the blobs whose room the budget has counted.
+	space *Space
+	left  int64
+	// These are the keys and sizes of the blobs whose room a hold has.
 	keys  map[digest.Key]bool
 	sizes map[int64]bool
 }
@@ -21,7 +21,7 @@ func (s *Space) Allowance() *Allowance {
 	_, _ = view.Collect(s.dir, false) // Space.Collect reports what cannot be removed
 	held := s.held()
 	linked := s.scanLinked(held.has)
-	a := &Allowance{space: s, budget: s.budget(held, nil), keys: map[digest.Key]bool{}, sizes: map[int64]bool{}}
+	a := &Allowance{space: s, left: s.budget(held, nil).left(), keys: map[digest.Key]bool{}, sizes: map[int64]bool{}}
 	for key := range held.kinds {
 		if info, cached := s.blobs.Stat(key); cached && !dir.IsLinked(info) {
 			a.keys[key], a.sizes[info.Size()] = true, true
@@ -34,7 +34,7 @@ func (s *Space) Allowance() *Allowance {
 }
 
 // Left is what has not been taken.
-func (a *Allowance) Left() int64 { return max(0, a.budget.left()) }
+func (a *Allowance) Left() int64 { return max(0, a.left) }
 
 // Cost is what Take would take: nothing for a blob whose room a hold has already.
 // A blob whose key is not known yet may be any held one of its size.
@@ -46,4 +46,4 @@ func (a *Allowance) Cost(b digest.Blob) int64 {
 }
 
 // Take counts a blob as added.
-func (a *Allowance) Take(b digest.Blob) { a.budget.kept += a.Cost(b) }
+func (a *Allowance) Take(b digest.Blob) { a.left -= a.Cost(b) }

@@ -99,10 +99,11 @@ func (l *linkedScan) add(file hfhome.Content) *extent {
 	e := &extent{key: key, bytes: dir.DiskUse(file.Info)}
 	l.extents[id] = e
 	blob, cached := l.blobs.Stat(key)
-	if cached && os.SameFile(blob, file.Info) {
+	isHardLink := cached && os.SameFile(blob, file.Info)
+	if isHardLink {
 		l.hardLinked = append(l.hardLinked, key)
 	}
-	if cached && (file.Cloned || os.SameFile(blob, file.Info)) {
+	if isHardLink || cached && file.Cloned {
 		e.blob = &digest.Blob{Key: key, Size: blob.Size()}
 	}
 	switch {
