@@ -74,7 +74,7 @@ type run struct {
 // Run imports repos, the most recently downloaded first. Its only error is the end of ctx.
 func Run(ctx context.Context, repos []hfhome.Repo, cfg Config) (Result, error) {
 	r := &run{
-		Config: cfg, inventory: inventory.New(cfg.Store, cfg.Log), taken: map[digest.Blob]*taken{}, room: cfg.Store.Disk.Allowance(),
+		Config: cfg, inventory: inventory.New(cfg.Store, cfg.Log), taken: map[digest.Blob]*taken{}, room: cfg.Store.Disk.Allowance(cfg.DryRun),
 		result: Result{DryRun: cfg.DryRun, Failed: []string{}, Skipped: []string{}, Filtered: []hub.Repo{}, Unconfirmed: []Unconfirmed{}},
 	}
 	for _, source := range newestFirst(repos) {

@@ -16,9 +16,9 @@ type Allowance struct {
 	sizes map[int64]bool
 }
 
-// Allowance returns all the room that no hold has.
-func (s *Space) Allowance() *Allowance {
-	_, _ = view.Collect(s.dir, false) // Space.Collect reports what cannot be removed
+// Allowance returns all the room that no hold has. Unless dryRun is set, it first removes what ended jobs have left.
+func (s *Space) Allowance(dryRun bool) *Allowance {
+	_, _ = view.Collect(s.dir, dryRun) // Space.Collect reports what cannot be removed
 	held := s.held()
 	linked := s.scanLinked(held.has)
 	a := &Allowance{space: s, left: s.budget(held, nil).left(), keys: map[digest.Key]bool{}, sizes: map[int64]bool{}}

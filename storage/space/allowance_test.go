@@ -22,7 +22,7 @@ func TestAnAllowanceCountsEachBlobOnce(t *testing.T) {
 	defer job.Close()
 	s.link(job, inJob)
 
-	a := s.Allowance()
+	a := s.Allowance(false)
 	if held := (s.Usage().Capacity - a.Left()) / mib; held != 2 {
 		t.Errorf("%d MiB are held at the start", held)
 	}
@@ -35,6 +35,19 @@ func TestAnAllowanceCountsEachBlobOnce(t *testing.T) {
 		a.Take(blob(n, mib))
 		if took := (before - a.Left()) / mib; took != want {
 			t.Errorf("blob %d took %d MiB, want %d", n, took, want)
+		}
+	}
+}
+
+func TestAnAllowanceRemovesADeadJobUnlessItIsADryRun(t *testing.T) {
+	s := open(t, 20*mib)
+	job, err := view.Create(s.dir, view.Config{})
+	must(t, err)
+	must(t, job.Lock().Close()) // as when it is killed
+	for _, dryRun := range []bool{true, false} {
+		s.Allowance(dryRun)
+		if _, err := os.Stat(s.dir.Path("views", job.Name())); (err == nil) != dryRun {
+			t.Errorf("with dryRun %v, the job's view: %v", dryRun, err)
 		}
 	}
 }
