@@ -237,8 +237,9 @@ func (x *exchange) lookedUp(route hub.Route) {
 // finish counts and logs the request, once its body has been sent or has failed.
 func (x *exchange) finish(sent int64, err error) {
 	failure := err
-	if x.context.clientLeft() {
-		x.broken = nil
+	if err != nil && x.context.clientLeft() {
+		// Whichever call has noticed it, and in whatever words.
+		err, failure, x.broken = errClientLeft, errClientLeft, nil
 		if time.Since(x.req.Start) < catalog.RetryFor {
 			failure = nil // it was stopped, rather than timed out
 		}

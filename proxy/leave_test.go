@@ -143,3 +143,26 @@ func TestClientThatGivesUpInsideABodyHasFailed(t *testing.T) {
 		t.Errorf("failed: %+v", failed)
 	}
 }
+
+// The transfer is sending when its client leaves, so no wait for upstream can name the cause.
+func TestClientThatLeavesBetweenTwoWaitsIsTheCause(t *testing.T) {
+	t.Parallel()
+	upstream := hubtest.Start(t)
+	upstream.AddRepo("org/model", one(hubtest.Generated(1, 32*mib)))
+	gate := upstream.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(24*mib)) // more than the sockets take
+	c, conn := startAndDial(t, upstream.URL, options{connections: 1}, false)
+	defer conn.Close()
+	must(io.WriteString(conn, "GET "+weights+" HTTP/1.1\r\nHost: cache\r\n\r\n"))
+	<-gate.Reached()
+	if err := conn.(*net.TCPConn).CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(time.Second) // for the cache to notice
+	_, _ = io.Copy(io.Discard, conn)
+	if !c.drains(30 * time.Second) {
+		t.Fatal("the request outlives its client")
+	}
+	if !strings.Contains(c.log.String(), "the client gave up") {
+		t.Error("the request's end has another cause")
+	}
+}
