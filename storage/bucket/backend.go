@@ -11,7 +11,8 @@ import (
 )
 
 // A backend keeps objects by their paths below v1/. An object appears whole or not at
-// all. Each call ends with its context, and an absent object is fs.ErrNotExist.
+// all. Each call ends with its context, and an absent object is fs.ErrNotExist. Every error
+// but the store's refusal is retry.Transient.
 type backend interface {
 	// get makes one attempt to read a part of an object. size is that of the body, or -1.
 	get(ctx context.Context, path string, part span) (body io.ReadCloser, size int64, err error)
@@ -32,11 +33,6 @@ type step func(context.Context, *stall.Timer) error
 // A tryFunc runs a step, with retries. patience is a multiple of a read's.
 type tryFunc func(ctx context.Context, patience int, run step) error
 
-// A refusal is a backend's error that another attempt would meet again.
-type refusal struct{ error }
-
-func (r refusal) Unwrap() error { return r.error }
-
 // unusable marks a refusal which shows that the bucket is set up wrongly, and not merely read-only.
 type unusable struct{ error }
 
@@ -44,12 +40,6 @@ func (u unusable) Unwrap() error { return u.error }
 
 // errThrottled marks a store's request to slow down.
 var errThrottled = errors.New("the store limits requests")
-
-// isTransient tells a busy store or a broken reply from a refusal.
-func isTransient(err error) bool {
-	_, refused := errors.AsType[refusal](err)
-	return !refused
-}
 
 // IsFolder reports whether a bucket's URL names a folder.
 func IsFolder(url string) bool { return strings.HasPrefix(url, "file:") }

@@ -46,7 +46,7 @@ func (b *breaker) check() error {
 	}
 	// As text: the cause says nothing about the object now asked for.
 	err := fmt.Errorf("bucket skipped after a recent failure: %s", b.cause.Error())
-	if isTransient(b.cause) {
+	if _, transient := retry.Transient(b.cause); transient {
 		return retry.After(left, err)
 	}
 	return err

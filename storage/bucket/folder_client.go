@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"hfcache/internal/retry"
 	"hfcache/internal/stall"
 	"hfcache/internal/worker"
 	"hfcache/storage/bucket/folder"
@@ -49,25 +50,28 @@ func folderRequest(ctx context.Context, method, path string) *http.Request {
 // send returns a successful response, whose body the caller closes.
 func (c *folderClient) send(req *http.Request) (*http.Response, error) {
 	resp, err := c.transport.RoundTrip(req)
-	if err != nil || resp.StatusCode < http.StatusMultipleChoices {
-		return resp, err
+	if err != nil {
+		return nil, retry.After(0, err)
+	}
+	if resp.StatusCode < http.StatusMultipleChoices {
+		return resp, nil
 	}
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusNotFound:
-		return nil, refusal{fs.ErrNotExist}
+		return nil, fs.ErrNotExist
 	case http.StatusRequestedRangeNotSatisfiable:
-		return nil, refusal{errDamaged}
+		return nil, errDamaged
 	}
 	cause, _ := io.ReadAll(resp.Body) // the status tells enough
 	err = errors.New(strings.TrimSpace(string(cause)))
 	switch resp.StatusCode {
 	case folder.StatusUnusable:
-		return nil, refusal{unusable{err}}
+		return nil, unusable{err}
 	case folder.StatusRefused:
-		return nil, refusal{err}
+		return nil, err
 	}
-	return nil, err
+	return nil, retry.After(0, err)
 }
 
 func (c *folderClient) do(req *http.Request) error {

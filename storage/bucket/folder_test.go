@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"hfcache/internal/retry"
 	"hfcache/storage/dir"
 )
 
@@ -193,7 +194,7 @@ func TestFolderLeavesRoomOnItsVolume(t *testing.T) {
 	req.Body, req.ContentLength = io.NopCloser(endless{}), dir.VolumeOf(path).Size
 	err := client.do(req)
 	wantError(t, err, "nearly full")
-	if isTransient(err) {
+	if _, transient := retry.Transient(err); transient {
 		t.Error("it would be tried again")
 	}
 }

@@ -88,26 +88,23 @@ func (b *Bucket) readSmall(ctx context.Context, path string) ([]byte, error) {
 	return payload, nil
 }
 
-// readFailed counts a failed read against the bucket, and marks err if it is passing.
+// readFailed counts a failed read against the bucket, and returns the error to report.
 // Timeouts are costly, so one trips the breaker if no other read has progressed
 // either, whoever has ended the wait.
 func (b *Bucket) readFailed(ctx context.Context, began time.Time, err error) error {
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+	timedOut := min(time.Since(began), b.Reading.Silence()) >= b.patience
+	if cause := context.Cause(ctx); cause != nil {
+		if timedOut {
+			b.reads.failed(retry.After(0, cause))
+		}
+		return cause
 	}
-	switch {
-	case !isTransient(err):
-		b.reads.failed(err)
-		return err
-	case min(time.Since(began), b.Reading.Silence()) >= b.patience:
-		b.reads.failed(err)
-	case ctx.Err() == nil:
+	if _, transient := retry.Transient(err); transient && !timedOut {
 		b.reads.faulted(began, err)
+	} else {
+		b.reads.failed(err)
 	}
-	if ctx.Err() != nil {
-		return err
-	}
-	return retry.After(0, err)
+	return err
 }
 
 // getSmall returns a small object's payload. A damaged one counts as absent.
@@ -128,7 +125,7 @@ func (b *Bucket) getSmall(ctx context.Context, path string, patience time.Durati
 	}
 	for piece := range slices.Chunk(object, progressSize) {
 		if _, err := io.ReadFull(body, piece); err != nil {
-			return nil, timer.Explain(err)
+			return nil, retry.After(0, timer.Explain(err))
 		}
 		timer.Restart()
 		b.Reading.Beat()
@@ -237,7 +234,7 @@ func (r *blockReader) readBlock() error {
 	case errors.Is(err, io.ErrUnexpectedEOF) && r.ctx.Err() == nil && o.cut(r.next):
 		return o.damaged(r.next)
 	case err != nil:
-		return o.wrap(o.bucket.readFailed(r.ctx, began, err))
+		return o.wrap(o.bucket.readFailed(r.ctx, began, retry.After(0, err)))
 	case !o.sums.matches(r.next/blockSize, block):
 		return o.damaged(r.next)
 	}

@@ -84,7 +84,7 @@ func (s *s3Store) currentClient(ctx context.Context) (*regionalClient, error) {
 	}
 	region, err := client.GetBucketLocation(ctx, s.name)
 	err = translate(err)
-	if err != nil && isTransient(err) {
+	if _, transient := retry.Transient(err); transient {
 		return nil, err
 	}
 	client = s.client.Load()
@@ -124,22 +124,22 @@ func isWrongRegion(reply minio.ErrorResponse) bool {
 func translate(err error) error {
 	reply, answered := errors.AsType[minio.ErrorResponse](err)
 	switch {
-	case errors.Is(err, errNoCredentials):
-		return refusal{err}
+	case err == nil, errors.Is(err, errNoCredentials):
+		return err
 	case !answered:
-		return err
+		return retry.After(0, err)
 	case reply.Code == minio.NoSuchKey: // a missing bucket is a failure
-		return refusal{fs.ErrNotExist}
+		return fs.ErrNotExist
 	case reply.StatusCode == http.StatusRequestedRangeNotSatisfiable:
-		return refusal{errDamaged}
+		return errDamaged
 	case reply.StatusCode == http.StatusTooManyRequests, reply.Code == "SlowDown":
-		return fmt.Errorf("%w: %w", errThrottled, err)
+		return retry.After(0, fmt.Errorf("%w: %w", errThrottled, err))
 	case retry.TransientStatus(reply.StatusCode), slices.Contains(transientCodes, reply.Code):
-		return err
+		return retry.After(0, err)
 	case isWrongRegion(reply):
-		return refusal{fmt.Errorf("%w (set AWS_REGION to the bucket's region, and any AWS_ENDPOINT_URL to match)", err)}
+		return fmt.Errorf("%w (set AWS_REGION to the bucket's region, and any AWS_ENDPOINT_URL to match)", err)
 	}
-	return refusal{err}
+	return err
 }
 
 func (s *s3Store) get(ctx context.Context, path string, part span) (body io.ReadCloser, size int64, err error) {

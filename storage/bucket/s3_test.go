@@ -2,6 +2,8 @@ package bucket
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -72,6 +74,18 @@ func TestAReadOnlyOrDeadBucketIsNotUnusable(t *testing.T) {
 		wantError(t, b.Flush(t.Context(), time.Time{}), "1 failed")
 		must(t, b.Unusable())
 	}
+}
+
+func TestAnUploadThatIsStoppedDoesNotMakeTheBucketUnusable(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	b := openAt(t, serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		stop()
+		<-r.Context().Done()
+	}), patient())
+	if _, err := b.hasBlob(ctx, newBlob(t, 10).key, 10); !errors.Is(err, context.Canceled) {
+		t.Errorf("it has ended with %v", err)
+	}
+	must(t, b.Unusable())
 }
 
 func TestDeletingWhatIsAbsentSucceeds(t *testing.T) {

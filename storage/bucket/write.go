@@ -103,10 +103,10 @@ func (b *Bucket) hasBlob(ctx context.Context, key string, size int64) (ok bool, 
 			stored, err = b.store.size(ctx, blobPath(key))
 			ok = err == nil && stored == size
 		}
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) {
+		if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) {
 			return nil
 		}
-		if !isTransient(err) {
+		if _, transient := retry.Transient(err); !transient && ctx.Err() == nil {
 			return unusable{err} // it cannot even be read
 		}
 		return err
@@ -144,11 +144,7 @@ func (b *Bucket) attempt(ctx context.Context, writes *breaker, patience int, run
 		ctx, timer := stall.Start(ctx, time.Duration(patience)*b.patience)
 		defer timer.Stop()
 		tries++
-		err := timer.Explain(run(ctx, timer))
-		if err != nil && isTransient(err) {
-			return retry.After(0, err)
-		}
-		return err
+		return timer.Explain(run(ctx, timer))
 	})
 	if cause, ok := errors.AsType[unusable](err); ok {
 		b.unusable.Store(&cause)
