@@ -107,11 +107,11 @@ func updateLock(ctx context.Context, path string, before lock, entries []lockEnt
 	if err != nil {
 		return nil, "", err
 	}
-	locked, err := lockForUpdate(ctx, path)
+	unlock, err := lockForUpdate(ctx, path)
 	if err != nil {
 		return nil, "", err
 	}
-	defer locked.Close()
+	defer unlock()
 	l, err := readLock(path)
 	if err != nil {
 		return nil, "", err
@@ -145,35 +145,28 @@ func followWithinFolder(path string) (string, error) {
 	return file, nil
 }
 
-// lockForUpdate keeps other jobs from updating a file until the result is closed. It
+// lockForUpdate keeps other jobs from updating a file until unlock is called. It
 // creates an empty one if there is none.
-func lockForUpdate(ctx context.Context, path string) (*os.File, error) {
+func lockForUpdate(ctx context.Context, path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, updatePatience, fmt.Errorf("another process has held it for %s: end that process, and run this again", updatePatience))
 	defer cancel()
-	for ctx.Err() == nil {
+	f, err := dir.LockName(ctx, path, func() error {
 		created, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o666)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		f, err := dir.LockFile(path, dir.Moment)
-		if errors.Is(err, dir.ErrNoLocks) {
-			return created, nil
-		}
-		_ = created.Close()
-		switch {
-		case errors.Is(err, dir.ErrLocked):
-		case err != nil:
-			return nil, err
-		case dir.IsAt(f, path):
-			return f, nil
-		default: // its last holder has replaced it
-			_ = f.Close()
-		}
+		return created.Close()
+	})
+	if errors.Is(err, dir.ErrNoLocks) {
+		return func() {}, nil
 	}
-	return nil, context.Cause(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = f.Close() }, nil
 }
 
 // savedLock is a lock file as it is written.

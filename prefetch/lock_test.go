@@ -42,7 +42,7 @@ func TestWaitingForALockFileCanBeInterrupted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer held.Close()
+	defer held()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	if _, _, err := updateLock(ctx, path, lock{}, entryFor(1)); !errors.Is(err, context.DeadlineExceeded) {
@@ -57,7 +57,7 @@ func TestAWaiterHoldsTheLockFileThatReplacedTheOld(t *testing.T) {
 		t.Fatal(err)
 	}
 	time.AfterFunc(50*time.Millisecond, func() {
-		defer first.Close()
+		defer first()
 		if _, err := writeLock(path, lock{}); err != nil {
 			t.Error(err)
 		}
@@ -66,8 +66,8 @@ func TestAWaiterHoldsTheLockFileThatReplacedTheOld(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer second.Close()
-	if !dir.IsAt(second, path) {
+	defer second()
+	if _, err := dir.LockFile(path, 0); !errors.Is(err, dir.ErrLocked) {
 		t.Error("it holds a file that a third job would not wait for")
 	}
 }

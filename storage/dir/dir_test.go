@@ -2,15 +2,19 @@ package dir
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func must(t *testing.T, err error) {
@@ -98,4 +102,38 @@ func TestIndexLockHasOneHolder(t *testing.T) {
 	lock, err = d.LockIndex(d.Path("index", "a"))
 	must(t, err)
 	must(t, lock.Close())
+}
+
+func TestLockNameLocksTheFileThatHasTheName(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	create := func() error { return os.WriteFile(path, nil, 0o600) }
+	holder, err := LockName(t.Context(), path, create)
+	must(t, err)
+	ended, end := context.WithCancelCause(t.Context())
+	end(io.ErrNoProgress)
+	if _, err := LockName(ended, path, create); !errors.Is(err, io.ErrNoProgress) {
+		t.Fatalf("while another holds it: %v", err)
+	}
+	// Each holder removes the file and then lets go, as a collector does.
+	var holders atomic.Int32
+	var group sync.WaitGroup
+	for range 4 {
+		group.Go(func() {
+			for range 50 {
+				f, err := LockName(t.Context(), path, create)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				if holders.Add(1) > 1 {
+					t.Error("two hold the lock")
+				}
+				time.Sleep(100 * time.Microsecond)
+				holders.Add(-1)
+				_, _ = os.Remove(path), f.Close()
+			}
+		})
+	}
+	must(t, holder.Close())
+	group.Wait()
 }

@@ -1,6 +1,7 @@
 package dir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -64,6 +65,29 @@ func LockFile(path string, patience time.Duration) (*os.File, error) {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+// LockName locks the file that has a name, where its holder may replace or remove it. Before each
+// attempt it calls create, which makes the file if there is none. If ctx ends first, it returns the cause.
+func LockName(ctx context.Context, path string, create func() error) (*os.File, error) {
+	for {
+		if err := create(); err != nil {
+			return nil, err
+		}
+		f, err := LockFile(path, Moment)
+		switch {
+		case errors.Is(err, ErrLocked), errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return nil, err
+		case IsAt(f, path):
+			return f, nil
+		default:
+			_ = f.Close()
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 // checkUnlocked asks for a lock that would be in the way of an exclusive one. NFS

@@ -4,6 +4,7 @@ package view
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -261,27 +262,16 @@ func Create(d *dir.Dir, cfg Config) (*View, error) {
 	return v, nil
 }
 
+// lockPatience outlasts a collector that is looking at the view, or removing it.
+const lockPatience = 250 * time.Millisecond
+
 // takeLock creates the view's folder and takes its lock.
-func (v *View) takeLock() error {
+func (v *View) takeLock() (err error) {
 	path := v.path(viewLock)
-	for range 10 { // a collector may remove the folder at any step
-		if err := v.dir.Touch(path, time.Now()); err != nil {
-			return err
-		}
-		lock, err := dir.LockFile(path, dir.Moment)
-		if errors.Is(err, dir.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if dir.IsAt(lock, path) {
-			v.lock = lock
-			return nil
-		}
-		_ = lock.Close()
-	}
-	return fmt.Errorf("another running cache has the view %s", v.cfg.Name)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), lockPatience, fmt.Errorf("another running cache has the view %s", v.cfg.Name))
+	defer cancel()
+	v.lock, err = dir.LockName(ctx, path, func() error { return v.dir.Touch(path, time.Now()) })
+	return err
 }
 
 func (v *View) createFolders() error {
