@@ -3,12 +3,10 @@ package hfhome
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
 
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
@@ -33,7 +31,7 @@ func (c Cache) Find(kind, id, revision string) (found Found, err error) {
 	for _, hub := range c.hubFolders() {
 		found = Found{Commit: revision, hub: hub, repo: FolderName(kind, id)}
 		if !isCommit(revision) {
-			found.Commit = c.readRef(hub, filepath.Join(found.repo, refsDir, revision))
+			found.Commit, _ = readRef(c.open(hub, filepath.Join(found.repo, refsDir, revision))) // then there is none
 		}
 		if !isCommit(found.Commit) {
 			continue
@@ -44,20 +42,6 @@ func (c Cache) Find(kind, id, revision string) (found Found, err error) {
 		}
 	}
 	return Found{}, fs.ErrNotExist
-}
-
-// readRef returns what a ref holds, or "" if it cannot be read.
-func (c Cache) readRef(hub, name string) string {
-	f, err := c.open(hub, name)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	content, _ := io.ReadAll(io.LimitReader(f, maxRefSize)) // a part is no commit
-	return strings.TrimSpace(string(content))
 }
 
 // list names the files in the commit's folder under sub, as far as they can be read.

@@ -128,11 +128,8 @@ func (h *Home) Ref(s Snapshot, revision string) Ref {
 }
 
 func (f *folder) refCommit(revision string) string {
-	content, _ := f.read(path.Join(refsDir, revision), maxRefSize)
-	if commit := strings.TrimSpace(string(content)); isCommit(commit) {
-		return commit
-	}
-	return ""
+	commit, _ := readRef(f.openRegular(path.Join(refsDir, revision), os.O_RDONLY)) // then there is none
+	return commit
 }
 
 // Point points a revision at a finished snapshot: from then on clients use it.

@@ -70,17 +70,16 @@ func (c Cache) Open(w Wanted) (*os.File, error) {
 }
 
 func (c Cache) open(hub, name string) (*os.File, error) {
-	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
 	const flags = os.O_RDONLY | syscall.O_NONBLOCK
 	if c.Own {
-		return os.OpenFile(filepath.Join(hub, name), flags, 0)
+		return onlyRegular(os.OpenFile(filepath.Join(hub, name), flags, 0))
 	}
 	root, err := os.OpenRoot(hub + "/.") // the dot lets nothing but a folder be opened
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	return root.OpenFile(name, flags, 0)
+	return onlyRegular(root.OpenFile(name, flags, 0))
 }
 
 func (c Cache) openSized(hub, name string, size int64) (*os.File, error) {
@@ -91,8 +90,6 @@ func (c Cache) openSized(hub, name string, size int64) (*os.File, error) {
 	info, err := f.Stat()
 	switch {
 	case err != nil:
-	case !info.Mode().IsRegular():
-		err = fmt.Errorf("%s is not a regular file", name)
 	case info.Size() != size:
 		err = fmt.Errorf("%s has %d bytes instead of %d", name, info.Size(), size)
 	default:

@@ -108,14 +108,7 @@ func (f *folder) openRegular(name string, flag int) (*os.File, error) {
 		return nil, err
 	}
 	defer root.Close()
-	file, err := root.OpenFile(name, flag|syscall.O_NONBLOCK, 0o666) // a pipe must not hang us
-	if err != nil {
-		return nil, err
-	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, errors.Join(&fs.PathError{Op: "open", Path: f.path(name), Err: errors.New("not a regular file")}, file.Close())
-	}
-	return file, nil
+	return onlyRegular(root.OpenFile(name, flag|syscall.O_NONBLOCK, 0o666))
 }
 
 func (f *folder) enter(r receipt) {

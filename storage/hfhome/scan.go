@@ -119,16 +119,15 @@ func (s *scanner) walk(sub string, visit func(path, name string) error) {
 }
 
 func (s *scanner) addRef(path, name string) error {
-	content, err := s.read(path, maxRefSize)
+	source, _, err := s.regular(path)
 	if err != nil {
 		return err
 	}
-	commit := strings.TrimSpace(string(content))
-	if !isCommit(commit) {
-		return fmt.Errorf("%s does not hold a commit", path)
+	commit, err := readRef(os.Open(source))
+	if err == nil {
+		s.repo.Refs[name] = commit
 	}
-	s.repo.Refs[name] = commit
-	return nil
+	return err
 }
 
 func (s *scanner) addFile(path, name string) error {
