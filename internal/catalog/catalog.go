@@ -218,9 +218,11 @@ func (a *attempt) fresh(at time.Time) bool {
 func (c *Catalog) Wrote(req *Request, repos []hub.Repo) {
 	for _, repo := range repos {
 		c.clock.Wrote(repo)
-		if c.cfg.Peers != nil {
-			c.cfg.Peers.Wrote(repo)
-		}
 		c.writers.Put(req.Conn, time.Now(), 1)
 	}
+}
+
+// WasWritten reports whether another cache's answers about a repo may be older than a write that has passed through this one.
+func (c *Catalog) WasWritten(repo hub.Repo) bool {
+	return c.clock.WrittenSince(repo.Key(), c.clock.Now().Add(-max(c.cfg.RefTTL, c.cfg.AuthTTL)))
 }

@@ -74,7 +74,8 @@ type Client struct {
 	failures  [len(failureCauses)]atomic.Int64
 	locations *lru.Map[locationKey, *locationSlot]
 
-	fleet       Fleet        // nil for a lone cache
+	fleet       Fleet // nil for a lone cache
+	wasWritten  func(Repo) bool
 	unconfirmed atomic.Int64 // when upstream last failed to better a member's old answer, in Unix nanoseconds
 }
 

@@ -26,8 +26,9 @@ const (
 	memberCursor = "&hfcache-member"
 )
 
-// UseFleet sends lookups through f. It must be called before the first request.
-func (c *Client) UseFleet(f Fleet) { c.fleet = f }
+// UseFleet sends lookups through f. It must be called before the first request. No member is
+// asked about a repo that wasWritten, since a member has not seen the writes that pass through here.
+func (c *Client) UseFleet(f Fleet, wasWritten func(Repo) bool) { c.fleet, c.wasWritten = f, wasWritten }
 
 // lookUp gets the answer to a question, from the repo's member if there is one.
 // If the member fails, or has only a stale answer, upstream is asked.
@@ -73,7 +74,7 @@ func (c *Client) askMember(ctx context.Context, req request) *answer {
 		return nil
 	}
 	member := c.fleet.MemberFor(route.Repo)
-	if member == "" {
+	if member == "" || c.wasWritten(route.Repo) {
 		return nil
 	}
 	question, err := http.NewRequestWithContext(ctx, req.method, "http://"+member+"/"+strings.TrimLeft(req.target, "/"), bytes.NewReader(req.body))

@@ -100,6 +100,9 @@ func Open(cfg Config) (n *Node, err error) {
 	c.Index, c.Peers = n.index, n.fleet
 	c.Store, c.Hub, c.Bucket, c.Secret, c.Log = n.Store, n.hub, n.bucket, secret, n.log
 	n.catalog = catalog.New(c)
+	if n.fleet != nil {
+		n.hub.UseFleet(n.fleet, n.catalog.WasWritten)
+	}
 
 	f := cfg.Fetch
 	for _, source := range cfg.Sources {
@@ -178,11 +181,10 @@ func (n *Node) joinFleet(cfg Config) *peers.Fleet {
 		n.log.Warn("running without peers: they need a secret to share, in HFCACHE_SECRET or --secret-file")
 		return nil
 	}
-	p.Secret, p.Log, p.TTL = []byte(cfg.Secret), n.log, max(cfg.Catalog.RefTTL, cfg.Catalog.AuthTTL)
+	p.Secret, p.Log = []byte(cfg.Secret), n.log
 	p.Has, p.Filling, p.UpstreamBytes = n.Store.Has, n.Filler.Filling, n.hub.Total.Upstream.Bytes.Load
 	p.Taints, p.Upstreams = n.Store, n.hub.UpstreamIDs()
 	fleet := peers.New(p)
 	n.Store.OnTaint = fleet.TellTaint
-	n.hub.UseFleet(fleet)
 	return fleet
 }

@@ -50,9 +50,7 @@ type Config struct {
 	// UpstreamBytes counts the content that this cache has had from upstream.
 	UpstreamBytes func() int64
 	Taints        TaintStore
-	// TTL is the longest that a member may go by upstream's last answer.
-	TTL time.Duration
-	Log *slog.Logger
+	Log           *slog.Logger
 
 	resolve    func(ctx context.Context, host string) ([]netip.Addr, error) // tests replace DNS
 	overloaded func() bool                                                  // and the host's load
@@ -102,7 +100,6 @@ type Fleet struct {
 	contacts *lru.Map[string, *contact]       // by member
 	supplied *lru.Map[digest.Blob, time.Time] // until when; see Supplied
 	rejected *lru.Map[digest.Blob, rejection]
-	written  *lru.Map[string, time.Time] // a repo's name → until when its member may not know of a write
 	// The most bytes a second that upstream has given this cache, and what its last parent said of that.
 	upstreamRate, toldRate atomic.Int64
 
@@ -138,7 +135,7 @@ func New(cfg Config) *Fleet {
 		avoided: lru.New[string, time.Time](maxMembers), left: lru.New[string, bool](4 * maxMembers),
 		late:     lru.New[string, time.Time](maxMembers),
 		contacts: lru.New[string, *contact](2 * maxMembers), supplied: lru.New[digest.Blob, time.Time](4096),
-		rejected: lru.New[digest.Blob, rejection](1024), written: lru.New[string, time.Time](1024),
+		rejected:  lru.New[digest.Blob, rejection](1024),
 		addresses: make([][]string, len(cfg.Entries)), down: map[string]bool{}, downloads: map[digest.Blob]*download{},
 	}
 	f.memberStarted = make(chan struct{})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"path"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,21 +28,11 @@ const (
 // MemberFor returns the member that asks upstream about a repo for the whole
 // fleet, or "" if this cache should ask for itself.
 func (f *Fleet) MemberFor(repo hub.Repo) string {
-	key := repo.Key().String()
-	// The member has not seen a write that passed through here.
-	if pending(f.written, path.Base(repo.Key().ID)) {
-		return ""
-	}
-	members := f.rank(key)
+	members := f.rank(repo.Key().String())
 	if len(members) == 0 || f.IsSelf(members[0]) || !f.isUsable(members[0]) || pending(f.late, members[0]) {
 		return ""
 	}
 	return members[0]
-}
-
-// Wrote notes that a write to a repo has passed through this cache. It may be read under another owner's name.
-func (f *Fleet) Wrote(repo hub.Repo) {
-	f.written.Put(path.Base(repo.Key().ID), time.Now().Add(f.cfg.TTL), 1)
 }
 
 // RoundTrip puts a question to the member that MemberFor has named, and returns

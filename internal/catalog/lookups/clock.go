@@ -48,14 +48,16 @@ func (c *Clock) Within(start, at time.Time, limit time.Duration) bool {
 
 // Fresh is Within for an answer about a repo, which a write to that repo also ends.
 func (c *Clock) Fresh(key hub.Repo, start, at time.Time, ttl time.Duration) bool {
-	if !c.Within(start, at, ttl) {
+	return c.Within(start, at, ttl) && !c.WrittenSince(key, at)
+}
+
+// WrittenSince reports whether a write to a repo has passed through at or after a time.
+func (c *Clock) WrittenSince(key hub.Repo, at time.Time) bool {
+	if at.UnixNano() > c.lastWrite.Load() {
 		return false
 	}
-	if at.UnixNano() > c.lastWrite.Load() {
-		return true
-	}
 	written, _ := c.writes.Get(path.Base(key.ID))
-	return at.After(written)
+	return !at.After(written)
 }
 
 // Wrote notes that a write to a repo has passed through.
