@@ -22,14 +22,18 @@ dist:
 test:
 	go test -count=1 -parallel 16 $(TESTFLAGS) ./...
 
+# By default the detector unmaps its notes on each large buffer, and spends half of its time on page faults.
+# It cannot be preempted meanwhile, so -cpu adds threads: else a cache and its fake Hub time out on each other.
+RACE := GORACE=clear_shadow_mmap_threshold=67108864 CGO_ENABLED=1 go test -race -cpu 6 -vet=off
+
 test-race:
-	CGO_ENABLED=1 go test -count=1 -race -vet=off -timeout 20m -parallel 4 $(TESTFLAGS) ./...
+	$(RACE) -count=1 -timeout 20m -parallel 4 $(TESTFLAGS) ./...
 
 # The detector makes tests several times slower, so this leaves out the packages without concurrency, and most end-to-end tests.
 # Those that it runs reach the goroutines of the commands, which no test in a package does.
 COMMAND_TESTS := ^Test(Import|Verify|RunStartsItsOwnCache|RunForwardsSignals.*|NoWait(Starts|Fills).*|SIGTERMDrains.*)$$
 test-race-quick:
-	packages=$$(.ci/concurrent-packages) && CGO_ENABLED=1 go test -race -short -vet=off -timeout 15m -parallel 8 $(TESTFLAGS) $$packages
+	packages=$$(.ci/concurrent-packages) && $(RACE) -short -timeout 15m -parallel 8 $(TESTFLAGS) $$packages
 	CGO_ENABLED=1 go build -race -buildvcs=false -o bin/hfcache-race ./cmd/hfcache
 	CGO_ENABLED=0 E2E_BINARY='$(CURDIR)/bin/hfcache-race' go test -count=1 -vet=off -run '$(COMMAND_TESTS)' ./internal/testkit/e2e/disk ./internal/testkit/e2e/jobs ./internal/testkit/e2e/links ./internal/testkit/e2e/serve
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -189,8 +188,13 @@ func (c *cache) do(method, target, body string, headers ...string) response {
 	c.t.Helper()
 	resp := c.open(method, target, body, headers...)
 	defer resp.Body.Close()
-	data, err := io.ReadAll(resp.Body)
-	return response{resp, c.t, method + " " + target, data, err}
+	// A body that is copied as it grows costs the race detector more than all else.
+	var data bytes.Buffer
+	if method != "HEAD" {
+		data.Grow(int(min(resp.ContentLength, 64*mib)) + bytes.MinRead)
+	}
+	_, err := data.ReadFrom(resp.Body)
+	return response{resp, c.t, method + " " + target, data.Bytes(), err}
 }
 
 func (c *cache) get(target string, headers ...string) response {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +43,7 @@ func assemble(c *cache, r xet.Reconstruction) (content []byte, ok bool) {
 		if !xorb.succeeded() {
 			return nil, false
 		}
+		content = slices.Grow(content, len(xorb.body))
 		for rest := xorb.is(206).body; len(rest) > 0; {
 			n := int(rest[1]) | int(rest[2])<<8 | int(rest[3])<<16
 			content, rest = append(content, rest[8:8+n]...), rest[8+n:]
