@@ -17,6 +17,7 @@ const ledgerPatience = 250 * time.Millisecond
 // "usage" for all processes. Whatever it gets wrong, a scan corrects.
 type ledger struct {
 	dir  *dir.Dir
+	now  func() time.Time // for how long the lock is held
 	mu   sync.Mutex
 	file *os.File
 	last balance // all there is while the file cannot be written
@@ -46,14 +47,17 @@ func (b *balance) remove(bytes int64, began time.Time) {
 	}
 }
 
-// correct enters the result of a scan that began at the balance before. The scan may
-// or may not have met what was added meanwhile. The running total decides between the two.
-func (b *balance) correct(found int64, before balance) {
-	most := found + b.Added - before.Added
+// correct enters the result of a scan that began at the balance before, and has found from least
+// to most bytes. It may have missed what was added meanwhile, and met what was then removed.
+// Within these bounds the running total decides.
+func (b *balance) correct(least, most int64, before balance) {
+	added := b.Added - before.Added
+	removed := max(0, before.Used+added-b.Used)
+	least, most = least-removed, most+added
 	if b.Scanned == 0 {
 		b.Used = most
 	}
-	b.Used = min(max(b.Used, found), most)
+	b.Used = min(max(b.Used, least), most)
 	b.Scanned = time.Now().UnixNano()
 }
 
@@ -77,11 +81,11 @@ func (l *ledger) update(change func(*balance)) balance {
 	l.stuck = dir.Lock(l.file, syscall.LOCK_EX, patience) != nil
 	defer func() { _ = dir.Lock(l.file, syscall.LOCK_UN, 0) }()
 
-	start, raw := time.Now(), make([]byte, binary.Size(l.last))
+	start, raw := l.now(), make([]byte, binary.Size(l.last))
 	if _, err := l.file.ReadAt(raw, 0); err == nil {
 		_, _ = binary.Decode(raw, binary.LittleEndian, &l.last) // the size is right
 	}
-	if l.last.Used < 0 || l.last.Scanned < 0 || l.last.Scanned > start.Add(time.Hour).UnixNano() {
+	if l.last.Used < 0 || l.last.Scanned < 0 || l.last.Scanned > time.Now().Add(time.Hour).UnixNano() {
 		l.last = balance{} // damaged
 	}
 	before := l.last
@@ -90,7 +94,7 @@ func (l *ledger) update(change func(*balance)) balance {
 		return l.last
 	}
 	l.save(raw)
-	if time.Since(start) > ledgerPatience {
+	if l.now().Sub(start) > ledgerPatience {
 		// Others have stopped waiting for the lock, and we may have undone their changes.
 		l.last.Scanned = 0
 		l.save(raw)

@@ -38,6 +38,20 @@ func TestTotalSurvivesDamageAndAHeldLock(t *testing.T) {
 	}
 }
 
+func TestWhatOthersCountDuringAStallIsNotLost(t *testing.T) {
+	stalled := open(t, 0)
+	other := openAt(t, stalled.dir.Path(), 0)
+	before := stalled.Usage().Used
+	stalled.ledger.update(func(b *balance) {
+		must(t, other.WriteFile(other.dir.Path("records", "new"), make([]byte, 10*dir.BlockSize)))
+		stalled.elapsed.Add(int64(time.Second))
+		b.add(1)
+	})
+	if grown := other.Usage().Used - before; grown < 10*dir.BlockSize {
+		t.Errorf("the total has grown by %d bytes", grown)
+	}
+}
+
 func TestRemoveCreditsOnlyWhatItFrees(t *testing.T) {
 	s := open(t, 0)
 	for _, name := range []string{"own", "linked"} {
@@ -54,7 +68,7 @@ func TestRemoveCreditsOnlyWhatItFrees(t *testing.T) {
 
 func TestARemovalIsCreditedOnce(t *testing.T) {
 	b, began := balance{Used: 10, Scanned: 1}, time.Now()
-	b.correct(7, b) // another process has scanned since the file of 3 bytes went
+	b.correct(7, 7, b) // another process has scanned since the file of 3 bytes went
 	b.remove(3, began)
 	if b.Used != 7 {
 		t.Errorf("after a scan that missed the file: %d bytes, want 7", b.Used)

@@ -12,6 +12,8 @@ import (
 const (
 	// maxCandidates bounds the memory of a scan.
 	maxCandidates = 20000
+	// rootBytes is what the root takes, with its folders and small files.
+	rootBytes = 9 * dir.BlockSize
 
 	// An unfinished fill stays this long after its last change, so that it can
 	// be resumed: at least for as long as a client that was cut off keeps trying.
@@ -54,8 +56,11 @@ func (s *Space) scan(held *heldSet) (found queue, garbage []string) {
 	start, before := s.now(), s.ledger.read()
 	found.added = before.Added
 
-	// Files move from the other folders into blobs, so in this order none is missed.
-	used, garbage := s.scanFolders(&found)
+	// Files move from these folders into the others. Measured first, one may count twice; measured last, not at all.
+	arriving := []string{"tmp", "partial"}
+	first, garbage := s.scanFolders(&found, arriving...)
+	used, unusedIndexes := s.scanFolders(&found, "index", "records")
+	garbage = append(garbage, unusedIndexes...)
 	s.offerScopes(&found)
 	linked := s.scanLinked(held.has)
 	for _, c := range linked.spare {
@@ -76,15 +81,16 @@ func (s *Space) scan(held *heldSet) (found queue, garbage []string) {
 		s.log.Debug("the scan of the cache directory is incomplete", "err", err)
 		return found, garbage
 	}
-	s.ledger.update(func(b *balance) { b.correct(used+linked.bytes+blobBytes, before) })
+	last, _ := s.scanFolders(&queue{}, arriving...)
+	used += rootBytes + linked.bytes + blobBytes
+	s.ledger.update(func(b *balance) { b.correct(used+last, used+first, before) })
 	found.freshUntil = s.now().Add(reuseFactor * s.since(start))
 	return found, garbage
 }
 
-// scanFolders measures all but blobs and links, and offers the leftovers there.
-func (s *Space) scanFolders(found *queue) (used int64, garbage []string) {
-	used = 9 * dir.BlockSize // the root with its folders and small files
-	for _, folder := range []string{"tmp", "partial", "index", "records"} {
+// scanFolders measures some folders of the root, and offers the leftovers there.
+func (s *Space) scanFolders(found *queue, folders ...string) (used int64, garbage []string) {
+	for _, folder := range folders {
 		_ = dir.EachEntry(s.dir.Path(folder), func(info fs.FileInfo) error { // a folder that cannot be read counts as empty
 			path := s.dir.Path(folder, info.Name())
 			bytes, changed := s.dir.Use(path, info)

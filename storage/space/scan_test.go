@@ -2,8 +2,10 @@ package space
 
 import (
 	"context"
+	"os"
 	"sync"
 	"testing"
+	"time"
 )
 
 func TestAScanCountsWhatArrivesMeanwhileOnce(t *testing.T) {
@@ -25,5 +27,51 @@ func TestAScanCountsWhatArrivesMeanwhileOnce(t *testing.T) {
 		if used := s.Usage().Used - before; used>>20 > i+1 {
 			t.Fatalf("%d files of 1 MiB count as %d bytes", i+1, used)
 		}
+	}
+}
+
+// duringScan has the next scan call do once, after it has measured the first entry of the folder "tmp".
+func (f *fixture) duringScan(do func()) {
+	clock, calls := f.now, 0
+	f.now = func() time.Time {
+		calls++
+		if calls == 2 {
+			do()
+		}
+		return clock()
+	}
+}
+
+func TestAScanCountsWhatMovesOrGoesMeanwhileAsItIsNow(t *testing.T) {
+	for _, removed := range []bool{false, true} {
+		s := open(t, 0)
+		s.fetch(0)
+		arriving, err := s.Create(s.dir.TempName(), mib)
+		must(t, err)
+		must(t, arriving.Close())
+		want, held := s.Measure().Used>>20, s.held()
+		s.duringScan(func() {
+			if removed {
+				must(t, s.Remove(arriving.Name()))
+				want--
+			} else {
+				must(t, s.dir.Rename(arriving.Name(), s.blobs.Path(blob(1, mib).Key)))
+			}
+		})
+		s.scan(held)
+		if _, err := os.Stat(arriving.Name()); err == nil || s.Usage().Used>>20 != want {
+			t.Errorf("removed is %t: %d bytes, want %d MiB; the file: %v", removed, s.Usage().Used, want, err)
+		}
+	}
+}
+
+func TestAScanDoesNotBringBackWhatWasEvictedMeanwhile(t *testing.T) {
+	b := balance{Used: 10, Added: 10, Scanned: 1}
+	before := b
+	b.add(-3) // after the scan has met it
+	b.add(1)
+	b.correct(10, 10, before)
+	if b.Used != 8 {
+		t.Errorf("%d bytes, want 8", b.Used)
 	}
 }

@@ -67,7 +67,7 @@ type Space struct {
 // Open takes the same time however much is cached. The caller must call Close.
 func Open(cfg Config) *Space {
 	s := &Space{cfg: cfg.Limits, dir: cfg.Blobs.Dir, blobs: cfg.Blobs, log: cfg.Log, now: cfg.Now, volume: cfg.Volume}
-	s.ledger.dir = s.dir
+	s.ledger.dir, s.ledger.now = s.dir, s.now
 	s.copies.jobs = lru.New[string, struct{}](maxCopyingJobs)
 	s.copies.byID = map[copyID]*Copy{}
 	s.dir.FolderMade = func() { s.Count(dir.BlockSize) }
