@@ -129,19 +129,24 @@ func (e *eviction) run() bool {
 	q := e.queue
 	dead, _ := view.Collect(e.dir, false) // Space.Collect reports what cannot be removed
 	rescan := dead > 0 || !e.now().Before(q.freshUntil)
+	var freedAtScan room
 	for scans, round := 0, 0; round < maxRounds; round++ {
 		if rescan {
 			*q, _ = e.scan(e.shielded())
+			freedAtScan = e.freed
 			scans++
 		} else if e.ledger.read().Added > q.scopesFitUntil {
 			e.offerScopes(q)
 		}
-		victims, covered := e.choose(e.need())
+		// Others change the need meanwhile. If it grows, the next round meets the rest.
+		need := e.need()
+		victims, covered := e.choose(need)
 		reachable := covered.plus(q.beyond)
-		if !reachable.covers(e.need()) {
-			// What has come since the scan may make the difference.
+		if !reachable.covers(need) && !reachable.covers(e.need()) {
+			// What has come since the scan may make the difference. So may a removal that the total has missed.
 			added := e.ledger.read().Added - q.added
-			rescan = scans < 2 && added > 0 && reachable.plus(room{added, added / dir.BlockSize}).covers(e.need())
+			mayHaveCome := added > 0 && reachable.plus(room{added, added / dir.BlockSize}).covers(e.need())
+			rescan = scans < 2 && (mayHaveCome || e.freed != freedAtScan)
 			if rescan {
 				continue
 			}

@@ -85,6 +85,42 @@ type alwaysIdle struct{ evictable }
 
 func (alwaysIdle) idle() bool { return true }
 
+func TestANeedThatGrowsDuringAnEvictionIsMet(t *testing.T) {
+	s, looks := open(t, 0), int64(0)
+	s.fetch(0, 1, 2, 3, 4, 5)
+	before := s.Measure().Used
+	e := eviction{Space: s.Space, queue: &queue{}, lack: func(_ limits, used int64) room {
+		looks++
+		return room{bytes: used - before + min(looks, 4)*mib}
+	}}
+	if !e.run() {
+		t.Error("it has given up")
+	}
+	s.wantCached("45")
+}
+
+// uncredited is removed just as another process's scan ends, and so stays in the total.
+type uncredited struct{ storedBlob }
+
+func (u uncredited) remove(unusedSince time.Time) bool {
+	defer u.ledger.update(func(b *balance) { b.Used += mib })
+	return u.storedBlob.remove(unusedSince)
+}
+
+func TestAnEvictionThatFallsShortMeasuresAgain(t *testing.T) {
+	s := open(t, 3*mib)
+	s.fetch(0, 1)
+	reading, err := os.Open(s.blobs.Path(blob(1, mib).Key))
+	must(t, err)
+	defer reading.Close()
+	must(t, dir.Lock(reading, syscall.LOCK_SH, 0))
+	s.queue, _ = s.scan(s.held())
+	s.queue.freshUntil = s.now().Add(time.Hour)
+	s.queue.candidates[0].evictable = uncredited{s.queue.candidates[0].evictable.(storedBlob)}
+	s.fetch(2)
+	s.wantCached("12")
+}
+
 func TestADryRunCountsWhatCollectRemoves(t *testing.T) {
 	large := open(t, 0)
 	large.fetch(0, 1, 2, 3, 4)
