@@ -166,3 +166,19 @@ func TestClientThatLeavesBetweenTwoWaitsIsTheCause(t *testing.T) {
 		t.Error("the request's end has another cause")
 	}
 }
+
+func TestStoredReportHasWhatArrivedAfterItsClientLeft(t *testing.T) {
+	upstream, _, c := setup(t, options{}, one(hubtest.Generated(1, 2*mib)))
+	gate := upstream.Inject(hubtest.Match{Class: hubtest.CDN}, hubtest.HoldAt(mib))
+	const job = api.JobPrefix + "job"
+	_ = c.open("GET", job+weights, "").Body.Close()
+	if !c.drains(30 * time.Second) {
+		t.Fatal("the request outlives its client")
+	}
+	time.Sleep(1500 * time.Millisecond) // for the save that the request has caused
+	gate.Remove()
+	c.settle()
+	if r := decoded[api.Report](c.offline(options{}).get(job + api.ReportPath)); r.Sources.Storing.Bytes != 2*mib {
+		t.Errorf("after a restart: %+v", r.Sources)
+	}
+}

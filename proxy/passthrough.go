@@ -113,8 +113,8 @@ func (r *relayed) CloseWithError(err error) error {
 		r.done()
 	}
 	r.discardBody()
-	r.transfers.Add(-1)
 	r.finish(r.sent, err)
+	r.transfers.Add(-1)
 	return nil
 }
 

@@ -121,8 +121,8 @@ type peerTransfer struct{ transfer }
 func (t *peerTransfer) CloseWithError(err error) error {
 	t.body.Close()
 	t.cfg.Peers.Sent.Add(t.sent)
-	t.transfers.Add(-1)
 	t.finish(t.sent, err)
+	t.transfers.Add(-1)
 	return nil
 }
 

@@ -45,12 +45,13 @@ func (t *transfer) begin() {
 	}
 }
 
+// end lets a drain and the job's report go on, so it comes after all that they should include.
 func (t *transfer) end(err error) {
+	defer t.transfers.Add(-1)
 	if t.tally.Len < t.file.Size && t.tally.Off+t.content < t.file.Size && t.tally.Len > fill.ProbeSize {
 		t.lastRange.Store(time.Now().UnixNano())
 	}
 	t.room.End()
-	t.transfers.Add(-1)
 	t.downloads.end(t.cold)
 	if t.tally.Cold {
 		t.noteSource(t.tally, t.file)
@@ -130,8 +131,8 @@ func (t *transfer) CloseWithError(err error) error {
 	if t.sent < t.delivery.part.Len && err == nil {
 		err = net.ErrClosed
 	}
-	t.end(err)
 	t.finish(t.sent, err)
+	t.end(err)
 	return nil
 }
 

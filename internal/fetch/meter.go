@@ -135,6 +135,9 @@ func (c *Fetcher) measureFill(b digest.Blob, meters ...*hub.Meter) func() func(f
 				m.FileTime.Add(int64(t.Total))
 				m.HashTime.Add(int64(t.Hash))
 				m.DiskTime.Add(int64(t.Disk))
+				if m.FillEnded != nil {
+					m.FillEnded()
+				}
 			}
 		}
 	}

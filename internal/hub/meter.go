@@ -15,6 +15,8 @@ type Meter struct {
 	// times are in nanoseconds, summed over the files: in all, for the hash, and for the disk.
 	Storing                      Flow
 	FileTime, HashTime, DiskTime atomic.Int64
+	// FillEnded, if set, is called once a fill has been counted. That may be after its last request.
+	FillEnded func()
 }
 
 // Flow counts bytes, and the time during which at least one transfer of them was running.

@@ -60,6 +60,7 @@ func newJob(jobs *Jobs, report api.Report) *Job {
 		files: map[fileKey]int{}, linked: map[fileKey]bool{},
 		repos: map[api.Ref]int{}, failed: map[api.Failure]int{}, waits: map[api.Wait]*wait{},
 	}
+	j.Meter.FillEnded = j.changed
 	for i, f := range report.Failed {
 		j.failed[f.Kind()] = i
 	}
@@ -93,6 +94,13 @@ func (j *Job) record(edit func(*api.Report)) {
 	if j.weight != weightOf(&j.report) {
 		j.keepInMemory()
 	}
+	j.saveSoon()
+}
+
+// changed has the report saved, although nothing has been recorded.
+func (j *Job) changed() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	j.saveSoon()
 }
 
