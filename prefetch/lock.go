@@ -153,7 +153,10 @@ func lockForUpdate(ctx context.Context, path string) (unlock func(), err error) 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, updatePatience, fmt.Errorf("another process has held it for %s: end that process, and run this again", updatePatience))
 	defer cancel()
-	f, err := dir.LockName(ctx, path, func() error {
+	f, err := dir.LockName(path, func() error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		created, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o666)
 		if err != nil {
 			return err

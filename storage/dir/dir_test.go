@@ -2,7 +2,6 @@ package dir
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -107,11 +106,14 @@ func TestIndexLockHasOneHolder(t *testing.T) {
 func TestLockNameLocksTheFileThatHasTheName(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lock")
 	create := func() error { return os.WriteFile(path, nil, 0o600) }
-	holder, err := LockName(t.Context(), path, create)
+	holder, err := LockName(path, create)
 	must(t, err)
-	ended, end := context.WithCancelCause(t.Context())
-	end(io.ErrNoProgress)
-	if _, err := LockName(ended, path, create); !errors.Is(err, io.ErrNoProgress) {
+	answers := []error{nil, io.ErrNoProgress}
+	once := func() (err error) {
+		err, answers = answers[0], answers[1:]
+		return err
+	}
+	if _, err := LockName(path, once); !errors.Is(err, io.ErrNoProgress) {
 		t.Fatalf("while another holds it: %v", err)
 	}
 	// Each holder removes the file and then lets go, as a collector does.
@@ -120,7 +122,7 @@ func TestLockNameLocksTheFileThatHasTheName(t *testing.T) {
 	for range 4 {
 		group.Go(func() {
 			for range 50 {
-				f, err := LockName(t.Context(), path, create)
+				f, err := LockName(path, create)
 				if err != nil {
 					t.Error(err)
 					return

@@ -1,7 +1,6 @@
 package dir
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -68,10 +67,10 @@ func LockFile(path string, patience time.Duration) (*os.File, error) {
 }
 
 // LockName locks the file that has a name, where its holder may replace or remove it. Before each
-// attempt it calls create, which makes the file if there is none. If ctx ends first, it returns the cause.
-func LockName(ctx context.Context, path string, create func() error) (*os.File, error) {
+// attempt it calls prepare, which creates the file if there is none, or ends the wait with an error.
+func LockName(path string, prepare func() error) (*os.File, error) {
 	for {
-		if err := create(); err != nil {
+		if err := prepare(); err != nil {
 			return nil, err
 		}
 		f, err := LockFile(path, Moment)
@@ -83,9 +82,6 @@ func LockName(ctx context.Context, path string, create func() error) (*os.File, 
 			return f, nil
 		default:
 			_ = f.Close()
-		}
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
 		}
 	}
 }

@@ -4,7 +4,6 @@ package view
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -262,15 +261,16 @@ func Create(d *dir.Dir, cfg Config) (*View, error) {
 	return v, nil
 }
 
-// lockPatience outlasts a collector that is looking at the view, or removing it.
-const lockPatience = 250 * time.Millisecond
-
 // takeLock creates the view's folder and takes its lock.
 func (v *View) takeLock() (err error) {
-	path := v.path(viewLock)
-	ctx, cancel := context.WithTimeoutCause(context.Background(), lockPatience, fmt.Errorf("another running cache has the view %s", v.cfg.Name))
-	defer cancel()
-	v.lock, err = dir.LockName(ctx, path, func() error { return v.dir.Touch(path, time.Now()) })
+	path, attempts := v.path(viewLock), 0
+	v.lock, err = dir.LockName(path, func() error {
+		attempts++
+		if attempts > 10 { // a collector may remove the folder at any step
+			return fmt.Errorf("another running cache has the view %s", v.cfg.Name)
+		}
+		return v.dir.Touch(path, time.Now())
+	})
 	return err
 }
 
