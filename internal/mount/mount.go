@@ -223,8 +223,9 @@ func (m *Mount) freeze() {
 	m.Failures.Add(1)
 	m.log.Warn("a source does not answer, and is skipped until it does", "source", m.name)
 	m.watching.Go(func() {
-		defer m.frozen.Store(false)
-		if body, err := m.post(m.ctx, idlePath, struct{}{}); err == nil {
+		body, err := m.post(m.ctx, idlePath, struct{}{})
+		m.frozen.Store(false)
+		if err == nil {
 			_ = body.Close()
 			m.log.Info("a source answers again", "source", m.name)
 		}

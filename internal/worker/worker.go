@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,13 +60,8 @@ func (w *Worker) Dial() (net.Conn, error) {
 func (w *Worker) Pass(socket *os.File) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	send := func() error {
-		_ = w.control.SetWriteDeadline(time.Now().Add(exitWait)) // the write fails too if this does
-		_, _, err := w.control.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(socket.Fd())), nil)
-		return err
-	}
 	if w.control != nil {
-		err := send()
+		err := w.send(socket)
 		if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
@@ -75,7 +71,28 @@ func (w *Worker) Pass(socket *os.File) error {
 	if err := w.start(); err != nil {
 		return err
 	}
-	return send()
+	return w.send(socket)
+}
+
+// send fails with os.ErrDeadlineExceeded if the worker's queue stays full. The time runs only
+// once it is full, since this process may itself be held up. The caller holds w.mu.
+func (w *Worker) send(socket *os.File) error {
+	raw, err := w.control.SyscallConn()
+	if err != nil {
+		return err
+	}
+	// The write fails too if a deadline cannot be set.
+	_ = w.control.SetWriteDeadline(time.Time{})
+	beginWait := sync.OnceFunc(func() { _ = w.control.SetWriteDeadline(time.Now().Add(exitWait)) })
+	waitErr := raw.Write(func(control uintptr) bool {
+		err = syscall.Sendmsg(int(control), []byte{0}, syscall.UnixRights(int(socket.Fd())), nil, 0)
+		full := errors.Is(err, syscall.EAGAIN)
+		if full {
+			beginWait()
+		}
+		return !full
+	})
+	return cmp.Or(waitErr, err)
 }
 
 func (w *Worker) start() error {

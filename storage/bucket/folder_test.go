@@ -191,14 +191,12 @@ func TestFolderLeavesRoomOnItsVolume(t *testing.T) {
 	client := newFolderClient(path, nil)
 	defer client.close()
 	req := folderRequest(t.Context(), http.MethodPut, "blobs/large")
-	req.Body, req.ContentLength = io.NopCloser(endless{}), dir.VolumeOf(path).Size
+	body, writer := io.Pipe() // the refusal needs none of it
+	defer writer.Close()
+	req.Body, req.ContentLength = body, dir.VolumeOf(path).Size
 	err := client.do(req)
 	wantError(t, err, "nearly full")
 	if _, transient := retry.Transient(err); transient {
 		t.Error("it would be tried again")
 	}
 }
-
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) { return len(p), nil }

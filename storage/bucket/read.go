@@ -225,6 +225,9 @@ func (r *blockReader) readBlock() error {
 		return io.EOF
 	}
 	o, began := r.object, time.Now()
+	if r.ctx.Err() != nil { // the body may not have noticed yet
+		return o.wrap(context.Cause(r.ctx))
+	}
 	block := r.buf[:min(blockSize, o.size-r.next)]
 	_, err := io.ReadFull(r.body, block)
 	if errors.Is(err, io.EOF) {

@@ -106,7 +106,7 @@ func (b *Bucket) hasBlob(ctx context.Context, key string, size int64) (ok bool, 
 		if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errDamaged) {
 			return nil
 		}
-		if _, transient := retry.Transient(err); !transient && ctx.Err() == nil {
+		if _, transient := retry.Transient(err); !transient {
 			return unusable{err} // it cannot even be read
 		}
 		return err

@@ -18,6 +18,8 @@ import (
 const (
 	// MinPause is the least time between two lookups of a question that meets an outage.
 	MinPause = 250 * time.Millisecond
+	// lateJoin is how long an answer is kept for callers that read the records just before it came.
+	lateJoin = time.Second
 	// crowdedWait is all that Await gives upstream when too many requests are waiting for it.
 	// A healthy upstream answers within it, and a silent one does not keep hits from starting.
 	crowdedWait = 500 * time.Millisecond
@@ -158,7 +160,7 @@ func (g *Group) retire(q Question, l *Lookup, maxPause time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running--
-	keep := MinPause
+	keep := lateJoin
 	if hub.IsOutage(l.Err) && len(g.lookups) < g.limit {
 		keep = maxPause
 	}
