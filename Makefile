@@ -18,12 +18,12 @@ dist:
 	VERSION='$(VERSION)' deploy/dist.sh
 
 # Needs only Go. Most tests wait more than they compute, so many run at once.
+# -cpu adds threads, or a cache and its fake Hub would wait behind the few that compute, and time out on each other.
 # Go would reuse the results of end-to-end tests after a change, since it does not see that they build the binary.
 test:
-	go test -count=1 -parallel 16 $(TESTFLAGS) ./...
+	go test -count=1 -parallel 16 -cpu 6 $(TESTFLAGS) ./...
 
 # By default the detector unmaps its notes on each large buffer, and spends half of its time on page faults.
-# It cannot be preempted meanwhile, so -cpu adds threads: else a cache and its fake Hub time out on each other.
 RACE := GORACE=clear_shadow_mmap_threshold=67108864 CGO_ENABLED=1 go test -race -cpu 6 -vet=off
 
 test-race:

@@ -135,17 +135,41 @@ func TestABranchMovesAfterItsTTLButNotWithinADownload(t *testing.T) {
 }
 
 func TestTwoClientsAtOneAddressEachGetWhatTheyWereTold(t *testing.T) {
-	_, repo, first := setup(t, shortTTLs, one(hubtest.Text("old")))
-	second := first.another()
+	_, repo, c := setup(t, shortTTLs, one(hubtest.Text("old")))
+	first, second := c.onOneConnection(), c.onOneConnection()
 	first.head(weights).is(200)
 	for range 15 { // so that the two connections' numbers lie 16 apart
-		first.another().get("/readyz").is(200)
+		c.another().get("/readyz").is(200)
 	}
 	repo.Commit("main", one(hubtest.Text("newer")))
 	expire()
 	second.head(weights).has("Content-Length", "5")
 	first.get(weights).holds([]byte("old"))
 	second.get(weights).holds([]byte("newer"))
+}
+
+// oneConnection sends all requests over the connection that it opens for the first. On a
+// busy machine an http.Transport may drop a sound one.
+type oneConnection struct {
+	t    *testing.T
+	conn net.Conn
+}
+
+func (o *oneConnection) RoundTrip(req *http.Request) (*http.Response, error) {
+	if o.conn == nil {
+		o.conn = must(net.Dial("tcp", req.URL.Host))
+		o.t.Cleanup(func() { _ = o.conn.Close() })
+	}
+	if err := req.Write(o.conn); err != nil {
+		return nil, err
+	}
+	return http.ReadResponse(bufio.NewReader(o.conn), req)
+}
+
+func (c *cache) onOneConnection() *cache {
+	other := *c
+	other.client = &http.Client{Transport: &oneConnection{t: c.t}}
+	return &other
 }
 
 // rawRequest sends a request line as it is, which net/http would clean up.

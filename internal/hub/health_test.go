@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -73,9 +74,12 @@ func TestAFailingCDNIsDownUntilItSendsBytesAgain(t *testing.T) {
 			w := watch(t)
 			fault := w.hub.Inject(hubtest.Match{Class: hubtest.CDN}, effect)
 			ctx, leave := context.WithCancel(t.Context())
-			go w.download(ctx, w.file)
+			var download sync.WaitGroup
+			download.Go(func() { w.download(ctx, w.file) })
 			w.reaches(StateDown, name, justWait)
 			leave()
+			download.Wait()
+			w.bounds.silent = time.Minute // nothing that follows is slow
 
 			w.lookUp()
 			w.download(t.Context(), File{Repo: model, Commit: w.file.Commit, Path: "config.json", Size: 2})

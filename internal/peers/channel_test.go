@@ -39,11 +39,16 @@ func (l upgrading) Accept() (net.Conn, error) {
 // startMember returns the address of a member with the secret "s".
 func startMember(t *testing.T, called func(), handler http.HandlerFunc) string {
 	t.Helper()
+	return serveMember(t, called, &http.Server{Handler: handler})
+}
+
+func serveMember(t *testing.T, called func(), server *http.Server) string {
+	t.Helper()
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	member, server := New(Config{Secret: []byte("s")}), &http.Server{Handler: handler}
+	member := New(Config{Secret: []byte("s")})
 	t.Cleanup(func() {
 		member.Close()
 		_ = server.Close()
@@ -58,13 +63,24 @@ func TestBurstOfQuestionsCostsABusyMemberFewHandshakes(t *testing.T) {
 	var asked, answered sync.WaitGroup
 	asked.Add(questions)
 	answered.Add(questions)
-	var connections atomic.Int64
-	// It finishes one handshake, and the others only after all questions have their answer.
-	addr := startMember(t, func() {
-		if asked.Wait(); connections.Add(1) > 1 {
-			answered.Wait()
+	var connections, dropped atomic.Int64
+	// It has one connection at a time until all questions have their answer. On a busy
+	// machine net/http may drop one, and then the next handshake takes its place.
+	turn, allAnswered := make(chan struct{}, 2*questions), make(chan struct{})
+	turn <- struct{}{}
+	addr := serveMember(t, func() {
+		asked.Wait()
+		connections.Add(1)
+		select {
+		case <-turn:
+		case <-allAnswered:
 		}
-	}, func(http.ResponseWriter, *http.Request) {})
+	}, &http.Server{Handler: http.NotFoundHandler(), ConnState: func(_ net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			dropped.Add(1)
+			turn <- struct{}{}
+		}
+	}})
 	f := New(Config{Secret: []byte("s")})
 	defer f.Close()
 	for range questions {
@@ -81,6 +97,8 @@ func TestBurstOfQuestionsCostsABusyMemberFewHandshakes(t *testing.T) {
 		}()
 	}
 	answered.Wait()
+	replaced := dropped.Load()
+	close(allAnswered)
 	// Turns are taken in order, and so are connections: the last one here follows all dials.
 	if err := f.contact(addr).handshakes.Acquire(t.Context(), maxHandshakes); err != nil {
 		t.Fatal(err)
@@ -93,7 +111,7 @@ func TestBurstOfQuestionsCostsABusyMemberFewHandshakes(t *testing.T) {
 		t.Fatal(err)
 	}
 	_ = resp.Body.Close()
-	if got := connections.Load() - 1; got > 1+maxHandshakes {
+	if got := connections.Load() - 1 - replaced; got > 1+maxHandshakes {
 		t.Errorf("%d questions have opened %d connections", questions, got)
 	}
 }
@@ -105,7 +123,7 @@ func TestChecksOfASilentMemberShareAPing(t *testing.T) {
 		pings.Add(1)
 		<-t.Context().Done()
 	})
-	f := New(Config{Secret: []byte("s"), Taints: newStore(t)})
+	f := New(Config{Secret: []byte("s"), Taints: newStore(t), firstRetry: time.Hour})
 	defer f.Close()
 	var failed sync.WaitGroup
 	for range 32 {

@@ -36,7 +36,7 @@ func TestMembersFollowTheName(t *testing.T) {
 		Entries: []Entry{{"peers", 1}, {"again", 1}}, Secret: []byte("s"), Taints: newStore(t), Listen: netip.MustParseAddrPort("127.0.0.1:1"),
 		resolve: func(context.Context, string) ([]netip.Addr, error) { return answer, failure },
 	})
-	defer f.Close()
+	f.Close() // so that it calls nobody, and finds no member down
 	inCharge := func(members int) (owners []string) {
 		t.Helper()
 		if f.resolvedAt = time.Now().Add(-resolveEvery); len(f.Members()) != members {

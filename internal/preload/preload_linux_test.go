@@ -170,6 +170,8 @@ func TestLookAtAHeaderIsNoLoad(t *testing.T) {
 	f := r.models[0].files[0]
 	f.Size = 1 << 40
 	r.load(0)
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if f.loaded || r.current == nil {
 		t.Errorf("loaded: %v, with the current model %v", f.loaded, r.current)
 	}
@@ -215,9 +217,11 @@ func TestJobsOwnCopyIsRead(t *testing.T) {
 	must(t, pagecache.Drop(own+".incomplete"))
 	must(t, os.Rename(own+".incomplete", own))
 	r.want("..")
+	r.mu.Lock()
 	if r.current != nil {
 		t.Error("the Preloader's own reads count as the job's")
 	}
+	r.mu.Unlock()
 	if resident, err := pagecache.Resident(own); resident <= shardSize/2 {
 		t.Errorf("%d bytes of the copy are in memory: %v", resident, err)
 	}

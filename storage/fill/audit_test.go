@@ -12,7 +12,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"hfcache/internal/retry"
 	"hfcache/storage"
 	"hfcache/storage/digest"
 )
@@ -71,14 +70,10 @@ func TestWhatAStuckFillHasSentIsCheckedWithTheRest(t *testing.T) {
 			if opened.Swap(true) {
 				return c.Open(ctx, off, n)
 			}
-			return Part{ReadCloser: reader, Off: off, Len: n}, nil
+			// At this pace each read is written at once.
+			thenStuck := io.MultiReader(paced{bytes.NewReader(first), ctx, 50_000, flushAfter}, reader)
+			return Part{ReadCloser: io.NopCloser(thenStuck), Off: off, Len: n}, nil
 		}))
-		go func() {
-			for rest := first; len(rest) > 0; rest = rest[min(len(rest), 50_000):] {
-				_, _ = writer.Write(rest[:min(len(rest), 50_000)])
-				_ = retry.Sleep(t.Context(), flushAfter)
-			}
-		}()
 		body, err := s.Read(t.Context(), storage.Request{Blob: c.Blob, Len: sent}, missOf(src))
 		must(t, err)
 		_, err = drain(body)

@@ -71,7 +71,7 @@ func (s *server) down() {
 	}
 	_ = s.running.Close()
 	<-s.stopped
-	s.release = holdPort(s.addr)
+	s.release = HoldPort(s.addr)
 	s.conns.Wait()
 	s.running = nil
 }
@@ -100,12 +100,12 @@ func (s *server) close() {
 	s.release = func() {}
 }
 
-// holdPort binds addr without listening, so that connections are refused and
+// HoldPort binds addr without listening, so that connections are refused and
 // yet no other test is given the port. Only Linux behaves so; elsewhere, and on
 // any failure, the port is simply left free.
-func holdPort(addr string) (release func()) {
+func HoldPort(addr string) (release func()) {
 	at, err := netip.ParseAddrPort(addr)
-	if err != nil || runtime.GOOS != "linux" {
+	if err != nil || !at.Addr().Is4() || runtime.GOOS != "linux" {
 		return func() {}
 	}
 	syscall.ForkLock.RLock()

@@ -57,7 +57,7 @@ func TestLs(t *testing.T) {
 	start := time.Now().Add(-time.Second)
 	s.Run("prefetch", "datasets/org/whole").OK(t)
 	s.Run("prefetch", "org/Part", "--include", "*.bin").OK(t)
-	s.Fill(server, whole)
+	s.Hit(server, whole)
 
 	rows := site.JSON[listing](s, 0, "ls").Commits
 	if len(rows) != 2 {

@@ -112,7 +112,10 @@ func TestDefaultFloorSuitsASmallVolume(t *testing.T) {
 	s := site.New(t)
 	s.Mount(20 * mib)
 	m := models(s, 2, 9*mib+mib*3/4)
-	s.Fill(s.Serve(), m...)
+	server := s.Serve()
+	s.Fill(server, m[0])
+	s.AwaitUnread(m[0])
+	s.Fill(server, m[1])
 	s.WantCached(false, m[0]) // both would fit, but for the floor
 }
 
@@ -121,11 +124,11 @@ func TestEvictsLeastRecentlyUsedByAnyProcess(t *testing.T) {
 	m := models(s, 6, 2*mib)
 	one, other := s.Serve("--max-size", "9MiB"), s.Serve("--max-size", "9MiB")
 	s.Fill(one, m[:4]...)
-	s.Fill(other, m[0])
+	s.Hit(other, m[0])
 	s.Fill(one, m[4])
 	s.WantCached(false, m[1])
 	s.WantCached(true, m[0], m[2], m[3])
-	s.Fill(one, m[2])
+	s.Hit(one, m[2])
 	s.Fill(other, m[5])
 	s.WantCached(false, m[3])
 	s.WantCached(true, m[0], m[2], m[4])
@@ -155,6 +158,7 @@ func TestSparesWhatIsReadOrFilled(t *testing.T) {
 	site.Must(t, reading.Finish())
 	site.Idle(t, one)
 	s.WantCached(true, read)
+	s.AwaitUnread(read)
 	s.Fill(other, large)
 	s.WantCached(false, read)
 }

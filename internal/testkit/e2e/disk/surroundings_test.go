@@ -2,6 +2,7 @@ package disk
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -177,10 +178,12 @@ func TestVolumeWithFewInodes(t *testing.T) {
 	}
 	repo, server := s.Hub.AddRepo("org/many", files), s.Serve()
 	wantStatus(t, server.URL+"/api/models/org/many/tree/main?recursive=true", http.StatusOK)
-	for name, file := range files {
-		site.Must(t, site.Model{File: file, Path: repo.ResolvePath("main", name)}.Get(server.URL).Finish())
+	for batch := range slices.Chunk(slices.Collect(maps.Keys(files)), 10) {
+		for _, name := range batch {
+			site.Must(t, site.Model{File: files[name], Path: repo.ResolvePath("main", name)}.Get(server.URL).Finish())
+		}
+		site.Idle(t, server) // fills that pile up on a slow disk would take the inodes of all files
 	}
-	site.Idle(t, server)
 	s.Fill(server, s.Model("org/next", mib))
 	server.Stop().OK(t)
 

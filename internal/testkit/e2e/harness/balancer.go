@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"hfcache/internal/testkit/hubtest"
 )
 
 // Fleet is peers behind one address, which gives each request to the next member.
@@ -32,7 +34,7 @@ func StartFleet(t testing.TB, n int, flags ...string) *Fleet {
 	t.Helper()
 	f := &Fleet{t: t, flags: flags, members: make([]*Server, n)}
 	for range n {
-		f.addrs, f.Dirs = append(f.addrs, unusedAddress(t)), append(f.Dirs, t.TempDir())
+		f.addrs, f.Dirs = append(f.addrs, UnusedAddress(t)), append(f.Dirs, t.TempDir())
 	}
 	for i := range n {
 		f.Start(i)
@@ -53,17 +55,14 @@ func StartFleet(t testing.TB, n int, flags ...string) *Fleet {
 	return f
 }
 
-// unusedAddress returns a port that stays free while its member restarts. On Linux it is on
-// a second loopback address, where the kernel gives none to other tests or their connections.
-func unusedAddress(t testing.TB) string {
-	ln, err := net.Listen("tcp", "127.0.0.2:0")
-	if err != nil {
-		ln, err = net.Listen("tcp", "127.0.0.1:0")
-	}
+// UnusedAddress returns a port that no other test is given, also while nothing listens there.
+func UnusedAddress(t testing.TB) string {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer ln.Close()
+	_ = ln.Close()
+	t.Cleanup(hubtest.HoldPort(ln.Addr().String()))
 	return ln.Addr().String()
 }
 

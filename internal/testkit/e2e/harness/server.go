@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"hfcache/internal/testkit/hubtest"
 )
 
 // Server is a running `hfcache serve`.
@@ -16,6 +18,28 @@ type Server struct {
 	// URL is the endpoint that it printed.
 	URL string
 }
+
+// Stop sends SIGTERM and waits. No other test is then given the port.
+func (s *Server) Stop() Result {
+	s.t.Helper()
+	defer s.holdPort()
+	return s.Process.Stop()
+}
+
+// Kill is like Stop, with SIGKILL.
+func (s *Server) Kill() {
+	s.Process.Kill()
+	s.holdPort()
+}
+
+func (s *Server) holdPort() {
+	_, addr, _ := strings.Cut(s.URL, "://")
+	s.t.Cleanup(hubtest.HoldPort(addr))
+}
+
+// Client is for requests that must not fail by chance. Each httptest.Server that closes also
+// closes the default client's idle connections, among them one whose reply to a HEAD is on its way.
+var Client = &http.Client{Transport: &http.Transport{}}
 
 // ServeCommand is the Command for `serve` on a free loopback port.
 func ServeCommand(t testing.TB, flags ...string) *exec.Cmd {

@@ -57,7 +57,7 @@ func open(t *testing.T, method, url string, headers ...string) *http.Response {
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header.Set(pair[0], pair[1])
 	}
-	return must(http.DefaultTransport.RoundTrip(req))
+	return must(harness.Client.Transport.RoundTrip(req))
 }
 
 func send(t *testing.T, method, url string, headers ...string) response {

@@ -59,7 +59,10 @@ func TestAReportShowsWhatWaitsOnASilentHub(t *testing.T) {
 		leaveRunning(t, http.MethodGet, job+repo.APIPath()),
 		leaveRunning(t, http.MethodGet, job+"/api/whoami-v2"),
 	}
-	r := awaitReport(t, job, "three waits of a second", func(r api.Report) bool { return len(r.Waiting) == 3 && r.Waiting[2].Seconds > 1 })
+	all := awaitReport(t, job, "four requests in three waits", func(r api.Report) bool {
+		return len(r.Waiting) == 3 && r.Waiting[0].Requests+r.Waiting[1].Requests+r.Waiting[2].Requests == 4
+	})
+	r := awaitReport(t, job, "a second more", func(r api.Report) bool { return len(r.Waiting) == 3 && r.Waiting[2].Seconds > all.Waiting[2].Seconds+1 })
 	if clock := r.LastUsed.Sub(r.Started).Seconds(); r.UpstreamWaitSeconds < 3.5 || r.UpstreamWaitSeconds > 4.1*clock+1 {
 		t.Errorf("four requests have waited %.1f s in %.1f s", r.UpstreamWaitSeconds, clock)
 	}

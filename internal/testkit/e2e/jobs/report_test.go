@@ -108,6 +108,7 @@ func TestReportFormatsKeepNamesAsTextAndOutliveARestart(t *testing.T) {
 	flags := []string{"--upstream", hub.URL, "--dir", t.TempDir()}
 	cache := harness.Serve(t, flags...)
 	get(t, scope(cache, "night_1")+repo.ResolvePath("main", hostile))
+	site.Idle(t, cache)
 	report := func(args ...string) harness.Result {
 		return harness.Run(t, append([]string{"report", "--endpoint", cache.URL, "--job", "night_1"}, args...)...)
 	}

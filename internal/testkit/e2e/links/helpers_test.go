@@ -45,7 +45,7 @@ func (c client) send(method, path string) (*http.Response, []byte) {
 	if req.Close = true; c.key != "" {
 		req.Header.Set("Authorization", "Bearer "+c.key)
 	}
-	resp, err := http.DefaultTransport.RoundTrip(req)
+	resp, err := harness.Client.Transport.RoundTrip(req)
 	must(c.t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)

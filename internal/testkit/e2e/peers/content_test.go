@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"hfcache/internal/testkit/e2e/harness"
+	"hfcache/internal/testkit/e2e/shared/site"
 	"hfcache/internal/testkit/hubtest"
 )
 
@@ -127,6 +128,7 @@ func TestCorruptPeerCostsOneRetryAndNoWrongByte(t *testing.T) {
 		_, err := os.Stat(stored)
 		return err == nil && len(note) > 0
 	})
+	site.Idle(t, bad.Server) // a fill would serve the file that it has open
 	info, err := os.Stat(stored)
 	check(t, err)
 	rotten := bytes.Clone(file.Bytes())
@@ -141,9 +143,7 @@ func TestCorruptPeerCostsOneRetryAndNoWrongByte(t *testing.T) {
 		t.Fatalf("a download ended well with %d wrong bytes", len(body))
 	}
 	check(t, good.fetch(path, "", file))
-	if !strings.Contains(good.Log(), "failed its hash") {
-		t.Fatalf("the corrupt copy was never read:\n%s", good.Log())
-	}
+	good.WaitLog("failed its hash") // else the corrupt copy was never read
 	got := good.Metric(received)
 	path, file = f.model(9, 1000)
 	check(t, bad.fetch(path, "", file))

@@ -170,7 +170,7 @@ func (w *world) request(method, url, byteRange string, status int) (http.Header,
 	if byteRange != "" {
 		req.Header.Set("Range", "bytes="+byteRange)
 	}
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := harness.Client.Do(req)
 	w.must(err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)

@@ -105,11 +105,11 @@ func TestWrongCallsExit2AndNameTheCause(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	own := ln.Addr().String()
-	if busy := harness.Run(t, "serve", "--listen", own); busy.Code != 1 || !strings.Contains(busy.Stderr, "--listen") {
+	defer ln.Close()
+	if busy := harness.Run(t, "serve", "--listen", ln.Addr().String()); busy.Code != 1 || !strings.Contains(busy.Stderr, "--listen") {
 		t.Errorf("a busy port: %s", busy)
 	}
-	_ = ln.Close()
+	own := harness.UnusedAddress(t)
 	for call, cause := range map[string]string{
 		"serve --listen " + own + " --upstream http://" + own: "loop",
 		"serve --listen 8484":                              "HOST:PORT",

@@ -116,7 +116,7 @@ func wantServed(t *testing.T, server *harness.Server, models ...site.Model) {
 	t.Helper()
 	for _, m := range models {
 		site.Must(t, m.Get(server.URL).Finish())
-		response, err := http.Head(server.URL + m.Path + ".absent")
+		response, err := harness.Client.Head(server.URL + m.Path + ".absent")
 		site.Must(t, err)
 		site.Must(t, response.Body.Close())
 		if response.StatusCode != http.StatusNotFound {

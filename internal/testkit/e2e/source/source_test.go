@@ -178,6 +178,7 @@ func TestReportsAndMetricsSayWhereTheBytesCameFrom(t *testing.T) {
 	if report.BytesFetched != mib {
 		t.Errorf("bytes_fetched is %d, want only upstream's", report.BytesFetched)
 	}
+	server.Stop().OK(t) // its uploads end before the bucket's folder is removed
 }
 
 func TestASourceThatIsNotThereIsNamedAndCostsNoJob(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"hfcache/internal/testkit/e2e/harness"
 	"hfcache/internal/testkit/hubtest"
+	"hfcache/storage/dir"
 )
 
 // MiB is the unit of the tests' files.
@@ -178,6 +179,26 @@ func (s *Site) Fill(server *harness.Server, models ...Model) {
 			s.t.Fatalf("%s was served but not cached", m.Repo.Name())
 		}
 	}
+}
+
+// Hit downloads a cached model, and waits until other processes can see that it has been used.
+func (s *Site) Hit(server *harness.Server, m Model) {
+	s.t.Helper()
+	began := time.Now()
+	Must(s.t, m.Get(server.URL).Finish())
+	harness.Eventually(s.t, "the use to be noted", func() bool {
+		note, err := os.Stat(s.BlobPath(m.File) + ".use")
+		return err == nil && note.ModTime().After(began)
+	})
+}
+
+// AwaitUnread waits until a model's file may be evicted. Its reader lets go just after the last byte.
+func (s *Site) AwaitUnread(m Model) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the readers to leave", func() bool {
+		f, err := dir.LockFile(s.BlobPath(m.File), 0)
+		return err == nil && f.Close() == nil
+	})
 }
 
 // Idle waits until a server has no fill.
