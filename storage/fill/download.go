@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// flushAfter bounds how long arriving bytes gather before they are written.
+	// Arriving bytes gather in a buffer. The first read that ends flushAfter or more after a write causes the next.
 	flushAfter = 20 * time.Millisecond
 	// Once a client has waited for overdueAfter, its chunk gets an extra connection.
 	overdueAfter = time.Second
