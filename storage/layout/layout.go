@@ -152,11 +152,12 @@ func (b Blobs) Has(blob digest.Blob) bool {
 type BlobInfo struct {
 	digest.Blob
 	LastUsed time.Time
-	Linked   bool // it has a hard link elsewhere, so removing it frees no space
+	Linked   bool      // it has a hard link elsewhere, so removing it frees no space
+	Changed  time.Time // its content, its mode or the number of its links
 }
 
 func describe(k digest.Key, info fs.FileInfo) BlobInfo {
-	return BlobInfo{Blob: digest.Blob{Key: k, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info)}
+	return BlobInfo{Blob: digest.Blob{Key: k, Size: info.Size()}, LastUsed: info.ModTime(), Linked: dir.IsLinked(info), Changed: dir.ChangeTime(info)}
 }
 
 // Info describes the blob that k leads to, if it is cached.

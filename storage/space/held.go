@@ -173,7 +173,7 @@ func (c *holdCache) noteLinks(links linkedUse) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.linked, c.freshUntil = links.fixed, time.Time{}
-	for _, key := range links.hardLinked {
+	for key := range links.hardLinked {
 		if size, ok := c.sizes[key]; ok {
 			c.totals[c.summed.kinds[key]] -= size
 			delete(c.sizes, key)

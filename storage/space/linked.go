@@ -24,7 +24,7 @@ type linkedUse struct {
 	bytes      int64               // that the scan of blobs does not count
 	fixed      int64               // that eviction cannot free, beyond pinned and kept blobs
 	fixedBlobs []digest.Blob       // whose room is part of fixed
-	hardLinked []digest.Key        // blobs that are counted here
+	hardLinked map[digest.Key]bool // blobs that are counted here
 	cloned     map[digest.Key]bool // blobs with a reflink, whose removal alone frees nothing
 	spare      []candidate         // snapshots whose holds have ended
 }
@@ -55,7 +55,8 @@ type linkedScan struct {
 
 // scanLinked measures the holds of jobs and homes, beside the keys that are held otherwise.
 func (s *Space) scanLinked(held func(digest.Key) bool) linkedUse {
-	l := &linkedScan{Space: s, extents: map[extentID]*extent{}, linkedUse: linkedUse{cloned: map[digest.Key]bool{}}}
+	l := &linkedScan{Space: s, extents: map[extentID]*extent{}}
+	l.hardLinked, l.cloned = map[digest.Key]bool{}, map[digest.Key]bool{}
 	jobs, _ := s.jobHolds() // what cannot be read cannot be counted
 	var spare []*spareSnapshot
 	for _, h := range slices.Concat(jobs, s.homeHolds(held)) {
@@ -101,7 +102,7 @@ func (l *linkedScan) add(file hfhome.Content) *extent {
 	blob, cached := l.blobs.Stat(key)
 	isHardLink := cached && os.SameFile(blob, file.Info)
 	if isHardLink {
-		l.hardLinked = append(l.hardLinked, key)
+		l.hardLinked[key] = true
 	}
 	if isHardLink || cached && file.Cloned {
 		e.blob = &digest.Blob{Key: key, Size: blob.Size()}

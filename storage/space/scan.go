@@ -62,11 +62,20 @@ func (s *Space) scan(held *heldSet) (found queue, garbage []string) {
 	used, unusedIndexes := s.scanFolders(&found, "index", "records")
 	garbage = append(garbage, unusedIndexes...)
 	s.offerScopes(&found)
+	linkedAt := time.Now()
 	linked := s.scanLinked(held.has)
 	for _, c := range linked.spare {
 		found.offer(c)
 	}
+	// A blob that loses its links meanwhile counts twice. One that gains a link may not count at all.
+	var twice, missed int64
 	blobBytes, err := s.blobs.Scan(func(b layout.BlobInfo) error {
+		switch counted := linked.hardLinked[b.Key]; {
+		case counted && !b.Linked:
+			twice += dir.RoundUp(b.Size)
+		case !counted && b.Linked && b.Changed.After(linkedAt):
+			missed += dir.RoundUp(b.Size)
+		}
 		if !held.has(b.Key) && !b.Linked && !linked.cloned[b.Key] {
 			found.offer(candidate{storedBlob{s, b.Key}, blobRoom(b.Size), b.LastUsed})
 		}
@@ -83,7 +92,7 @@ func (s *Space) scan(held *heldSet) (found queue, garbage []string) {
 	}
 	last, _ := s.scanFolders(&queue{}, arriving...)
 	used += rootBytes + linked.bytes + blobBytes
-	s.ledger.update(func(b *balance) { b.correct(used+last, used+first, before) })
+	s.ledger.update(func(b *balance) { b.correct(used+last-twice, used+first+missed, before) })
 	found.freshUntil = s.now().Add(reuseFactor * s.since(start))
 	return found, garbage
 }

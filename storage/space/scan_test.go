@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"hfcache/storage/view"
 )
 
 func TestAScanCountsWhatArrivesMeanwhileOnce(t *testing.T) {
@@ -73,5 +75,37 @@ func TestAScanDoesNotBringBackWhatWasEvictedMeanwhile(t *testing.T) {
 	b.correct(10, 10, before)
 	if b.Used != 8 {
 		t.Errorf("%d bytes, want 8", b.Used)
+	}
+}
+
+// atFirstBlob is a context that calls a function when a scan has measured its first blob.
+type atFirstBlob struct {
+	context.Context
+	once func()
+}
+
+func (c atFirstBlob) Err() error {
+	c.once()
+	return nil
+}
+
+func TestAScanCountsOnceWhatAJobLinksOrLeavesMeanwhile(t *testing.T) {
+	s := open(t, 0)
+	s.fetch(0, 1, 2)
+	job, err := view.Create(s.dir, view.Config{})
+	must(t, err)
+	for _, step := range []func(){
+		func() {
+			time.Sleep(20 * time.Millisecond) // the times of files come from a coarse clock
+			for n := range 3 {
+				s.link(job, n)
+			}
+		},
+		func() { must(t, job.Close()) },
+	} {
+		s.ctx = atFirstBlob{t.Context(), sync.OnceFunc(step)}
+		if used := s.Measure().Used; used>>20 != 3 {
+			t.Errorf("three files of 1 MiB count as %d bytes", used)
+		}
 	}
 }
