@@ -33,6 +33,7 @@ type queue struct {
 	candidates []candidate // least recently used first
 	beyond     room        // of those that candidates had no place for
 	added      int64       // the ledger's Added at the scan
+	holders    holders     // before the scan
 	freshUntil time.Time
 	// Until the ledger's Added passes scopesFitUntil, new scopes cannot have exceeded their share.
 	scopesFitUntil int64
@@ -143,10 +144,7 @@ func (e *eviction) run() bool {
 		victims, covered := e.choose(need)
 		reachable := covered.plus(q.beyond)
 		if !reachable.covers(need) && !reachable.covers(e.need()) {
-			// What has come since the scan may make the difference. So may a removal that the total has missed.
-			added := e.ledger.read().Added - q.added
-			mayHaveCome := added > 0 && reachable.plus(room{added, added / dir.BlockSize}).covers(e.need())
-			rescan = scans < 2 && (mayHaveCome || e.freed != freedAtScan)
+			rescan = scans < 2 && e.isOutdated(reachable, e.freed != freedAtScan)
 			if rescan {
 				continue
 			}
@@ -160,6 +158,16 @@ func (e *eviction) run() bool {
 		rescan = len(q.candidates) == 0
 	}
 	return false
+}
+
+// isOutdated reports whether a new scan may find more room than is reachable in the queue. It may
+// if enough has come since the last, if a hold has ended, or if the total has missed an eviction.
+func (e *eviction) isOutdated(reachable room, hasEvicted bool) bool {
+	added := e.ledger.read().Added - e.queue.added
+	if added > 0 && reachable.plus(room{added, added / dir.BlockSize}).covers(e.need()) {
+		return true
+	}
+	return hasEvicted || e.queue.holders.anyGoneFrom(e.holders(e.shielded()))
 }
 
 // choose brings the queue up to date until its first few candidates, the victims,

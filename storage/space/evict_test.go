@@ -10,6 +10,7 @@ import (
 	"hfcache/storage/digest"
 	"hfcache/storage/dir"
 	"hfcache/storage/layout"
+	"hfcache/storage/view"
 )
 
 // A large cache reuses its scan, so these are the cases in which that is out of date.
@@ -119,6 +120,35 @@ func TestAnEvictionThatFallsShortMeasuresAgain(t *testing.T) {
 	s.queue.candidates[0].evictable = uncredited{s.queue.candidates[0].evictable.(storedBlob)}
 	s.fetch(2)
 	s.wantCached("12")
+}
+
+func TestWhatWasHeldAtTheLastScanMakesRoomOnceItIsReleased(t *testing.T) {
+	for name, hold := range map[string]func(*fixture) (release func() error){
+		"pin": func(s *fixture) func() error {
+			must(t, s.Pin("owner", []digest.Key{blob(0, mib).Key}))
+			return func() error { return s.Unpin("owner") }
+		},
+		"job": func(s *fixture) func() error {
+			job, err := view.Create(s.dir, view.Config{})
+			must(t, err)
+			s.link(job, 0)
+			return job.Close
+		},
+	} {
+		s := open(t, 2*mib)
+		s.fetch(0)
+		release := hold(s)
+		s.Measure()
+		s.queue.freshUntil = s.now().Add(time.Hour) // as in a large cache
+		scanned := s.ledger.read().Scanned
+		if err := s.store(blob(1, mib)); !errors.Is(err, dir.ErrNoSpace) || s.ledger.read().Scanned != scanned {
+			t.Errorf("beside a %s: %v, or it has scanned in vain", name, err)
+		}
+		must(t, release())
+		if err := s.store(blob(1, mib)); err != nil {
+			t.Errorf("after a %s: %v", name, err)
+		}
+	}
 }
 
 func TestADryRunCountsWhatCollectRemoves(t *testing.T) {

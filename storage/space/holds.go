@@ -3,6 +3,7 @@ package space
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -126,6 +127,29 @@ func (s *Space) homeHolds(held func(digest.Key) bool) (holds []Hold) {
 		}
 	}
 	return holds
+}
+
+// holders names the pins, keeps and jobs of one moment. One that changes gets another name.
+type holders map[string]bool
+
+func (s *Space) holders(held *heldSet) holders {
+	names := holders{}
+	for _, h := range held.holds {
+		names[fmt.Sprint(h.Name, h.written.UnixNano())] = true
+	}
+	_ = view.Each(s.dir, func(v *view.View) { // what cannot be listed holds nothing in a scan either
+		names[fmt.Sprint(v.Name(), v.End().IsZero())] = true
+	})
+	return names
+}
+
+func (h holders) anyGoneFrom(later holders) bool {
+	for name := range h {
+		if !later[name] {
+			return true
+		}
+	}
+	return false
 }
 
 func keysOf(files []hfhome.Content) (keys []digest.Key) {

@@ -54,7 +54,7 @@ func (q *queue) trim() {
 // eviction may take beside held, and returns the paths of garbage.
 func (s *Space) scan(held *heldSet) (found queue, garbage []string) {
 	start, before := s.now(), s.ledger.read()
-	found.added = before.Added
+	found.added, found.holders = before.Added, s.holders(held)
 
 	// Files move from these folders into the others. Measured first, one may count twice; measured last, not at all.
 	arriving := []string{"tmp", "partial"}
