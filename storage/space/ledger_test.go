@@ -44,7 +44,7 @@ func TestWhatOthersCountDuringAStallIsNotLost(t *testing.T) {
 	before := stalled.Usage().Used
 	stalled.ledger.update(func(b *balance) {
 		must(t, other.WriteFile(other.dir.Path("records", "new"), make([]byte, 10*dir.BlockSize)))
-		stalled.elapsed.Add(int64(time.Second))
+		stalled.advance(time.Second)
 		b.add(1)
 	})
 	if grown := other.Usage().Used - before; grown < 10*dir.BlockSize {
