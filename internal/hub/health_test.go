@@ -72,10 +72,17 @@ func TestAFailingCDNIsDownUntilItSendsBytesAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := watch(t)
+			if name != "does not answer" && name != "has stopped sending" {
+				w.bounds.silent = time.Minute // or a busy machine would be the cause
+			}
 			fault := w.hub.Inject(hubtest.Match{Class: hubtest.CDN}, effect)
 			ctx, leave := context.WithCancel(t.Context())
+			// A request that it has sent may reach the Hub after it has left. The token tells that from a check.
+			first := w.file
+			first.Caller.Token = "hf_download"
+			w.hub.AddToken(first.Caller.Token)
 			var download sync.WaitGroup
-			download.Go(func() { w.download(ctx, w.file) })
+			download.Go(func() { w.download(ctx, first) })
 			w.reaches(StateDown, name, justWait)
 			leave()
 			download.Wait()
@@ -91,7 +98,8 @@ func TestAFailingCDNIsDownUntilItSendsBytesAgain(t *testing.T) {
 			w.lookUp()
 			w.hub.Reset()
 			w.reaches(StateOK, "", w.CheckDown)
-			if n := w.hub.Count(hubtest.Match{}) - w.hub.Count(hubtest.Match{Class: hubtest.CDN}); n > 0 {
+			late := w.hub.Count(hubtest.Match{Token: first.Caller.Token})
+			if n := w.hub.Count(hubtest.Match{}) - w.hub.Count(hubtest.Match{Class: hubtest.CDN}) - late; n > 0 {
 				t.Errorf("the checks sent %d requests that count against a rate limit", n)
 			}
 		})
